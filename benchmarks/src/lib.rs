@@ -1,0 +1,1 @@
+//! Compares bytelane with its peers.

@@ -1,0 +1,1 @@
+//! A byte-transfer layer for the ranks of a parallel job.

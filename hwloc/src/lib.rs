@@ -1,0 +1,1 @@
+//! The node's topology, as bytelane needs it.

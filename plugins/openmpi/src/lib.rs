@@ -1,0 +1,1 @@
+//! bytelane as an Open MPI BTL component.
