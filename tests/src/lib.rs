@@ -1,1 +1,24 @@
-//! Tests that launch real jobs.
+//! Builds MPI programs and launches them as real jobs, for the tests and the benchmarks.
+//!
+//! ```no_run
+//! use bytelane_tests::{Job, c_program};
+//!
+//! Job::new(c_program("collectives")).ranks(8).run().assert_success();
+//! ```
+//!
+//! `TEST_BTL=vader` runs the same jobs on Open MPI's own shared-memory transport, which tells a
+//! broken test from a broken component.
+
+mod btl;
+mod build;
+mod job;
+mod process;
+mod skip;
+mod tools;
+
+pub use btl::Btl;
+pub use build::{c_program, compile_c, workspace_root};
+pub use job::Job;
+pub use process::{Outcome, run_with_time_limit};
+pub use skip::{find_or_skip, skip, skip_unless_bytelane};
+pub use tools::{cargo, ompi_info, work_dir};

@@ -1,0 +1,266 @@
+/* Point-to-point figures between two ranks of any MPI library.
+ *
+ *   mpi_bench [--touch] [--threads] METRIC:BYTES...
+ *
+ * Prints one line per figure: METRIC BYTES VALUE UNIT.
+ *
+ * By default every message reuses one untouched buffer, as is customary, which flatters every
+ * copy. With --touch the sender writes each payload and the receiver reads it.
+ * --threads asks for MPI_THREAD_MULTIPLE, so that the library takes its locks.
+ */
+#include <limits.h>
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64, PAYLOAD_TAG = 1, ACK_TAG = 2 };
+
+/* Runs are short because a virtual machine's cores move, and with them every figure. */
+static const double WARM_UP_SECONDS = 0.01;
+static const double MEASURED_SECONDS = 0.04;
+
+/* Touched messages in flight need a buffer each, so the window shrinks to fit in this. */
+static const size_t TOUCHED_WINDOW_BYTES = 64 << 20;
+
+static int rank, peer;
+static bool touch;
+
+struct traffic {
+    int size;
+    int window;
+    size_t stride; /* From one message's buffer to the next; 0 when they share one. */
+    unsigned char *outgoing, *incoming;
+    unsigned char stamp; /* Fills this round's payloads. */
+};
+
+static _Noreturn void fail(const char *problem, const char *subject)
+{
+    fprintf(stderr, "mpi_bench: %s: %s\n", problem, subject);
+    MPI_Abort(MPI_COMM_WORLD, 2);
+    exit(2);
+}
+
+static unsigned char *write_payload(const struct traffic *traffic, int message)
+{
+    unsigned char *payload = traffic->outgoing + message * traffic->stride;
+    if (touch)
+        memset(payload, traffic->stamp, traffic->size);
+    return payload;
+}
+
+static void read_payload(const struct traffic *traffic, int message)
+{
+    if (!touch)
+        return;
+    const unsigned char *payload = traffic->incoming + message * traffic->stride;
+    unsigned char difference = 0;
+    for (int i = 0; i < traffic->size; i++)
+        difference |= payload[i] ^ traffic->stamp;
+    if (difference)
+        fail("the transport is broken", "a payload arrived changed");
+}
+
+static void send_one(const struct traffic *traffic)
+{
+    MPI_Send(write_payload(traffic, 0), traffic->size, MPI_BYTE, peer, PAYLOAD_TAG, MPI_COMM_WORLD);
+}
+
+static void receive_one(const struct traffic *traffic)
+{
+    MPI_Recv(traffic->incoming, traffic->size, MPI_BYTE, peer, PAYLOAD_TAG, MPI_COMM_WORLD,
+             MPI_STATUS_IGNORE);
+    read_payload(traffic, 0);
+}
+
+static void start_sends(const struct traffic *traffic, MPI_Request *requests)
+{
+    for (int i = 0; i < traffic->window; i++)
+        MPI_Isend(write_payload(traffic, i), traffic->size, MPI_BYTE, peer, PAYLOAD_TAG,
+                  MPI_COMM_WORLD, &requests[i]);
+}
+
+static void start_receives(const struct traffic *traffic, MPI_Request *requests)
+{
+    for (int i = 0; i < traffic->window; i++)
+        MPI_Irecv(traffic->incoming + i * traffic->stride, traffic->size, MPI_BYTE, peer,
+                  PAYLOAD_TAG, MPI_COMM_WORLD, &requests[i]);
+}
+
+static void finish_sends(const struct traffic *traffic, MPI_Request *requests)
+{
+    MPI_Waitall(traffic->window, requests, MPI_STATUSES_IGNORE);
+}
+
+static void finish_receives(const struct traffic *traffic, MPI_Request *requests)
+{
+    MPI_Waitall(traffic->window, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < traffic->window; i++)
+        read_payload(traffic, i);
+}
+
+static void ping_pong(const struct traffic *traffic)
+{
+    if (rank == 0) {
+        send_one(traffic);
+        receive_one(traffic);
+    } else {
+        receive_one(traffic);
+        send_one(traffic);
+    }
+}
+
+static void stream_one_way(const struct traffic *traffic)
+{
+    MPI_Request requests[WINDOW];
+    if (rank == 0) {
+        start_sends(traffic, requests);
+        finish_sends(traffic, requests);
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, ACK_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    } else {
+        start_receives(traffic, requests);
+        finish_receives(traffic, requests);
+        MPI_Send(NULL, 0, MPI_BYTE, peer, ACK_TAG, MPI_COMM_WORLD);
+    }
+}
+
+static void stream_both_ways(const struct traffic *traffic)
+{
+    MPI_Request sends[WINDOW], receives[WINDOW];
+    start_receives(traffic, receives);
+    start_sends(traffic, sends);
+    finish_sends(traffic, sends);
+    finish_receives(traffic, receives);
+}
+
+static const struct metric {
+    const char *name;
+    void (*round)(const struct traffic *);
+    int window;
+    int directions;
+    enum unit { MICROSECONDS, GIGABYTES_PER_SECOND, MILLION_MESSAGES_PER_SECOND } unit;
+} METRICS[] = {
+    {"latency", ping_pong, 1, 2, MICROSECONDS},
+    {"bandwidth", stream_one_way, WINDOW, 1, GIGABYTES_PER_SECOND},
+    {"two-way", stream_both_ways, WINDOW, 2, GIGABYTES_PER_SECOND},
+    {"rate", stream_one_way, WINDOW, 1, MILLION_MESSAGES_PER_SECOND},
+};
+
+static size_t round_up(size_t bytes, size_t unit)
+{
+    return (bytes + unit - 1) / unit * unit;
+}
+
+static unsigned char *resident_buffer(size_t bytes)
+{
+    unsigned char *buffer = aligned_alloc(PAGE, round_up(bytes + 1, PAGE));
+    if (!buffer)
+        fail("out of memory", "choose a smaller size");
+    return memset(buffer, 1, bytes);
+}
+
+static struct traffic prepare_traffic(int size, int window)
+{
+    size_t stride = touch ? round_up(size, CACHE_LINE) : 0;
+    while (window > 1 && window * stride > TOUCHED_WINDOW_BYTES)
+        window /= 2;
+    size_t bytes = (window - 1) * stride + size;
+    return (struct traffic){size, window, stride, resident_buffer(bytes), resident_buffer(bytes), 0};
+}
+
+/* Both ranks return rank 0's time, so that they agree on how many rounds come next. */
+static double time_rounds(const struct metric *metric, struct traffic *traffic, long rounds)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    for (long i = 0; i < rounds; i++) {
+        traffic->stamp++;
+        metric->round(traffic);
+    }
+    double seconds = MPI_Wtime() - start;
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return seconds;
+}
+
+static double seconds_per_message(const struct metric *metric, int size)
+{
+    struct traffic traffic = prepare_traffic(size, metric->window);
+
+    /* The first round pays for connecting, and so says nothing about the pace. */
+    time_rounds(metric, &traffic, 1);
+    long rounds = 1;
+    double seconds;
+    while ((seconds = time_rounds(metric, &traffic, rounds)) < WARM_UP_SECONDS)
+        rounds *= 2;
+
+    rounds = 1 + (long)(rounds * MEASURED_SECONDS / seconds);
+    seconds = time_rounds(metric, &traffic, rounds);
+    free(traffic.outgoing);
+    free(traffic.incoming);
+    return seconds / (rounds * traffic.window * metric->directions);
+}
+
+static void print_figure(const struct metric *metric, int size, double seconds)
+{
+    printf("%s %d ", metric->name, size);
+    switch (metric->unit) {
+    case MICROSECONDS:
+        printf("%g us\n", seconds * 1e6);
+        break;
+    case GIGABYTES_PER_SECOND:
+        printf("%g GB/s\n", size / seconds / 1e9);
+        break;
+    case MILLION_MESSAGES_PER_SECOND:
+        printf("%g Mmsg/s\n", 1 / seconds / 1e6);
+        break;
+    }
+}
+
+static const struct metric *find_metric(const char *name)
+{
+    for (size_t i = 0; i < sizeof METRICS / sizeof *METRICS; i++)
+        if (strcmp(name, METRICS[i].name) == 0)
+            return &METRICS[i];
+    fail("expected latency, bandwidth, two-way or rate", name);
+}
+
+static void measure(const char *figure)
+{
+    char name[16], excess;
+    long size;
+    if (sscanf(figure, "%15[^:]:%ld%c", name, &size, &excess) != 2 || size < 0 || size > INT_MAX)
+        fail("expected METRIC:BYTES, with less than 2 GiB", figure);
+    const struct metric *metric = find_metric(name);
+    double seconds = seconds_per_message(metric, size);
+    if (rank == 0)
+        print_figure(metric, size, seconds);
+}
+
+int main(int argc, char **argv)
+{
+    int wanted_threads = MPI_THREAD_SINGLE, first_figure = 1;
+    for (; first_figure < argc; first_figure++) {
+        if (strcmp(argv[first_figure], "--touch") == 0)
+            touch = true;
+        else if (strcmp(argv[first_figure], "--threads") == 0)
+            wanted_threads = MPI_THREAD_MULTIPLE;
+        else
+            break;
+    }
+
+    int provided_threads, ranks;
+    MPI_Init_thread(NULL, NULL, wanted_threads, &provided_threads);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    peer = 1 - rank;
+    if (ranks != 2 || first_figure == argc)
+        fail("usage", "mpirun -n 2 mpi_bench [--touch] [--threads] METRIC:BYTES...");
+    if (provided_threads < wanted_threads)
+        fail("this MPI library lacks MPI_THREAD_MULTIPLE", "leave out --threads");
+
+    for (int i = first_figure; i < argc; i++)
+        measure(argv[i]);
+    MPI_Finalize();
+    return 0;
+}

@@ -1,0 +1,116 @@
+//! What is measured.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::size::Size;
+
+/// A sweep covers the powers of two up to 16 MiB.
+const LARGEST_SWEEP_EXPONENT: u32 = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Latency,
+    Bandwidth,
+    TwoWay,
+    Rate,
+}
+
+impl Metric {
+    const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latency => "latency",
+            Self::Bandwidth => "bandwidth",
+            Self::TwoWay => "two-way",
+            Self::Rate => "rate",
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Latency => "us",
+            Self::Bandwidth | Self::TwoWay => "GB/s",
+            Self::Rate => "Mmsg/s",
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL
+            .into_iter()
+            .find(|metric| metric.name() == name)
+            .ok_or_else(|| {
+                let names = Self::ALL.map(Self::name).join(", ");
+                format!("`{name}` is not a metric; choose from {names}")
+            })
+    }
+}
+
+/// A metric at one message size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Figure {
+    pub metric: Metric,
+    pub size: Size,
+}
+
+impl Figure {
+    pub const fn new(metric: Metric, bytes: u64) -> Self {
+        let size = Size(bytes);
+        Self { metric, size }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{} {}", self.metric.name(), self.size))
+    }
+}
+
+/// The figures that one argument names: `latency:8,4k`, or `latency` alone for a sweep.
+#[derive(Clone, Debug)]
+pub struct Series(pub Vec<Figure>);
+
+impl FromStr for Series {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, sizes): (_, Result<Vec<_>, _>) = match text.split_once(':') {
+            Some((name, list)) => (name, list.split(',').map(str::parse).collect()),
+            None => (text, Ok(sweep())),
+        };
+        let metric = name.parse()?;
+        let figures = sizes?.into_iter().map(|size| Figure { metric, size });
+        Ok(Self(figures.collect()))
+    }
+}
+
+fn sweep() -> Vec<Size> {
+    (0..=LARGEST_SWEEP_EXPONENT)
+        .map(|exponent| Size(1 << exponent))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::size::MIB;
+
+    #[test]
+    fn a_series_lists_its_sizes() {
+        let Series(figures) = "two-way:8,1m".parse().unwrap();
+        let expected = [8, MIB].map(|bytes| Figure::new(Metric::TwoWay, bytes));
+        assert_eq!(figures, expected);
+    }
+
+    #[test]
+    fn a_bare_metric_is_a_sweep() {
+        let Series(figures) = "rate".parse().unwrap();
+        assert_eq!(figures.first(), Some(&Figure::new(Metric::Rate, 1)));
+        assert_eq!(figures.last(), Some(&Figure::new(Metric::Rate, 16 * MIB)));
+    }
+}

@@ -1,1 +1,0 @@
-//! Compares bytelane with its peers.

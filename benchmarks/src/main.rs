@@ -1,0 +1,70 @@
+//! Measures bytelane against a peer, in alternating runs, and prints the ratios.
+
+mod comparison;
+mod contender;
+mod figure;
+mod size;
+mod table;
+mod target;
+
+use std::process::ExitCode;
+
+use bytelane_tests::Btl;
+use clap::Parser;
+
+use crate::contender::{Conditions, Contender, OpenMpi};
+use crate::figure::{Figure, Series};
+
+/// Runs one MPI benchmark on bytelane and on vader by turns, and prints the median ratios.
+#[derive(Parser)]
+#[command(bin_name = "scripts/compare")]
+struct Options {
+    /// latency, bandwidth, two-way or rate, with sizes as in `latency:8,64k,1MiB`. Without sizes,
+    /// every power of two up to 16 MiB [default: the figures that have a target]
+    #[arg(value_name = "METRIC[:SIZES]")]
+    series: Vec<Series>,
+    /// How many times each contender runs
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
+    pairs: u32,
+    /// Run vader against itself, to see how far noise alone moves a ratio
+    #[arg(long)]
+    noise: bool,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Options {
+    fn figures(&self) -> Vec<Figure> {
+        if self.series.is_empty() {
+            target::AGAINST_VADER.iter().map(|entry| entry.0).collect()
+        } else {
+            let figures = self.series.iter().flat_map(|series| &series.0);
+            figures.copied().collect()
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<(), String> {
+    let (btl, targets) = if options.noise {
+        (Btl::Vader, [].as_slice())
+    } else if options.conditions == Conditions::default() {
+        (Btl::Bytelane, target::AGAINST_VADER)
+    } else {
+        (Btl::Bytelane, [].as_slice())
+    };
+    let subject = OpenMpi::new(btl, options.conditions);
+    let baseline = OpenMpi::new(Btl::Vader, options.conditions);
+    let comparisons = comparison::compare(&subject, &baseline, &options.figures(), options.pairs)?;
+    table::print(subject.name(), baseline.name(), &comparisons, targets);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("compare: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The ratios to vader that bytelane is held to.
+
+use std::fmt;
+
+use crate::figure::Figure;
+use crate::figure::Metric::{Bandwidth, Latency, Rate};
+use crate::size::{KIB, MIB};
+
+/// These hold for the default conditions, and are also the figures measured by default.
+pub const AGAINST_VADER: &[(Figure, Target)] = &[
+    (Figure::new(Latency, 8), Target::AtMost(1.0)),
+    (Figure::new(Latency, 4 * KIB), Target::AtMost(0.5)),
+    (Figure::new(Latency, 64 * KIB), Target::AtMost(0.9)),
+    (Figure::new(Rate, 8), Target::AtLeast(0.95)),
+    (Figure::new(Bandwidth, MIB), Target::AtLeast(1.5)),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Target {
+    pub fn is_met_by(self, ratio: f64) -> bool {
+        match self {
+            Self::AtMost(limit) => ratio <= limit,
+            Self::AtLeast(limit) => ratio >= limit,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMost(limit) => write!(f, "<= {limit:.2}"),
+            Self::AtLeast(limit) => write!(f, ">= {limit:.2}"),
+        }
+    }
+}

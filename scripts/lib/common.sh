@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What every script starts with: strict mode, the folders, and Open MPI's tools.
+
+set -euo pipefail
+
+ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+CARGO_TARGET_DIR=$(realpath --canonicalize-missing -- "${CARGO_TARGET_DIR:-$ROOT/target}")
+export CARGO_TARGET_DIR
+
+# rustup adds this folder to the PATH of login shells only.
+command -v cargo >/dev/null || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+# Prints the comment at the top of the calling script, and exits with the given status.
+usage() {
+    sed -n '2,/^$/s/^# \{0,1\}//p' "$0" >&$(($1 == 0 ? 1 : 2))
+    exit "$1"
+}
+
+# On Debian the plain name may belong to MPICH, so the suffixed one comes first.
+open_mpi_tool() {
+    command -v "$1.openmpi" || echo "$1"
+}
+
+# Setting mca_base_component_path replaces the default, so Open MPI's own folder must be in it.
+component_path() {
+    local prefix=$1 own_components
+    own_components=$(ompi_info --parsable --path pkglibdir) ||
+        die "ompi_info failed; put Open MPI's bin folder on the PATH"
+    echo "$prefix/lib/openmpi:${own_components#path:pkglibdir:}"
+}
+
+# shellcheck source=scripts/lib/setup.sh
+source "$ROOT/scripts/lib/setup.sh"

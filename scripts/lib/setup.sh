@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Installs what is missing on a fresh machine.
+
+BUILD_PACKAGES=(
+    ca-certificates gcc libc6-dev pkg-config libclang-dev
+    openmpi-bin libopenmpi-dev libhwloc-dev libpmix-dev libfabric-dev
+)
+# rsmpi's examples need libffi, which its crate builds with make.
+TEST_PACKAGES=(make hpcc netpipe-openmpi shellcheck)
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]
+}
+
+# Where it cannot install, it names the packages and carries on: they may be there in another form.
+install_missing_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "Without apt, install your system's equivalents of these yourself: $*"
+        return
+    fi
+
+    local package missing=()
+    for package in "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            say "Without sudo, ask an administrator to run: apt-get install ${missing[*]}"
+            return
+        fi
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing ${missing[*]}"
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${apt[@]}" update >&2 || say "Some package lists could not be updated"
+    "${apt[@]}" install --no-install-recommends "${missing[@]}" >&2 ||
+        die "could not install ${missing[*]}; fix apt's error above, or install them as root"
+}
+
+require_rust_component() {
+    local subcommand=$1 component=$2
+    cargo "$subcommand" --version &>/dev/null || rustup component add "$component" ||
+        die "cargo $subcommand is missing; install $component for your Rust toolchain"
+}
+
+# Arguments name further packages.
+# shellcheck disable=SC2120
+set_up_for_building() {
+    command -v cargo >/dev/null || die "cargo is missing; install Rust from https://rustup.rs"
+    install_missing_packages "${BUILD_PACKAGES[@]}" "$@"
+    # rsmpi's build script reads MPICC.
+    export MPICC=${MPICC:-$(open_mpi_tool mpicc)}
+    export MPIRUN=${MPIRUN:-$(open_mpi_tool mpirun)}
+}
+
+set_up_for_testing() {
+    set_up_for_building "${TEST_PACKAGES[@]}"
+    require_rust_component fmt rustfmt
+    require_rust_component clippy clippy
+}

@@ -1,0 +1,39 @@
+//! Which transport a job runs on.
+
+use std::env;
+
+/// A byte-transfer layer of Open MPI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Btl {
+    /// The component built from this source tree.
+    Bytelane,
+    /// Open MPI's own shared-memory transport.
+    Vader,
+}
+
+impl Btl {
+    /// The one that `TEST_BTL` names; bytelane by default.
+    pub fn under_test() -> Self {
+        match env::var("TEST_BTL").as_deref() {
+            Ok("bytelane") | Err(_) => Self::Bytelane,
+            Ok("vader") => Self::Vader,
+            Ok(other) => panic!("TEST_BTL is `{other}`; set it to `bytelane` or `vader`"),
+        }
+    }
+
+    /// Its name in `--mca btl`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bytelane => "bytelane",
+            Self::Vader => "vader",
+        }
+    }
+
+    /// The environment variable, and its value, that keep it from using CMA.
+    pub(crate) fn setting_without_cma(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Bytelane => ("BYTELANE_SINGLE_COPY", "off"),
+            Self::Vader => ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+        }
+    }
+}

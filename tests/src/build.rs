@@ -1,0 +1,67 @@
+//! Builds the component and the C programs from the current source, once per process.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::process::{Outcome, run_with_time_limit};
+use crate::tools::{mpicc, take_turn, work_dir};
+
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// The root of the source tree.
+pub fn workspace_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("this package lies inside the workspace")
+}
+
+/// Compiles `tests/programs/NAME.c`, and returns the executable.
+pub fn c_program(name: &str) -> PathBuf {
+    compile_c(&workspace_root().join(format!("tests/programs/{name}.c")))
+}
+
+/// Compiles an MPI program with warnings as errors, and returns the executable.
+pub fn compile_c(source: &Path) -> PathBuf {
+    static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+    let executable = work_dir().join(source.file_stem().expect("a source file has a name"));
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !compiled.contains(source) {
+        // Another process may be running the old executable, so it is replaced in one step.
+        let _turn = take_turn("compile");
+        let unfinished = executable.with_extension("new");
+        let mut compiler = mpicc();
+        compiler
+            .args(["-std=gnu11", "-O3", "-g", "-pthread"])
+            .args(["-Wall", "-Wextra", "-Werror"])
+            .arg(source)
+            .arg("-o")
+            .arg(&unfinished);
+        run_with_time_limit(compiler, TIME_LIMIT).assert_success();
+        fs::rename(unfinished, &executable).expect("the compiler's output should exist");
+        compiled.insert(source.to_owned());
+    }
+    executable
+}
+
+/// The `mca_base_component_path` that adds a freshly installed component to Open MPI's own.
+pub(crate) fn component_path() -> &'static str {
+    static INSTALLATION: LazyLock<Outcome> = LazyLock::new(|| {
+        let mut install = Command::new(workspace_root().join("scripts/install"));
+        install.arg(work_dir().join("prefix"));
+        run_with_time_limit(install, TIME_LIMIT)
+    });
+
+    // Taking the path from the script's advice also proves that the advice works.
+    INSTALLATION
+        .assert_success()
+        .stdout
+        .lines()
+        .find_map(|line| line.split_once("OMPI_MCA_mca_base_component_path="))
+        .map(|(_, path)| path.trim_matches('\''))
+        .expect("scripts/install should print the component path")
+}

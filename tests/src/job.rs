@@ -1,0 +1,133 @@
+//! Describes an MPI job and launches it.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::btl::Btl;
+use crate::build::component_path;
+use crate::process::{Outcome, run_with_time_limit};
+use crate::tools::{mpirun, take_turn};
+
+/// A job on this machine, whose messages can travel by one BTL only.
+#[derive(Clone, Debug)]
+#[must_use = "a job does nothing until it is run"]
+pub struct Job {
+    btl: Btl,
+    fallback: Option<Btl>,
+    ranks: usize,
+    binding: &'static str,
+    launcher_args: Vec<OsString>,
+    program: PathBuf,
+    args: Vec<OsString>,
+    environment: Vec<(String, String)>,
+    time_limit: Duration,
+}
+
+impl Job {
+    /// Two unbound ranks of `program` on [`Btl::under_test`], with a minute to finish.
+    pub fn new(program: impl AsRef<Path>) -> Self {
+        Self::on(Btl::under_test(), program)
+    }
+
+    /// Like [`Job::new`], on the given BTL.
+    pub fn on(btl: Btl, program: impl AsRef<Path>) -> Self {
+        Self {
+            btl,
+            fallback: None,
+            ranks: 2,
+            binding: "none",
+            launcher_args: Vec::new(),
+            program: program.as_ref().to_owned(),
+            args: Vec::new(),
+            environment: Vec::new(),
+            time_limit: Duration::from_secs(60),
+        }
+    }
+
+    /// Sets the number of ranks, which may exceed the number of cores.
+    pub fn ranks(self, ranks: usize) -> Self {
+        Self { ranks, ..self }
+    }
+
+    /// Gives each rank a core of its own.
+    pub fn bind_to_cores(self) -> Self {
+        let binding = "core";
+        Self { binding, ..self }
+    }
+
+    /// Lets Open MPI use a second BTL.
+    pub fn with_fallback(self, btl: Btl) -> Self {
+        let fallback = Some(btl);
+        Self { fallback, ..self }
+    }
+
+    /// Sets the time after which the job is killed. Waiting for other jobs does not count.
+    pub fn time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
+    /// Adds an argument for the program.
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.args.push(arg.as_ref().to_owned());
+        self
+    }
+
+    /// Adds arguments for the program.
+    pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        args.into_iter().fold(self, Self::arg)
+    }
+
+    /// Sets an environment variable for every rank.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets an MCA parameter on mpirun's command line.
+    pub fn mca(mut self, name: &str, value: &str) -> Self {
+        self.launcher_args
+            .extend(["--mca", name, value].map(OsString::from));
+        self
+    }
+
+    /// Starts the ranks in `folder`.
+    pub fn working_dir(mut self, folder: &Path) -> Self {
+        self.launcher_args.extend(["--wdir".into(), folder.into()]);
+        self
+    }
+
+    /// Turns single copy off by the BTL's own setting.
+    pub fn without_cma(self) -> Self {
+        let (name, value) = self.btl.setting_without_cma();
+        self.env(name, value)
+    }
+
+    /// Runs the job once no other is running, since ranks spin and would starve each other.
+    pub fn run(&self) -> Outcome {
+        let btls: Vec<_> = ["self", self.btl.name()]
+            .into_iter()
+            .chain(self.fallback.map(Btl::name))
+            .collect();
+        // Takes with it the files that a killed launcher leaves.
+        let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
+
+        let mut command = mpirun();
+        if self.btl == Btl::Bytelane {
+            command.env("OMPI_MCA_mca_base_component_path", component_path());
+        }
+        command
+            .env("TMPDIR", scratch.path())
+            .envs(self.environment.iter().cloned())
+            .args(["--allow-run-as-root", "--oversubscribe"])
+            .args(["--mca", "oob_tcp_if_include", "lo"])
+            .args(["--mca", "pml", "ob1", "--mca", "btl", &btls.join(",")])
+            .args(["--bind-to", self.binding, "-n", &self.ranks.to_string()])
+            .args(&self.launcher_args)
+            .arg(&self.program)
+            .args(&self.args);
+
+        let _turn = take_turn("job");
+        run_with_time_limit(command, self.time_limit)
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds the programs and folders that the harness works with.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::fs::{FlockOperation, flock};
+
+use crate::build::{component_path, workspace_root};
+
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
+}
+
+/// On Debian the plain name may belong to MPICH, so the suffixed one comes first.
+fn open_mpi_tool(name: &str, overriding_variable: &str) -> OsString {
+    env::var_os(overriding_variable)
+        .or_else(|| find_program(&format!("{name}.openmpi")).map(OsString::from))
+        .unwrap_or_else(|| name.into())
+}
+
+pub(crate) fn mpirun() -> Command {
+    Command::new(open_mpi_tool("mpirun", "MPIRUN"))
+}
+
+pub(crate) fn mpicc() -> Command {
+    Command::new(open_mpi_tool("mpicc", "MPICC"))
+}
+
+/// An `ompi_info` command that sees the component built from this source tree.
+pub fn ompi_info() -> Command {
+    let mut command = Command::new("ompi_info");
+    command.env("OMPI_MCA_mca_base_component_path", component_path());
+    command
+}
+
+/// A `cargo` command, run in the workspace, whose builds of rsmpi use Open MPI.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command
+        .current_dir(workspace_root())
+        .env("MPICC", mpicc().get_program());
+    command
+}
+
+/// Where the harness keeps what it builds: a folder in Cargo's target folder.
+pub fn work_dir() -> PathBuf {
+    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    let folder = workspace_root().join(target).join("harness");
+    fs::create_dir_all(&folder).expect("the target folder should be writable");
+    folder
+}
+
+/// Keeps other threads and test binaries waiting for `name` until the file is dropped.
+pub(crate) fn take_turn(name: &str) -> File {
+    let file = File::create(work_dir().join(format!("{name}.lock")))
+        .expect("the target folder should be writable");
+    flock(&file, FlockOperation::LockExclusive).expect("the target folder should support locks");
+    file
+}
