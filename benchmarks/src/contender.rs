@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, compile_c, workspace_root};
+use bytelane_tests::{Btl, Cma, Job, compile_c, workspace_root};
 
 use crate::figure::Figure;
 
@@ -57,7 +57,7 @@ impl OpenMpi {
             .args(self.conditions.threads.then_some("--threads"))
             .args(figures.iter().map(argument));
         if self.conditions.no_cma {
-            job.without_cma()
+            job.cma(Cma::SwitchedOff)
         } else {
             job
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::btl::Btl;
 use crate::build::component_path;
+use crate::cma::Cma;
 use crate::process::{Outcome, run_with_time_limit};
 use crate::tools::{mpirun, take_turn};
 
@@ -97,10 +98,25 @@ impl Job {
         self
     }
 
-    /// Turns single copy off by the BTL's own setting.
-    pub fn without_cma(self) -> Self {
-        let (name, value) = self.btl.setting_without_cma();
-        self.env(name, value)
+    /// Keeps the job from using CMA in the given way.
+    pub fn cma(self, cma: Cma) -> Self {
+        let (moment, ranks) = match cma {
+            Cma::Allowed => return self,
+            Cma::SwitchedOff => {
+                let (name, value) = self.btl.setting_without_cma();
+                return self.env(name, value);
+            }
+            Cma::Denied(ranks) => ("start", ranks),
+            Cma::DeniedMidway(ranks) => ("midway", ranks),
+        };
+        self.env("TEST_DENY_CMA_AT", moment)
+            .env("TEST_DENY_CMA_TO", &ranks.to_setting())
+    }
+
+    /// Runs the job, and panics with its output unless it succeeds.
+    #[track_caller]
+    pub fn assert_passes(&self) {
+        self.run().assert_success();
     }
 
     /// Runs the job once no other is running, since ranks spin and would starve each other.

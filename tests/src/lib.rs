@@ -3,7 +3,7 @@
 //! ```no_run
 //! use bytelane_tests::{Job, c_program};
 //!
-//! Job::new(c_program("collectives")).ranks(8).run().assert_success();
+//! Job::new(c_program("collectives")).ranks(8).assert_passes();
 //! ```
 //!
 //! `TEST_BTL=vader` runs the same jobs on Open MPI's own shared-memory transport, which tells a
@@ -11,6 +11,7 @@
 
 mod btl;
 mod build;
+mod cma;
 mod job;
 mod process;
 mod skip;
@@ -18,6 +19,7 @@ mod tools;
 
 pub use btl::Btl;
 pub use build::{c_program, compile_c, workspace_root};
+pub use cma::{Cma, Ranks};
 pub use job::Job;
 pub use process::{Outcome, run_with_time_limit};
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};

@@ -1,0 +1,75 @@
+//! The examples that the `mpi` crate ships, unmodified.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytelane_tests::{Job, cargo, run_with_time_limit, work_dir};
+use serde_json::Value;
+
+const VERSION: &str = "0.8.2";
+const EXAMPLE_COUNT: usize = 58;
+const BUILD_TIME_LIMIT: Duration = Duration::from_secs(600);
+const EXAMPLE_TIME_LIMIT: Duration = Duration::from_secs(30);
+/// So many failures have one cause, and waiting for the rest could take half an hour.
+const ENOUGH_FAILURES: usize = 4;
+
+static EXAMPLES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| build_examples(&downloaded_manifest()));
+
+/// The workspace depends on the crate, so Cargo downloads it and knows where it lies.
+fn downloaded_manifest() -> PathBuf {
+    let mut command = cargo();
+    command.args(["metadata", "--format-version=1"]);
+    let outcome = run_with_time_limit(command, BUILD_TIME_LIMIT);
+    let metadata: Value = serde_json::from_str(&outcome.assert_success().stdout).unwrap();
+    let mut packages = metadata["packages"].as_array().unwrap().iter();
+    let mpi = packages
+        .find(|package| package["name"] == "mpi" && package["version"] == VERSION)
+        .expect("Cargo.lock has another version of mpi; update VERSION and EXAMPLE_COUNT");
+    mpi["manifest_path"].as_str().unwrap().into()
+}
+
+fn build_examples(manifest: &Path) -> Vec<PathBuf> {
+    let mut command = cargo();
+    command
+        .args(["build", "--locked", "--examples", "--all-features"])
+        .arg("--message-format=json-render-diagnostics")
+        .arg("--manifest-path")
+        .arg(manifest)
+        .env("CARGO_TARGET_DIR", work_dir().join("rsmpi"))
+        // The examples deny warnings, of which a newer compiler may have more.
+        .env("RUSTFLAGS", "--cap-lints=allow");
+    let outcome = run_with_time_limit(command, BUILD_TIME_LIMIT);
+    let messages = outcome.assert_success().stdout.lines();
+    messages
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .collect()
+}
+
+fn run_examples(ranks: usize) {
+    assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
+    let failures: Vec<_> = EXAMPLES
+        .iter()
+        .map(|example| {
+            Job::new(example)
+                .ranks(ranks)
+                .time_limit(EXAMPLE_TIME_LIMIT)
+                .run()
+        })
+        .filter(|outcome| !outcome.succeeded())
+        .map(|outcome| outcome.to_string())
+        .take(ENOUGH_FAILURES)
+        .collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn examples_pass_on_two_ranks() {
+    run_examples(2);
+}
+
+#[test]
+fn examples_pass_on_three_ranks() {
+    run_examples(3);
+}
