@@ -16,3 +16,10 @@ impl fmt::Display for ProcessName {
         write!(f, "rank {} of job {:x}", self.rank, self.job)
     }
 }
+
+/// Derives a job's id from what its launcher tells every rank.
+///
+/// The hash is the same on every machine and compiler, and does not reveal a secret in `identity`.
+pub(crate) fn job_id(identity: &[u8]) -> u64 {
+    siphasher::sip::SipHasher::new().hash(identity)
+}
