@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::environment::{Environment, Launch};
+use crate::mpi::Mpi;
 use crate::pmi1::Pmi1;
 use crate::{Error, InProcess, Launcher, Result};
 
@@ -27,7 +28,7 @@ use crate::{Error, InProcess, Launcher, Result};
 ///
 /// # Errors
 /// If the launcher cannot be reached, if it started several tasks but offers neither protocol,
-/// or on a second call under a launcher.
+/// or, under a launcher, on a second call or one after `MPI_Finalize`.
 pub fn detect(timeout: Duration) -> Result<Box<dyn Launcher>> {
     match Environment::PROCESS.launch()? {
         Launch::Alone => Ok(Box::new(InProcess::job(1).remove(0))),
@@ -60,9 +61,14 @@ pub fn detected_kind() -> Result<&'static str> {
     }
 }
 
-/// Launchers cache what a rank puts, so after a second join its peers would read stale addresses.
+/// Launchers serve one connection per rank, and cache what it puts, so a rank cannot come back.
 fn claim_launcher() -> Result<()> {
     static CLAIMED: AtomicBool = AtomicBool::new(false);
+    if Mpi::state() == Mpi::Finalized {
+        return Err(Error::Launcher(
+            "MPI has closed the connection to the launcher; join before MPI_Finalize".into(),
+        ));
+    }
     if CLAIMED.swap(true, Ordering::Relaxed) {
         return Err(Error::Launcher(
             "a process can connect to its launcher only once; join once and share the job".into(),

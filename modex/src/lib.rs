@@ -25,6 +25,7 @@ mod encoding;
 mod environment;
 mod error;
 mod in_process;
+mod mpi;
 mod name;
 mod pmi1;
 #[cfg(feature = "pmix")]

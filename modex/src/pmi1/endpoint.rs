@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use super::{failed, inherited};
+use crate::mpi::Mpi;
 use crate::{Error, Result};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub(super) struct Opened {
 
 impl Endpoint {
     pub(super) fn open(&self, limit: Duration) -> Result<Opened> {
-        if inherited::taken_by_mpi() {
+        if Mpi::state() == Mpi::Running {
             return Err(Error::Launcher(
                 "MPI is already using the launcher's PMI-1 connection, which cannot be shared; \
                  join through an MPI communicator instead"

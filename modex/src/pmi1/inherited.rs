@@ -1,10 +1,8 @@
 //! The socket that a launcher leaves open for its rank.
 
-use std::ffi::c_int;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
 
-use libloading::os::unix::Library;
 use socket2::Socket;
 
 /// Duplicates `fd` and checks that it is a connected socket.
@@ -20,19 +18,6 @@ pub(super) fn duplicate_socket(fd: RawFd) -> io::Result<Socket> {
     let socket = unsafe { Socket::from_raw_fd(copy) };
     socket.peer_addr()?;
     Ok(socket)
-}
-
-/// Whether an MPI library in this process has started, and so has taken the launcher's socket.
-pub(super) fn taken_by_mpi() -> bool {
-    type Initialized = unsafe extern "C" fn(*mut c_int) -> c_int;
-    let mut initialized = 0;
-    // SAFETY: the MPI standard fixes this signature, and allows the call at any time.
-    unsafe {
-        if let Ok(query) = Library::this().get::<Initialized>(b"MPI_Initialized") {
-            query(&mut initialized);
-        }
-    }
-    initialized != 0
 }
 
 #[cfg(test)]

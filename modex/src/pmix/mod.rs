@@ -1,5 +1,6 @@
 //! Launchers that speak PMIx: Open MPI's `mpirun` and `srun --mpi=pmix`.
 
+mod at_exit;
 mod client;
 mod sys;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use self::client::{Client, Outcome, Search, Value, WHOLE_JOB};
 use crate::environment::Environment;
+use crate::mpi::Mpi;
 use crate::name::job_id;
 use crate::{Error, Launcher, Modex, ProcessName, Result};
 
@@ -178,8 +180,15 @@ impl Launcher for Pmix {
 
     fn finalize(&mut self) -> Result<()> {
         self.open_fence = None;
-        (self.client.take().map_or(Ok(()), Client::finalize))
-            .map_err(|cause| failed("leave the job", cause))
+        match self.client.take() {
+            // A launcher takes no second connection, so this one must last for `MPI_Init`.
+            Some(client) if Mpi::state() == Mpi::NotStarted => at_exit::finalize(client),
+            Some(client) => client
+                .finalize()
+                .map_err(|cause| failed("leave the job", cause))?,
+            None => {}
+        }
+        Ok(())
     }
 }
 

@@ -14,21 +14,26 @@ use crate::two_nodes::MPIRUN;
 struct Mpi(&'static Library);
 
 impl Mpi {
-    fn init() -> Self {
+    fn load() -> Self {
+        // SAFETY: Open MPI may be loaded at any time, and is never unloaded here.
+        let library = unsafe { Library::open(Some("libmpi.so.40"), RTLD_NOW | RTLD_GLOBAL) };
+        Self(Box::leak(Box::new(library.unwrap())))
+    }
+
+    fn init(self) -> Self {
         type Init = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
         // SAFETY: this is the standard's signature, and it allows null arguments.
         unsafe {
-            let library = Library::open(Some("libmpi.so.40"), RTLD_NOW | RTLD_GLOBAL).unwrap();
-            let init = library.get::<Init>(b"MPI_Init").unwrap();
+            let init = self.0.get::<Init>(b"MPI_Init").unwrap();
             assert_eq!(init(null_mut(), null_mut()), 0);
-            Self(Box::leak(Box::new(library)))
         }
+        self
     }
 
     fn barrier_and_finalize(self) {
         type Barrier = unsafe extern "C" fn(*mut c_void) -> c_int;
         type Finalize = unsafe extern "C" fn() -> c_int;
-        // SAFETY: these are Open MPI's signatures, and MPI is initialised while `self` exists.
+        // SAFETY: these are Open MPI's signatures, and it checks that it is initialised.
         unsafe {
             let world = self.0.get::<*mut c_void>(b"ompi_mpi_comm_world").unwrap();
             assert_eq!(self.0.get::<Barrier>(b"MPI_Barrier").unwrap()(*world), 0);
@@ -40,7 +45,7 @@ impl Mpi {
 #[test]
 fn mpi_starts_first_and_ends_last() {
     MPIRUN.run(3, || {
-        let mpi = Mpi::init();
+        let mpi = Mpi::load().init();
         check_every_record(&mut *join());
         mpi.barrier_and_finalize();
     });
@@ -50,7 +55,7 @@ fn mpi_starts_first_and_ends_last() {
 fn mpi_starts_last_and_ends_first() {
     MPIRUN.run(3, || {
         let mut launcher = join();
-        Mpi::init().barrier_and_finalize();
+        Mpi::load().init().barrier_and_finalize();
         check_every_record(&mut *launcher);
         launcher.fence(LIMIT).unwrap();
     });
@@ -59,10 +64,11 @@ fn mpi_starts_last_and_ends_first() {
 #[test]
 fn mpi_starts_first_and_ends_first() {
     MPIRUN.run(3, || {
-        let mpi = Mpi::init();
+        let mpi = Mpi::load().init();
         let mut launcher = join();
         mpi.barrier_and_finalize();
         check_every_record(&mut *launcher);
+        launcher.fence(LIMIT).unwrap();
     });
 }
 
@@ -70,7 +76,7 @@ fn mpi_starts_first_and_ends_first() {
 fn mpi_starts_last_and_ends_last() {
     MPIRUN.run(3, || {
         let mut launcher = join();
-        let mpi = Mpi::init();
+        let mpi = Mpi::load().init();
         check_every_record(&mut *launcher);
         launcher.finalize().unwrap();
         mpi.barrier_and_finalize();
@@ -85,9 +91,35 @@ fn pmi1_is_left_to_a_running_mpi() {
         kind: "pmi-1",
     };
     hydra.run(1, || {
-        let mpi = Mpi::init();
+        let mpi = Mpi::load().init();
         let message = detect(LIMIT).err().unwrap().to_string();
         assert!(message.contains("MPI communicator"), "{message}");
         mpi.barrier_and_finalize();
+    });
+}
+
+#[test]
+fn mpi_starts_after_the_job_is_left() {
+    MPIRUN.run(3, || {
+        let mpi = Mpi::load();
+        join().finalize().unwrap();
+        mpi.init().barrier_and_finalize();
+    });
+}
+
+#[test]
+fn mpi_is_loaded_but_never_starts() {
+    MPIRUN.run(3, || {
+        Mpi::load();
+        join().finalize().unwrap();
+    });
+}
+
+#[test]
+fn joining_after_mpi_has_ended_gives_the_remedy() {
+    MPIRUN.run(3, || {
+        Mpi::load().init().barrier_and_finalize();
+        let message = detect(LIMIT).err().unwrap().to_string();
+        assert!(message.contains("before MPI_Finalize"), "{message}");
     });
 }
