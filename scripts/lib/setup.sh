@@ -5,8 +5,8 @@ BUILD_PACKAGES=(
     ca-certificates gcc libc6-dev pkg-config libclang-dev
     openmpi-bin libopenmpi-dev libhwloc-dev libpmix-dev libfabric-dev
 )
-# rsmpi's examples need libffi, which its crate builds with make.
-TEST_PACKAGES=(make hpcc netpipe-openmpi shellcheck)
+# rsmpi's examples build libffi, whose configure script wants a C++ compiler.
+TEST_PACKAGES=(make g++ hpcc netpipe-openmpi shellcheck)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]
