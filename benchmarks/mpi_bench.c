@@ -166,7 +166,8 @@ static struct traffic prepare_traffic(int size, int window)
     while (window > 1 && window * stride > TOUCHED_WINDOW_BYTES)
         window /= 2;
     size_t bytes = (window - 1) * stride + size;
-    return (struct traffic){size, window, stride, resident_buffer(bytes), resident_buffer(bytes), 0};
+    return (struct traffic){.size = size, .window = window, .stride = stride,
+                            .outgoing = resident_buffer(bytes), .incoming = resident_buffer(bytes)};
 }
 
 /* Both ranks return rank 0's time, so that they agree on how many rounds come next. */

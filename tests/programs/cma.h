@@ -26,8 +26,8 @@ static inline void deny_cma(void)
     struct sock_fprog filter = {.len = LENGTH(rules), .filter = rules};
 
     /* TSYNC extends the filter to the threads that the transport has already started. */
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-              syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0,
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+              !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter),
           "cannot install a seccomp filter: %s", strerror(errno));
     CHECK(syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == EPERM,
           "the seccomp filter lets process_vm_readv through");

@@ -2,7 +2,7 @@
 #include "job.h"
 #include "payload.h"
 
-/* After `lead` unused bytes come blocks of data, one every `stride` bytes. The last may be short. */
+/* After `lead` unused bytes comes a block of data every `stride` bytes. The last may be short. */
 static const struct layout {
     const char *name;
     int lead, block, stride;

@@ -1,4 +1,4 @@
-/* All ranks, the owner too, draw tickets from counters on rank 0. Each ticket must be drawn once. */
+/* All ranks, the owner too, draw tickets from counters on rank 0. Each must be drawn once. */
 #include <inttypes.h>
 
 #include "window.h"
