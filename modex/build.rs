@@ -9,18 +9,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 #[cfg(feature = "pmix")]
 fn bind_pmix() -> Result<(), Box<dyn std::error::Error>> {
-    let probe = pkg_config::Config::new()
-        .cargo_metadata(false)
-        .probe("pmix");
+    let probe = pkg_config::Config::new().cargo_metadata(false).probe("pmix");
     let pmix = match probe {
         Ok(pmix) => pmix,
         Err(cause) => {
             eprintln!("{cause}");
-            return Err(
-                "PMIx's headers were not found: install them (Debian: libpmix-dev), \
+            return Err("PMIx's headers were not found: install them (Debian: libpmix-dev), \
                 set PKG_CONFIG_PATH, or build without the `pmix` feature"
-                    .into(),
-            );
+                .into());
         }
     };
     let library_dir = pkg_config::get_variable("pmix", "libdir")?;

@@ -51,9 +51,7 @@ pub fn compare(
     }
     show_progress("");
     let comparisons = figures.iter().zip(samples);
-    Ok(comparisons
-        .map(|(&figure, pairs)| Comparison::of_pairs(figure, &pairs))
-        .collect())
+    Ok(comparisons.map(|(&figure, pairs)| Comparison::of_pairs(figure, &pairs)).collect())
 }
 
 fn show_progress(text: &str) {
@@ -79,11 +77,7 @@ impl Quartiles {
             let above = sorted[position.ceil() as usize];
             below + (above - below) * position.fract()
         };
-        Self {
-            lower: quantile(0.25),
-            median: quantile(0.5),
-            upper: quantile(0.75),
-        }
+        Self { lower: quantile(0.25), median: quantile(0.5), upper: quantile(0.75) }
     }
 }
 

@@ -41,11 +41,7 @@ pub struct OpenMpi {
 impl OpenMpi {
     pub fn new(btl: Btl, conditions: Conditions) -> Self {
         let program = compile_c(&workspace_root().join("benchmarks/mpi_bench.c"));
-        Self {
-            btl,
-            conditions,
-            program,
-        }
+        Self { btl, conditions, program }
     }
 
     fn job(&self, figures: &[Figure]) -> Job {
@@ -56,11 +52,7 @@ impl OpenMpi {
             .args(self.conditions.touch.then_some("--touch"))
             .args(self.conditions.threads.then_some("--threads"))
             .args(figures.iter().map(argument));
-        if self.conditions.no_cma {
-            job.cma(Cma::SwitchedOff)
-        } else {
-            job
-        }
+        if self.conditions.no_cma { job.cma(Cma::SwitchedOff) } else { job }
     }
 }
 

@@ -41,13 +41,10 @@ impl FromStr for Metric {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL
-            .into_iter()
-            .find(|metric| metric.name() == name)
-            .ok_or_else(|| {
-                let names = Self::ALL.map(Self::name).join(", ");
-                format!("`{name}` is not a metric; choose from {names}")
-            })
+        Self::ALL.into_iter().find(|metric| metric.name() == name).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            format!("`{name}` is not a metric; choose from {names}")
+        })
     }
 }
 
@@ -90,9 +87,7 @@ impl FromStr for Series {
 }
 
 fn sweep() -> Vec<Size> {
-    (0..=LARGEST_SWEEP_EXPONENT)
-        .map(|exponent| Size(1 << exponent))
-        .collect()
+    (0..=LARGEST_SWEEP_EXPONENT).map(|exponent| Size(1 << exponent)).collect()
 }
 
 #[cfg(test)]

@@ -55,15 +55,7 @@ mod tests {
 
     #[test]
     fn nonsense_and_oversized_values_are_refused() {
-        for text in [
-            "",
-            "k",
-            "-1",
-            "1.5k",
-            "8x",
-            "2048m",
-            "18446744073709551615k",
-        ] {
+        for text in ["", "k", "-1", "1.5k", "8x", "2048m", "18446744073709551615k"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }

@@ -36,17 +36,12 @@ fn share_of(node: &Topology, binding: &CpuSet, local_ranks: u32) -> CoreShare {
     } else {
         cores_touching(node, &allowed) / local_ranks.max(1) as usize
     };
-    CoreShare {
-        cores: cores.max(1),
-        bound,
-    }
+    CoreShare { cores: cores.max(1), bound }
 }
 
 fn cores_touching(node: &Topology, cpus: &CpuSet) -> usize {
     let count = |kind| {
-        let cpusets = node
-            .objects_with_type(kind)
-            .filter_map(|object| object.cpuset());
+        let cpusets = node.objects_with_type(kind).filter_map(|object| object.cpuset());
         cpusets.filter(|cpuset| cpuset.intersects(cpus)).count()
     };
     match count(ObjectType::Core) {

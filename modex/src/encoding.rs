@@ -108,17 +108,12 @@ impl<'a> Reader<'a> {
             host: self.text()?,
             devices: self.u16()?,
             cookie: Cookie::from_bytes(self.array()?),
-            addresses: (0..self.u16()?)
-                .map(|_| self.address())
-                .collect::<Result<_>>()?,
+            addresses: (0..self.u16()?).map(|_| self.address()).collect::<Result<_>>()?,
         })
     }
 
     fn address(&mut self) -> Result<TransportAddress> {
-        Ok(TransportAddress {
-            transport: self.text()?,
-            bytes: self.field()?.to_vec(),
-        })
+        Ok(TransportAddress { transport: self.text()?, bytes: self.field()?.to_vec() })
     }
 
     fn text(&mut self) -> Result<String> {

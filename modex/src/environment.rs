@@ -46,10 +46,9 @@ impl Environment<'_> {
 
     fn pmi1(&self) -> Result<Launch> {
         Ok(Launch::Pmi1(match self.text("PMI_PORT") {
-            Some(address) if self.has("PMI_ID") || !self.has("PMI_FD") => Endpoint::Port {
-                address,
-                id: self.number("PMI_ID")?,
-            },
+            Some(address) if self.has("PMI_ID") || !self.has("PMI_FD") => {
+                Endpoint::Port { address, id: self.number("PMI_ID")? }
+            }
             _ => Endpoint::Inherited {
                 fd: self.number::<RawFd>("PMI_FD")?,
                 rank: self.number("PMI_RANK")?,
@@ -102,11 +101,7 @@ mod tests {
     use super::*;
 
     const PMI_FD: &str = "PMI_FD=6 PMI_RANK=1 PMI_SIZE=2";
-    const INHERITED: Launch = Launch::Pmi1(Endpoint::Inherited {
-        fd: 6,
-        rank: 1,
-        size: 2,
-    });
+    const INHERITED: Launch = Launch::Pmi1(Endpoint::Inherited { fd: 6, rank: 1, size: 2 });
 
     fn launch(variables: &str) -> Result<Launch> {
         let lookup = |name: &str| {
@@ -121,14 +116,8 @@ mod tests {
         assert_eq!(launch(""), Ok(Launch::Alone));
         assert_eq!(launch("PMIX_NAMESPACE=7 PMIX_RANK=0"), Ok(Launch::Pmix));
         assert_eq!(launch(PMI_FD), Ok(INHERITED));
-        let port = Endpoint::Port {
-            address: "localhost:4000".into(),
-            id: 3,
-        };
-        assert_eq!(
-            launch("PMI_PORT=localhost:4000 PMI_ID=3"),
-            Ok(Launch::Pmi1(port))
-        );
+        let port = Endpoint::Port { address: "localhost:4000".into(), id: 3 };
+        assert_eq!(launch("PMI_PORT=localhost:4000 PMI_ID=3"), Ok(Launch::Pmi1(port)));
     }
 
     #[test]

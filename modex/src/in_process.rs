@@ -67,9 +67,8 @@ impl InProcess {
             .wait_timeout_while(ranks, limit, |ranks| ranks.iter().any(is_late))
             .unwrap_or_else(PoisonError::into_inner);
 
-        let missing: Vec<u32> = (0..self.size)
-            .filter(|&rank| is_late(&ranks[rank as usize]))
-            .collect();
+        let missing: Vec<u32> =
+            (0..self.size).filter(|&rank| is_late(&ranks[rank as usize])).collect();
         if !missing.is_empty() {
             return Err(Error::Timeout { limit, missing });
         }

@@ -21,13 +21,7 @@ pub struct Record {
 impl Record {
     /// A record with no addresses yet.
     pub fn new(name: ProcessName, host: String, devices: u16, cookie: Cookie) -> Self {
-        Self {
-            name,
-            host,
-            devices,
-            cookie,
-            addresses: Vec::new(),
-        }
+        Self { name, host, devices, cookie, addresses: Vec::new() }
     }
 }
 

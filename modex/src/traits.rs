@@ -26,10 +26,7 @@ pub trait Modex: Send {
     fn lookup(&mut self, name: ProcessName) -> Result<Record> {
         let record = Record::decode(&self.get(name)?)?;
         if record.name != name {
-            return Err(Error::WrongProcess {
-                wanted: name,
-                found: record.name,
-            });
+            return Err(Error::WrongProcess { wanted: name, found: record.name });
         }
         Ok(record)
     }

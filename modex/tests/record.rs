@@ -9,15 +9,9 @@ use proptest::test_runner::RngSeed;
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 fn sample(address: Vec<u8>) -> Record {
-    let name = ProcessName {
-        job: 0x1a2b,
-        rank: 3,
-    };
+    let name = ProcessName { job: 0x1a2b, rank: 3 };
     let mut record = Record::new(name, "n1".into(), 2, Cookie::from_bytes([b'c'; 16]));
-    record.addresses.push(TransportAddress {
-        transport: "shm".into(),
-        bytes: address,
-    });
+    record.addresses.push(TransportAddress { transport: "shm".into(), bytes: address });
     record
 }
 

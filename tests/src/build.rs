@@ -14,9 +14,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// The root of the source tree.
 pub fn workspace_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .expect("this package lies inside the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package lies inside the workspace")
 }
 
 /// Compiles `tests/programs/NAME.c`, and returns the executable.

@@ -87,8 +87,7 @@ impl Job {
 
     /// Sets an MCA parameter on mpirun's command line.
     pub fn mca(mut self, name: &str, value: &str) -> Self {
-        self.launcher_args
-            .extend(["--mca", name, value].map(OsString::from));
+        self.launcher_args.extend(["--mca", name, value].map(OsString::from));
         self
     }
 
@@ -109,8 +108,7 @@ impl Job {
             Cma::Denied(ranks) => ("start", ranks),
             Cma::DeniedMidway(ranks) => ("midway", ranks),
         };
-        self.env("TEST_DENY_CMA_AT", moment)
-            .env("TEST_DENY_CMA_TO", &ranks.to_setting())
+        self.env("TEST_DENY_CMA_AT", moment).env("TEST_DENY_CMA_TO", &ranks.to_setting())
     }
 
     /// Runs the job, and panics with its output unless it succeeds.
@@ -121,10 +119,8 @@ impl Job {
 
     /// Runs the job once no other is running, since ranks spin and would starve each other.
     pub fn run(&self) -> Outcome {
-        let btls: Vec<_> = ["self", self.btl.name()]
-            .into_iter()
-            .chain(self.fallback.map(Btl::name))
-            .collect();
+        let btls: Vec<_> =
+            ["self", self.btl.name()].into_iter().chain(self.fallback.map(Btl::name)).collect();
         // Takes with it the files that a killed launcher leaves.
         let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
 

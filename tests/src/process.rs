@@ -55,10 +55,7 @@ impl fmt::Display for Outcome {
 pub fn run_with_time_limit(mut command: Command, limit: Duration) -> Outcome {
     let (stdout, stdout_writer) = capture();
     let (stderr, stderr_writer) = capture();
-    command
-        .stdin(Stdio::null())
-        .stdout(stdout_writer)
-        .stderr(stderr_writer);
+    command.stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer);
     start_in_new_session(&mut command);
     let mut child = command.spawn().unwrap_or_else(|error| {
         let program = command.get_program().display();

@@ -41,9 +41,7 @@ pub fn ompi_info() -> Command {
 /// A `cargo` command, run in the workspace, whose builds of rsmpi use Open MPI.
 pub fn cargo() -> Command {
     let mut command = Command::new(env!("CARGO"));
-    command
-        .current_dir(workspace_root())
-        .env("MPICC", mpicc().get_program());
+    command.current_dir(workspace_root()).env("MPICC", mpicc().get_program());
     command
 }
 

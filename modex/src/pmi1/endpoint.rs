@@ -48,11 +48,7 @@ fn open_inherited(fd: RawFd, rank: u32, size: u32, limit: Duration) -> Result<Op
              programs, or unset the PMI_* variables to run as a job of one"
         ))
     })?;
-    Ok(Opened {
-        connection: Connection::new(socket, limit),
-        rank,
-        size,
-    })
+    Ok(Opened { connection: Connection::new(socket, limit), rank, size })
 }
 
 fn open_port(address: &str, id: u32, limit: Duration) -> Result<Opened> {
@@ -63,11 +59,7 @@ fn open_port(address: &str, id: u32, limit: Duration) -> Result<Opened> {
     let size = connection.receive("set")?.parse("size")?;
     let rank = connection.receive("set")?.parse("rank")?;
     let _debug_level = connection.receive("set")?;
-    Ok(Opened {
-        connection,
-        rank,
-        size,
-    })
+    Ok(Opened { connection, rank, size })
 }
 
 fn dial(address: &str, limit: Duration) -> io::Result<TcpStream> {

@@ -37,11 +37,7 @@ impl Pmi1 {
     pub(crate) const KIND: &str = "pmi-1";
 
     pub(crate) fn connect(endpoint: &Endpoint, request_limit: Duration) -> Result<Self> {
-        let Opened {
-            mut connection,
-            rank,
-            size,
-        } = endpoint.open(request_limit)?;
+        let Opened { mut connection, rank, size } = endpoint.open(request_limit)?;
         if rank >= size {
             return Err(failed(format!("gave rank {rank} in a job of {size}")));
         }
@@ -54,10 +50,7 @@ impl Pmi1 {
 
         let mut pmi = Self {
             connection: Some(connection),
-            name: ProcessName {
-                job: job_id(space.as_bytes()),
-                rank,
-            },
+            name: ProcessName { job: job_id(space.as_bytes()), rank },
             space,
             size,
             local_size: 0,

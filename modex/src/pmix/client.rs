@@ -67,19 +67,13 @@ impl Client {
 
     /// Puts `bytes` under `key` for all ranks, and commits them to the server.
     pub(super) fn publish(&self, key: &CStr, bytes: &[u8]) -> Result<(), Failure> {
-        let mut value = sys::pmix_value_t {
-            type_: sys::PMIX_BYTE_OBJECT as _,
-            ..Default::default()
-        };
-        value.data.bo = sys::pmix_byte_object_t {
-            bytes: bytes.as_ptr().cast_mut().cast(),
-            size: bytes.len(),
-        };
+        let mut value =
+            sys::pmix_value_t { type_: sys::PMIX_BYTE_OBJECT as _, ..Default::default() };
+        value.data.bo =
+            sys::pmix_byte_object_t { bytes: bytes.as_ptr().cast_mut().cast(), size: bytes.len() };
         let (scope, key) = (sys::PMIX_GLOBAL as _, key.as_ptr().cast_mut());
         // SAFETY: PMIx only reads the key and the bytes, and copies them before it returns.
-        check(self.library, unsafe {
-            self.library.PMIx_Put(scope, key, &mut value)
-        })?;
+        check(self.library, unsafe { self.library.PMIx_Put(scope, key, &mut value) })?;
         // SAFETY: PMIx is initialised while `self` exists.
         check(self.library, unsafe { self.library.PMIx_Commit() })
     }
@@ -105,9 +99,7 @@ impl Client {
 
     pub(super) fn finalize(self) -> Result<(), Failure> {
         // SAFETY: taking `self` pairs this with exactly one initialisation.
-        check(self.library, unsafe {
-            self.library.PMIx_Finalize(ptr::null(), 0)
-        })
+        check(self.library, unsafe { self.library.PMIx_Finalize(ptr::null(), 0) })
     }
 
     /// Lends a [`Call`] to a non-blocking function, whose callback must finish it.
@@ -120,10 +112,7 @@ impl Client {
         let (sender, receiver) = mpsc::channel();
         let call = Box::into_raw(Box::new(Call {
             library: self.library,
-            process: sys::pmix_proc_t {
-                rank,
-                ..self.process
-            },
+            process: sys::pmix_proc_t { rank, ..self.process },
             directive,
             sender,
         }));

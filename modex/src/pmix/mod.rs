@@ -41,19 +41,11 @@ impl Pmix {
         })?;
         // Open MPI 4's namespaces differ in only 16 bits, so its random key is mixed in.
         let mut identity = client.namespace();
-        identity.extend(
-            Environment::PROCESS
-                .mpirun_key()
-                .unwrap_or_default()
-                .bytes(),
-        );
+        identity.extend(Environment::PROCESS.mpirun_key().unwrap_or_default().bytes());
 
         // Built first, so that a failure below still finalizes.
         let mut pmix = Self {
-            name: ProcessName {
-                job: job_id(&identity),
-                rank: client.rank(),
-            },
+            name: ProcessName { job: job_id(&identity), rank: client.rank() },
             client: Some(client),
             size: 0,
             local_ranks: Vec::new(),
@@ -170,10 +162,7 @@ impl Launcher for Pmix {
         };
         let Ok(outcome) = fence.recv_timeout(timeout) else {
             self.open_fence = Some(fence);
-            return Err(Error::Timeout {
-                limit: timeout,
-                missing: self.silent_neighbours(),
-            });
+            return Err(Error::Timeout { limit: timeout, missing: self.silent_neighbours() });
         };
         (outcome.map(drop)).map_err(|cause| failed("wait for the other ranks", cause))
     }
@@ -183,9 +172,7 @@ impl Launcher for Pmix {
         match self.client.take() {
             // A launcher takes no second connection, so this one must last for `MPI_Init`.
             Some(client) if Mpi::state() == Mpi::NotStarted => at_exit::finalize(client),
-            Some(client) => client
-                .finalize()
-                .map_err(|cause| failed("leave the job", cause))?,
+            Some(client) => client.finalize().map_err(|cause| failed("leave the job", cause))?,
             None => {}
         }
         Ok(())

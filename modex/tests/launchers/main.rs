@@ -17,23 +17,12 @@ const MPIRUN: Launch = Launch {
     command: "mpirun.openmpi --oversubscribe --bind-to none --mca oob_tcp_if_include lo",
     kind: "pmix",
 };
-const HYDRA: Launch = Launch {
-    command: "mpiexec.hydra -iface lo -hosts localhost",
-    kind: "pmi-1",
-};
-const HYDRA_PORT: Launch = Launch {
-    command: "mpiexec.hydra -iface lo -hosts localhost -pmi-port",
-    kind: "pmi-1",
-};
+const HYDRA: Launch = Launch { command: "mpiexec.hydra -iface lo -hosts localhost", kind: "pmi-1" };
+const HYDRA_PORT: Launch =
+    Launch { command: "mpiexec.hydra -iface lo -hosts localhost -pmi-port", kind: "pmi-1" };
 #[cfg(feature = "pmix")]
-const SRUN_PMIX: Launch = Launch {
-    command: "srun --mpi=pmix",
-    kind: "pmix",
-};
-const SRUN_PMI2: Launch = Launch {
-    command: "srun --mpi=pmi2",
-    kind: "pmi-1",
-};
+const SRUN_PMIX: Launch = Launch { command: "srun --mpi=pmix", kind: "pmix" };
+const SRUN_PMI2: Launch = Launch { command: "srun --mpi=pmi2", kind: "pmi-1" };
 
 /// Makes one test of each listed function, which it calls with `$launch`.
 macro_rules! tests {
@@ -112,10 +101,7 @@ fn mpirun_asks_for_the_pmix_feature() {
 #[test]
 #[ignore = "needs scripts/with-slurm"]
 fn slurm_without_pmi_gives_the_remedy() {
-    let srun = Launch {
-        command: "srun --mpi=none",
-        kind: "none",
-    };
+    let srun = Launch { command: "srun --mpi=none", kind: "none" };
     srun.run(2, || {
         let message = detect(LIMIT).err().unwrap().to_string();
         assert!(message.contains("srun --mpi=pmix"), "{message}");

@@ -92,9 +92,7 @@ pub fn a_missing_record_is_reported_at_once(launch: &Launch) {
 pub fn an_absent_rank_times_out(launch: &Launch) {
     let limit = Duration::from_millis(300);
     launch.run(2, || {
-        let mut ranks = ["PMIX_RANK", "PMI_RANK", "PMI_ID"]
-            .iter()
-            .flat_map(env::var);
+        let mut ranks = ["PMIX_RANK", "PMI_RANK", "PMI_ID"].iter().flat_map(env::var);
         if ranks.next().unwrap() == "1" {
             thread::sleep(Duration::from_secs(3));
             // Only because `mpirun` fails a job in which some ranks never connect.

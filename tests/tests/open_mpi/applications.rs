@@ -13,24 +13,13 @@ fn hpcc_succeeds_on_four_ranks() {
         return;
     };
     let folder = tempfile::tempdir().unwrap();
-    fs::write(
-        folder.path().join("hpccinf.txt"),
-        include_str!("hpccinf.txt"),
-    )
-    .unwrap();
-    Job::new(hpcc)
-        .ranks(4)
-        .working_dir(folder.path())
-        .time_limit(TIME_LIMIT)
-        .assert_passes();
+    fs::write(folder.path().join("hpccinf.txt"), include_str!("hpccinf.txt")).unwrap();
+    Job::new(hpcc).ranks(4).working_dir(folder.path()).time_limit(TIME_LIMIT).assert_passes();
 
     let results = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap();
     // Given an input that it cannot read, hpcc silently runs another problem.
     for expected in ["Success=1", "CommWorldProcs=4", "HPL_N=600"] {
-        assert!(
-            results.lines().any(|line| line == expected),
-            "no {expected} in {results}"
-        );
+        assert!(results.lines().any(|line| line == expected), "no {expected} in {results}");
     }
     assert!(!results.contains("FAILED"), "{results}");
 }
@@ -41,18 +30,11 @@ fn netpipe_finds_no_corruption() {
         return;
     };
     let folder = tempfile::tempdir().unwrap();
-    let outcome = Job::new(netpipe)
-        .arg("-i")
-        .working_dir(folder.path())
-        .time_limit(TIME_LIMIT)
-        .run();
+    let outcome =
+        Job::new(netpipe).arg("-i").working_dir(folder.path()).time_limit(TIME_LIMIT).run();
     outcome.assert_success();
 
-    let trials: Vec<_> = outcome
-        .stderr
-        .lines()
-        .filter(|line| line.contains("-->"))
-        .collect();
+    let trials: Vec<_> = outcome.stderr.lines().filter(|line| line.contains("-->")).collect();
     let passed = |trial: &&str| trial.ends_with("Integrity check passed");
     assert!(trials.len() >= 40 && trials.iter().all(passed), "{outcome}");
 }

@@ -5,18 +5,12 @@ use std::time::Duration;
 use bytelane_tests::{Cma, Job, c_program};
 
 fn early_end(how: [&str; 2]) -> Job {
-    Job::new(c_program("early_end"))
-        .args(how)
-        .time_limit(Duration::from_secs(20))
+    Job::new(c_program("early_end")).args(how).time_limit(Duration::from_secs(20))
 }
 
 #[test]
 fn a_rank_killed_in_traffic_ends_the_job() {
-    let traffic = [
-        ("8", Cma::Allowed),
-        ("4000000", Cma::Allowed),
-        ("4000000", Cma::SwitchedOff),
-    ];
+    let traffic = [("8", Cma::Allowed), ("4000000", Cma::Allowed), ("4000000", Cma::SwitchedOff)];
     for (bytes, cma) in traffic {
         let outcome = early_end(["kill", bytes]).cma(cma).run();
         let got_as_far_as_the_kill = outcome.stdout.contains("the victim's time is running out");

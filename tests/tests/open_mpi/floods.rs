@@ -7,9 +7,7 @@ fn mutual(messages: &str, bytes: &str) -> Job {
 }
 
 fn three_on_one() -> Job {
-    Job::new(c_program("flood"))
-        .ranks(4)
-        .args(["incast", "1000", "80000"])
+    Job::new(c_program("flood")).ranks(4).args(["incast", "1000", "80000"])
 }
 
 #[test]
@@ -24,16 +22,12 @@ fn mutual_with_medium_messages() {
 
 #[test]
 fn mutual_through_the_shared_inbox_alone() {
-    mutual("100000", "8")
-        .env("BYTELANE_PRIVATE_RINGS", "0")
-        .assert_passes();
+    mutual("100000", "8").env("BYTELANE_PRIVATE_RINGS", "0").assert_passes();
 }
 
 #[test]
 fn mutual_with_four_descriptors() {
-    mutual("10000", "600")
-        .env("BYTELANE_DESCRIPTORS", "4")
-        .assert_passes();
+    mutual("10000", "600").env("BYTELANE_DESCRIPTORS", "4").assert_passes();
 }
 
 #[test]
@@ -48,7 +42,5 @@ fn three_on_one_without_cma() {
 
 #[test]
 fn three_on_one_with_four_descriptors() {
-    three_on_one()
-        .env("BYTELANE_DESCRIPTORS", "4")
-        .assert_passes();
+    three_on_one().env("BYTELANE_DESCRIPTORS", "4").assert_passes();
 }

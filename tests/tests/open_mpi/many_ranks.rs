@@ -5,9 +5,7 @@ use std::time::Duration;
 use bytelane_tests::{Cma, Job, c_program};
 
 fn collectives(ranks: usize) -> Job {
-    Job::new(c_program("collectives"))
-        .ranks(ranks)
-        .time_limit(Duration::from_secs(120))
+    Job::new(c_program("collectives")).ranks(ranks).time_limit(Duration::from_secs(120))
 }
 
 #[test]
@@ -22,9 +20,7 @@ fn eight_without_cma() {
 
 #[test]
 fn eight_through_the_shared_inbox_alone() {
-    collectives(8)
-        .env("BYTELANE_PRIVATE_RINGS", "0")
-        .assert_passes();
+    collectives(8).env("BYTELANE_PRIVATE_RINGS", "0").assert_passes();
 }
 
 #[test]

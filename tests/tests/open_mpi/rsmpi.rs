@@ -51,12 +51,7 @@ fn run_examples(ranks: usize) {
     assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
     let failures: Vec<_> = EXAMPLES
         .iter()
-        .map(|example| {
-            Job::new(example)
-                .ranks(ranks)
-                .time_limit(EXAMPLE_TIME_LIMIT)
-                .run()
-        })
+        .map(|example| Job::new(example).ranks(ranks).time_limit(EXAMPLE_TIME_LIMIT).run())
         .filter(|outcome| !outcome.succeeded())
         .map(|outcome| outcome.to_string())
         .take(ENOUGH_FAILURES)

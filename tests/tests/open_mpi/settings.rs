@@ -15,9 +15,7 @@ fn pair_and_bystander() -> Job {
 
 fn report_lines(outcome: &Outcome) -> Vec<&str> {
     let lines = outcome.stderr.lines();
-    lines
-        .filter(|line| line.starts_with("bytelane: rank "))
-        .collect()
+    lines.filter(|line| line.starts_with("bytelane: rank ")).collect()
 }
 
 /// Checks the report's form, and returns the details of both directions.
@@ -53,20 +51,14 @@ fn ompi_info_lists_the_parameters() {
     outcome.assert_success();
     for name in ["report", "single_copy", "eager_limit", "descriptors"] {
         let parameter = format!("\"btl_bytelane_{name}\"");
-        assert!(
-            outcome.stdout.contains(&parameter),
-            "no {parameter} in {outcome}"
-        );
+        assert!(outcome.stdout.contains(&parameter), "no {parameter} in {outcome}");
     }
 }
 
 #[test]
 fn there_is_no_report_by_default() {
     let outcome = pair_and_bystander().run();
-    assert!(
-        report_lines(outcome.assert_success()).is_empty(),
-        "{outcome}"
-    );
+    assert!(report_lines(outcome.assert_success()).is_empty(), "{outcome}");
 }
 
 #[test]
@@ -91,13 +83,9 @@ fn the_report_gives_the_reason_for_two_copies() {
     for cma in [Cma::SwitchedOff, Cma::Denied(Ranks::All)] {
         let job = pair_and_bystander().cma(cma).env("BYTELANE_REPORT", "1");
         for details in reported_details(&job) {
-            let reason = details
-                .split_once("two copies (")
-                .and_then(|(_, rest)| rest.split_once(')'));
-            assert!(
-                reason.is_some_and(|(reason, _)| !reason.is_empty()),
-                "{details}"
-            );
+            let reason =
+                details.split_once("two copies (").and_then(|(_, rest)| rest.split_once(')'));
+            assert!(reason.is_some_and(|(reason, _)| !reason.is_empty()), "{details}");
         }
     }
 }
@@ -108,10 +96,7 @@ fn an_mca_parameter_turns_the_report_on() {
         return;
     }
     for details in reported_details(&pair_and_bystander().mca("btl_bytelane_report", "1")) {
-        assert!(
-            details.contains("single copy") || details.contains("two copies"),
-            "{details}"
-        );
+        assert!(details.contains("single copy") || details.contains("two copies"), "{details}");
     }
 }
 
@@ -120,10 +105,8 @@ fn a_bad_value_is_named_and_the_job_carries_on_without_bytelane() {
     if skip_unless_bytelane() {
         return;
     }
-    let outcome = pair_and_bystander()
-        .with_fallback(Btl::Vader)
-        .env("BYTELANE_EAGER_LIMIT", "lots")
-        .run();
+    let outcome =
+        pair_and_bystander().with_fallback(Btl::Vader).env("BYTELANE_EAGER_LIMIT", "lots").run();
     outcome.assert_success();
     for words in ["bytelane: cannot start", "BYTELANE_EAGER_LIMIT"] {
         assert!(outcome.stderr.contains(words), "no `{words}` in {outcome}");

@@ -33,34 +33,24 @@ fn with_cma_denied_to_all_midway() {
 
 #[test]
 fn with_cma_denied_to_the_sender_midway() {
-    sizes()
-        .cma(Cma::DeniedMidway(Ranks::Only(0)))
-        .assert_passes();
+    sizes().cma(Cma::DeniedMidway(Ranks::Only(0))).assert_passes();
 }
 
 #[test]
 fn with_cma_denied_to_the_receiver_midway() {
-    sizes()
-        .cma(Cma::DeniedMidway(Ranks::Only(1)))
-        .assert_passes();
+    sizes().cma(Cma::DeniedMidway(Ranks::Only(1))).assert_passes();
 }
 
 #[test]
 fn through_the_shared_inbox_alone() {
     for cma in [Cma::Allowed, Cma::SwitchedOff] {
-        sizes()
-            .cma(cma)
-            .env("BYTELANE_PRIVATE_RINGS", "0")
-            .assert_passes();
+        sizes().cma(cma).env("BYTELANE_PRIVATE_RINGS", "0").assert_passes();
     }
 }
 
 #[test]
 fn with_four_descriptors() {
     for cma in [Cma::Allowed, Cma::SwitchedOff] {
-        sizes()
-            .cma(cma)
-            .env("BYTELANE_DESCRIPTORS", "4")
-            .assert_passes();
+        sizes().cma(cma).env("BYTELANE_DESCRIPTORS", "4").assert_passes();
     }
 }

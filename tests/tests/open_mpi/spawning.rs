@@ -9,7 +9,5 @@ fn parents_talk_to_successive_children_with_cma() {
 
 #[test]
 fn parents_talk_to_successive_children_without_cma() {
-    Job::new(c_program("spawn"))
-        .cma(Cma::SwitchedOff)
-        .assert_passes();
+    Job::new(c_program("spawn")).cma(Cma::SwitchedOff).assert_passes();
 }

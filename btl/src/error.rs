@@ -1,0 +1,109 @@
+//! What can go wrong.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use crate::DeviceName;
+
+/// The result of a bytelane call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call or an operation failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no room just now. Nothing was sent or lost: poll the device and try again.
+    #[error("the queue is full; poll the device and try again")]
+    Full,
+
+    /// A message is longer than the call can carry.
+    #[error("a message of {len} bytes is over this call's limit of {limit}")]
+    TooLarge {
+        /// The message's length.
+        len: usize,
+        /// The most that would have been taken.
+        limit: usize,
+    },
+
+    /// No transport leads to a peer.
+    #[error("cannot reach {peer}: {reason}")]
+    Unreachable {
+        /// The peer.
+        peer: DeviceName,
+        /// What each transport said.
+        reason: String,
+    },
+
+    /// A peer shut bytelane down in an orderly way.
+    #[error("{peer} has left the job")]
+    PeerLeft {
+        /// The peer.
+        peer: DeviceName,
+    },
+
+    /// A peer died, or the connection to it failed.
+    #[error("lost {peer}: {reason}")]
+    PeerLost {
+        /// The peer.
+        peer: DeviceName,
+        /// What happened.
+        reason: String,
+    },
+
+    /// A put, get or atomic named memory that its target does not offer.
+    #[error("{peer} has no such memory: the region was released, or the range lies outside it")]
+    NoSuchRegion {
+        /// The target.
+        peer: DeviceName,
+    },
+
+    /// Bytes from elsewhere do not follow bytelane's formats.
+    #[error("malformed {0}; check that every rank runs the same build of bytelane")]
+    Malformed(String),
+
+    /// A setting has an unknown name or a bad value.
+    #[error("{0}")]
+    Setting(String),
+
+    /// An argument makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The operating system refused something.
+    #[error("{0}")]
+    System(String),
+
+    /// The launcher or the address exchange failed.
+    #[error(transparent)]
+    Modex(Box<bytelane_modex::Error>),
+}
+
+impl From<bytelane_modex::Error> for Error {
+    fn from(error: bytelane_modex::Error) -> Self {
+        Self::Modex(Box::new(error))
+    }
+}
+
+/// Turns a failed system call into an [`Error`] that says what it was for.
+pub(crate) trait Doing<T> {
+    /// `action` completes "cannot ...".
+    fn doing(self, action: &str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: &str) -> Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            let remedy = match Errno::from_io_error(&error) {
+                Some(Errno::MFILE | Errno::TOOMANYREFS) => "; raise `ulimit -n`",
+                Some(Errno::FBIG) => "; raise `ulimit -f`",
+                Some(Errno::NOMEM | Errno::NOSPC) => {
+                    "; raise the job's memory limit or `ulimit -v`"
+                }
+                _ => "",
+            };
+            Error::System(format!("cannot {action}: {error}{remedy}"))
+        })
+    }
+}

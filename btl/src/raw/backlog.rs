@@ -1,0 +1,214 @@
+//! Posting operations, and keeping those that a transport has no room for until it has.
+
+use super::descriptors::{Descriptor, DescriptorIndex, MAX_HEAD, Stage, Work};
+use super::event::Posted;
+use super::routes::Route;
+use super::state::{BATCH, State};
+use crate::transport::{Label, Operation, Outgoing, Started, Transport, shm};
+use crate::{Error, Peer, Result};
+
+/// Where an operation stands after an attempt to move it on.
+pub(super) enum Advance {
+    /// The transport has no room.
+    Blocked,
+    /// Part of it went out, and more is to go.
+    Partial,
+    /// It is out of the backlog, and will be answered.
+    Launched,
+    Ended(Result<u64>),
+}
+
+impl State {
+    /// Sends a message now if the transport has room and nothing is ahead of it.
+    #[inline(always)]
+    pub(super) fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+        let entry = &self.peers[peer];
+        if entry.route == Route::Shm
+            && entry.sends.is_empty()
+            && message.len() <= shm::MAX_MESSAGE
+            && self.routes.shm.send(peer, message)
+        {
+            return Ok(());
+        }
+        self.send_otherwise(peer, message)
+    }
+
+    #[inline(never)]
+    fn send_otherwise(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+        let entry = &self.peers[peer];
+        let (len, limit) = (message.len(), self.routes.get(entry.route).max_message());
+        if let Some(fate) = &entry.fate {
+            Err(fate.clone())
+        } else if len > limit {
+            Err(Error::TooLarge { len, limit })
+        } else if self.drain_sends(peer) && self.transmit(peer, message) {
+            Ok(())
+        } else {
+            Err(Error::Full)
+        }
+    }
+
+    /// Hands a message to the peer's transport, whatever is in the backlog.
+    pub(super) fn transmit(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        let route = self.peers[peer].route;
+        let sent = self.routes.get(route).send(peer, message);
+        self.refused |= !sent && matches!(route, Route::Registered(_));
+        self.moved |= sent;
+        sent
+    }
+
+    /// Puts a send, which was just refused, at the end of its peer's backlog.
+    pub(super) fn queue_send(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        (head_bytes, body): (&[u8], *const [u8]),
+        context: u64,
+    ) -> Result<Posted> {
+        let mut head = [0; MAX_HEAD];
+        head[..head_bytes.len()].copy_from_slice(head_bytes);
+        let work = Work::Send { label, head, head_len: head_bytes.len() as u8, body };
+        let index = self.open(Descriptor { peer, context, work })?;
+        self.peers[peer].sends.push_back(index);
+        self.list(peer);
+        self.watch.unfinished();
+        Ok(Posted::Pending)
+    }
+
+    /// # Safety
+    /// As for [`Device::post`](super::Device::post).
+    pub(super) unsafe fn post(
+        &mut self,
+        peer: Peer,
+        operation: Operation,
+        context: u64,
+    ) -> Result<Posted> {
+        let (remote, len) = operation.target();
+        if matches!(operation, Operation::Atomic { .. })
+            && !remote.address.is_multiple_of(len as u64)
+        {
+            return Err(Error::Invalid(format!(
+                "an atomic on {len} bytes needs an address that is a multiple of {len}, not {:#x}",
+                remote.address
+            )));
+        }
+        if let Some(fate) = &self.peers[peer].fate {
+            return Err(fate.clone());
+        }
+        if len == 0 {
+            return Ok(Posted::Done(0));
+        }
+        let work = Work::Rma(operation, Stage::Unstarted);
+        let index = self.open(Descriptor { peer, context, work })?;
+        let is_first = self.peers[peer].requests.is_empty();
+        match if is_first { self.advance_request(index) } else { Advance::Blocked } {
+            Advance::Ended(result) => {
+                self.retire(index);
+                self.unreported -= 1;
+                return result.map(Posted::Done);
+            }
+            Advance::Launched => self.list(peer),
+            Advance::Blocked | Advance::Partial => self.queue_request(index),
+        }
+        self.watch.unfinished();
+        Ok(Posted::Pending)
+    }
+
+    fn open(&mut self, descriptor: Descriptor) -> Result<DescriptorIndex> {
+        if self.unreported >= self.unreported_limit {
+            return Err(Error::Full);
+        }
+        let peer = descriptor.peer;
+        let index = self.descriptors.take(descriptor).ok_or(Error::Full)?;
+        self.unreported += 1;
+        self.peers[peer].incomplete += 1;
+        Ok(index)
+    }
+
+    pub(super) fn queue_request(&mut self, index: DescriptorIndex) {
+        let peer = self.descriptors[index].peer;
+        self.peers[peer].requests.push_back(index);
+        self.list(peer);
+    }
+
+    /// Has polling see to `peer` until it has no unfinished business.
+    pub(super) fn list(&mut self, peer: Peer) {
+        if !std::mem::replace(&mut self.peers[peer].listed, true) {
+            self.unfinished.push(peer);
+        }
+    }
+
+    pub(super) fn drain_backlogs(&mut self) {
+        let mut position = 0;
+        while let Some(&peer) = self.unfinished.get(position) {
+            // Answers go first, since they free the peer's descriptors.
+            let drained =
+                self.drain_replies(peer) & self.drain_requests(peer) & self.drain_sends(peer);
+            if self.peers[peer].emulated > 0 {
+                self.nudge_if_overdue(peer);
+            } else if drained {
+                self.peers[peer].listed = false;
+                self.unfinished.swap_remove(position);
+                continue;
+            }
+            position += 1;
+        }
+    }
+
+    /// True if none is left.
+    fn drain_sends(&mut self, peer: Peer) -> bool {
+        for _ in 0..BATCH {
+            let Some(&index) = self.peers[peer].sends.front() else { return true };
+            let Work::Send { label, head, head_len, body } = self.descriptors[index].work else {
+                unreachable!("only sends queue here");
+            };
+            // SAFETY: the poster keeps the body valid until the completion.
+            let message = unsafe { Outgoing::from_raw(label, &head[..head_len.into()], body) };
+            if !self.transmit(peer, &message) {
+                break;
+            }
+            self.peers[peer].sends.pop_front();
+            self.complete(index, Ok(0));
+        }
+        false
+    }
+
+    /// True if none is left.
+    fn drain_requests(&mut self, peer: Peer) -> bool {
+        for _ in 0..BATCH {
+            let Some(&index) = self.peers[peer].requests.front() else { return true };
+            match self.advance_request(index) {
+                Advance::Blocked => break,
+                Advance::Partial => continue,
+                Advance::Launched => {}
+                Advance::Ended(result) => self.complete(index, result),
+            }
+            self.peers[peer].requests.pop_front();
+        }
+        false
+    }
+
+    fn advance_request(&mut self, index: DescriptorIndex) -> Advance {
+        let id = self.descriptors.id(index);
+        let Descriptor { peer, work: Work::Rma(operation, stage), .. } =
+            &mut self.descriptors[index]
+        else {
+            unreachable!("only puts, gets and atomics are requests");
+        };
+        if *stage == Stage::Unstarted {
+            let transport = self.routes.get(self.peers[*peer].route);
+            // SAFETY: the poster keeps the memory valid until the completion.
+            match unsafe { transport.start(*peer, operation, id) } {
+                Started::Done(value) => return Advance::Ended(Ok(value)),
+                Started::Failed(error) => return Advance::Ended(Err(error)),
+                Started::Busy => return Advance::Blocked,
+                Started::Pending => {
+                    *stage = Stage::Native;
+                    return Advance::Launched;
+                }
+                Started::Unsupported => self.begin_emulation(index),
+            }
+        }
+        self.send_request(index)
+    }
+}

@@ -1,0 +1,197 @@
+//! The owner's handle to a device.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::descriptors::MAX_HEAD;
+use super::engine::Engine;
+use super::event::{Event, Message, Posted};
+use super::handover::Entered;
+use super::state::State;
+use super::station::Station;
+use crate::transport::{Label, Operation, Outgoing};
+use crate::{Address, DeviceName, Error, Peer, Result};
+
+/// One thread's way into the job, with its own queues, descriptors and peers. `&mut` is its lock.
+///
+/// No method blocks. Those that take a [`Peer`] may panic if it is another device's.
+pub struct Device {
+    // Dropped before the engine, so that the transports close when the engine does.
+    station: Arc<Station>,
+    engine: Engine,
+    index: u16,
+}
+
+impl Device {
+    pub(super) fn take(engine: Engine, station: Arc<Station>, index: u16) -> Result<Self> {
+        // Acquire: pairs with the store in `drop`, so the last owner's work is visible.
+        if station.owned.swap(true, Ordering::Acquire) {
+            let advice = "drop it first, or give each thread an index of its own";
+            return Err(Error::Invalid(format!("device {index} is in use; {advice}")));
+        }
+        Ok(Self { station, engine, index })
+    }
+
+    #[inline(always)]
+    fn state(&mut self) -> Entered<'_, State> {
+        // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
+        unsafe { self.station.state.enter() }
+    }
+
+    /// This device's name.
+    pub fn name(&self) -> DeviceName {
+        DeviceName { process: self.engine.record().name, index: self.index }
+    }
+
+    /// Picks the transport that leads to `address`. The connection is made when it is first used.
+    pub fn connect(&mut self, address: &Address) -> Result<Peer> {
+        self.state().connect(address)
+    }
+
+    /// Who `peer` is.
+    pub fn peer_name(&mut self, peer: Peer) -> DeviceName {
+        self.state().peers[peer].name
+    }
+
+    /// The longest message, head and body together, that can go to `peer`.
+    pub fn max_message(&mut self, peer: Peer) -> usize {
+        let mut state = self.state();
+        let route = state.peers[peer].route;
+        state.routes.get(route).max_message()
+    }
+
+    /// Sends `head` and `body` as one message, at once or not at all ([`Error::Full`]).
+    #[inline(always)]
+    pub fn send(&mut self, peer: Peer, tag: u16, head: &[u8], body: &[u8]) -> Result<()> {
+        self.send_labelled(peer, &Outgoing::new(Label { channel: 0, tag }, head, body))
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_labelled(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+        self.state().send(peer, message)
+    }
+
+    /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog.
+    /// `head`, of at most [`MAX_HEAD`] bytes, is copied. [`Error::Full`] means that a limit on
+    /// descriptors or completions has been reached.
+    ///
+    /// # Safety
+    /// `body` must stay readable and unchanged, for any thread, until the send is complete.
+    #[inline]
+    pub unsafe fn post_send(
+        &mut self,
+        peer: Peer,
+        tag: u16,
+        head: &[u8],
+        body: *const [u8],
+        context: u64,
+    ) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_labelled(peer, Label { channel: 0, tag }, head, body, context) }
+    }
+
+    /// # Safety
+    /// As for [`post_send`](Self::post_send).
+    pub(crate) unsafe fn post_labelled(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        head: &[u8],
+        body: *const [u8],
+        context: u64,
+    ) -> Result<Posted> {
+        if head.len() > MAX_HEAD {
+            return Err(Error::TooLarge { len: head.len(), limit: MAX_HEAD });
+        }
+        let mut state = self.state();
+        // SAFETY: the caller's promise.
+        match state.send(peer, &unsafe { Outgoing::from_raw(label, head, body) }) {
+            Err(Error::Full) => state.queue_send(peer, label, (head, body), context),
+            sent => sent.map(|()| Posted::Done(0)),
+        }
+    }
+
+    /// Starts a put, get or atomic. [`Error::Full`] is as for [`post_send`](Self::post_send).
+    ///
+    /// # Safety
+    /// The local memory must stay valid, for any thread, and otherwise unused until the operation
+    /// is complete. The remote range must lie in memory that the peer offers: the kernel's copy
+    /// checks no key.
+    pub unsafe fn post(
+        &mut self,
+        peer: Peer,
+        operation: Operation,
+        context: u64,
+    ) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.state().post(peer, operation, context) }
+    }
+
+    /// Makes progress, and returns the next event if there is one.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Event> {
+        self.state().poll()
+    }
+
+    /// Gives a message's room back. Messages can be released in any order.
+    ///
+    /// # Safety
+    /// It must have come from this device, and its bytes must not be used again.
+    #[inline(always)]
+    pub unsafe fn release(&mut self, message: Message) {
+        self.state().release(message.place);
+    }
+
+    /// Makes progress, and says whether every operation posted to `peer`, or to anyone, has ended.
+    /// Call it until it does. Events wait for [`poll`](Self::poll), messages within the `set_aside`
+    /// setting.
+    pub fn flush(&mut self, peer: Option<Peer>) -> bool {
+        let mut state = self.state();
+        let is_flushed = |state: &State| match peer {
+            Some(peer) => state.peers[peer].incomplete == 0,
+            None => state.descriptors.in_use() == 0,
+        };
+        if !is_flushed(&state) {
+            state.progress();
+            state.set_messages_aside();
+            state.update_watch();
+        }
+        is_flushed(&state)
+    }
+
+    /// Asks for [`as_fd`](AsFd::as_fd) to become readable when it is worth polling again, or
+    /// retrying a refused send. False if that is so already. Call it anew before each sleep.
+    pub fn arm(&mut self) -> bool {
+        self.station.doorbell.clear();
+        self.state().arm()
+    }
+
+    /// Lifts the limits on descriptors and completions, and returns the former. This is for callers
+    /// that can take a refusal of only some operations, and so must do the counting themselves.
+    pub fn take_over_limit(&mut self) -> usize {
+        let mut state = self.state();
+        state.unreported_limit = usize::MAX;
+        std::mem::replace(&mut state.descriptors.limit, usize::MAX)
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.station.wakers.as_fd()
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // Release: pairs with the swap in `take`.
+        self.station.owned.store(false, Ordering::Release);
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}

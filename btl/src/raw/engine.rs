@@ -1,0 +1,248 @@
+//! One process's presence in a job: its address, its devices and its service thread.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::JoinHandle;
+use std::{mem, process};
+
+use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
+
+use super::device::Device;
+use super::handover::Handover;
+use super::regions::{Regions, Registration};
+use super::report::PeerReport;
+use super::routes::Routes;
+use super::service;
+use super::state::{Limits, State};
+use super::station::Station;
+use super::watch::Watch;
+use crate::error::Doing;
+use crate::os::{Doorbell, Poller};
+use crate::transport::loopback::{self, Loopback};
+use crate::transport::shm::{self, Listener, Shm};
+use crate::transport::{Driver, Key, MIN_MESSAGE};
+use crate::{Address, Error, Result, Settings};
+
+/// The most devices that a process can have.
+pub const MAX_DEVICES: u16 = 128;
+
+/// Describes an [`Engine`] to be started.
+pub struct Builder {
+    name: ProcessName,
+    settings: Settings,
+    devices: u16,
+    drivers: Vec<Arc<dyn Driver>>,
+}
+
+impl Builder {
+    /// How many devices the process has; 1 unless given. Each opens when it is first needed.
+    pub fn devices(self, devices: u16) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// Registers a transport. It is preferred to shared memory, and to those registered later.
+    pub fn driver(mut self, driver: Arc<dyn Driver>) -> Self {
+        self.drivers.push(driver);
+        self
+    }
+
+    /// Starts listening for peers.
+    pub fn start(self) -> Result<Engine> {
+        let Self { name, settings, devices, drivers } = self;
+        if !(1..=MAX_DEVICES).contains(&devices) {
+            let limit = format!("a process can have 1 to {MAX_DEVICES} devices, not {devices}");
+            return Err(Error::Invalid(limit));
+        }
+        let cookie = Cookie::random().doing("draw a cookie")?;
+        let listener = Listener::new(cookie)?;
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let mut record = Record::new(name, host, devices, cookie);
+        let registered = drivers.iter().map(|driver| (driver.name(), driver.address()));
+        for (transport, bytes) in [(shm::NAME, listener.address())].into_iter().chain(registered) {
+            if transport == loopback::NAME
+                || record.addresses.iter().any(|a| a.transport == transport)
+            {
+                return Err(Error::Invalid(format!(
+                    "there is already a transport called {transport}"
+                )));
+            }
+            record.addresses.push(TransportAddress { transport: transport.into(), bytes });
+        }
+        let core = Arc::new(Core {
+            record,
+            settings,
+            drivers,
+            regions: Arc::default(),
+            stations: (0..devices).map(|_| OnceLock::new()).collect(),
+            opening: Mutex::new(()),
+            poller: Poller::new()?,
+            doorbell: Arc::new(Doorbell::new()?),
+            stopping: AtomicBool::new(false),
+        });
+        // Whatever would keep devices from opening should stop the start.
+        core.station(0)?;
+        let service = Some(service::spawn(core.clone(), listener)?);
+        Ok(Engine(Arc::new(Running { core, service, pid: process::id() })))
+    }
+}
+
+/// A handle to a running engine. It shuts down when the last handle and [`Device`] are dropped;
+/// incomplete operations are then abandoned, and their memory is no longer touched.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+impl Engine {
+    /// Begins to describe the engine of the process called `name`, which must be unique among all
+    /// that it will meet.
+    pub fn builder(name: ProcessName, settings: Settings) -> Builder {
+        Builder { name, settings, devices: 1, drivers: Vec::new() }
+    }
+
+    /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
+    pub fn record(&self) -> &Record {
+        &self.0.core.record
+    }
+
+    /// The settings that it runs with.
+    pub fn settings(&self) -> &Settings {
+        &self.0.core.settings
+    }
+
+    /// Takes a device, which nobody else can until it is dropped. Its peers and queues outlast that.
+    pub fn device(&self, index: u16) -> Result<Device> {
+        Device::take(self.clone(), self.0.core.station(index)?.clone(), index)
+    }
+
+    /// Whether a device has been opened, by [`device`](Self::device) or for a peer that called it.
+    #[inline]
+    pub fn is_open(&self, index: u16) -> bool {
+        self.0.core.stations.get(usize::from(index)).is_some_and(|station| station.get().is_some())
+    }
+
+    /// Offers `memory` to peers.
+    ///
+    /// # Safety
+    /// The memory must stay valid until the registration is dropped and peers have stopped using
+    /// it. They may read and write it at any time until then.
+    pub unsafe fn register(&self, memory: *mut [u8]) -> Result<Registration> {
+        Registration::new(self.0.core.regions.clone(), memory)
+    }
+
+    /// Offers all of this process's memory to peers, under [`Key::ADDRESS_SPACE`].
+    ///
+    /// # Safety
+    /// Peers must name only memory that may be used so.
+    pub unsafe fn expose_address_space(&self) {
+        self.0.core.regions.insert(Key::ADDRESS_SPACE, 0..u64::MAX);
+    }
+
+    /// How each open device reaches each of its peers.
+    pub fn report(&self) -> Vec<PeerReport> {
+        let core = &self.0.core;
+        let own = |index| crate::DeviceName { process: core.record.name, index };
+        core.stations()
+            .flat_map(|(index, station)| station.state.visit().report(own(index)))
+            .collect()
+    }
+}
+
+struct Running {
+    core: Arc<Core>,
+    service: Option<JoinHandle<()>>,
+    pid: u32,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.pid != process::id() {
+            // A forked child has no service thread, and shares its parent's sockets and queues.
+            mem::forget((self.core.clone(), self.service.take()));
+            return;
+        }
+        self.core.stopping.store(true, Ordering::Relaxed);
+        self.core.doorbell.ring();
+        if let Some(service) = self.service.take() {
+            _ = service.join();
+        }
+        self.core
+            .stations()
+            .for_each(|(_, station)| station.state.visit().routes.shm.say_goodbye());
+    }
+}
+
+/// What the engine's handles and its service thread share.
+pub(super) struct Core {
+    record: Record,
+    settings: Settings,
+    drivers: Vec<Arc<dyn Driver>>,
+    regions: Arc<Regions>,
+    stations: Box<[OnceLock<Arc<Station>>]>,
+    opening: Mutex<()>,
+    /// What the service thread waits on.
+    pub(super) poller: Poller,
+    pub(super) doorbell: Arc<Doorbell>,
+    pub(super) stopping: AtomicBool,
+}
+
+impl Core {
+    /// The devices that are open.
+    pub(super) fn stations(&self) -> impl Iterator<Item = (u16, &Arc<Station>)> {
+        (0..).zip(&self.stations).filter_map(|(index, station)| Some((index, station.get()?)))
+    }
+
+    /// A device, which is opened if need be.
+    pub(super) fn station(&self, index: u16) -> Result<&Arc<Station>> {
+        if let Some(station) = self.stations.get(usize::from(index)).and_then(OnceLock::get) {
+            return Ok(station);
+        }
+        let address = Address::new(&self.record, index)?;
+        let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        let cell = &self.stations[usize::from(index)];
+        if cell.get().is_none() {
+            _ = cell.set(Arc::new(self.open(&address)?));
+        }
+        let station = cell.get().expect("just opened");
+        if !self.drivers.is_empty() {
+            station.watch.unfinished();
+        }
+        Ok(station)
+    }
+
+    fn open(&self, address: &Address) -> Result<Station> {
+        let (name, values) = (address.device(), &self.settings.values);
+        let doorbell = Arc::new(Doorbell::new()?);
+        let registered = self.drivers.iter().map(|driver| {
+            let transport = driver.open(address)?;
+            if transport.max_message() < MIN_MESSAGE {
+                let limit = format!("{} must carry messages of {MIN_MESSAGE} bytes", driver.name());
+                return Err(Error::Invalid(limit));
+            }
+            Ok((driver.name(), transport))
+        });
+        let routes = Routes {
+            shm: Shm::new(name, doorbell.clone(), values)?,
+            loopback: Loopback::new(name, self.regions.clone()),
+            registered: registered.collect::<Result<_>>()?,
+        };
+        let wakers = Poller::new()?;
+        wakers.add(&*doorbell, 0)?;
+        routes.readiness().flatten().try_for_each(|fd| wakers.add(fd, 0))?;
+        let depth = if self.record.devices == 1 { 2048 } else { 256 };
+        let descriptors = values.descriptors.unwrap_or(depth);
+        let limits = Limits {
+            descriptors,
+            completions: values.completion_queue.unwrap_or(depth.max(descriptors)),
+            set_aside: values.set_aside,
+        };
+        let watch = Arc::new(Watch::new(self.doorbell.clone()));
+        let state = State::new(routes, self.regions.clone(), watch.clone(), &limits);
+        service::enrol(&self.poller, name.index, &state)?;
+        Ok(Station {
+            state: Handover::new(state),
+            watch,
+            owned: AtomicBool::new(false),
+            doorbell,
+            wakers,
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! The engine: devices that send tagged messages and act on their peers' memory.
+//!
+//! This layer runs no callbacks and owns no buffers. [`Device::poll`] yields [`Event`]s, and the
+//! caller keeps memory valid until an operation has completed, which is why much of it is `unsafe`.
+//!
+//! - Messages from one device to another arrive in the order in which they were posted.
+//! - Puts, gets and atomics are ordered neither with each other nor with messages, until complete.
+//! - A complete operation needs no further call from its sender, and an incomplete one is carried on
+//!   by the service thread if its device's owner goes quiet.
+
+mod backlog;
+mod descriptors;
+mod device;
+mod emulation;
+mod engine;
+mod event;
+mod handover;
+pub(crate) mod host;
+pub(crate) mod peers;
+pub(crate) mod regions;
+mod report;
+mod routes;
+mod service;
+mod state;
+mod station;
+mod watch;
+
+pub use descriptors::MAX_HEAD;
+pub use device::Device;
+pub use engine::{Builder, Engine, MAX_DEVICES};
+pub use event::{Completion, Event, Message, Posted};
+pub use regions::Registration;
+pub use report::PeerReport;

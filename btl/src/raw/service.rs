@@ -1,0 +1,152 @@
+//! The service thread: one per engine and normally asleep, it does what cannot wait for the
+//! program. It accepts connections, notices exits, and works on devices whose owners have gone quiet.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{mem, panic, process, ptr};
+
+use super::engine::Core;
+use super::handover;
+use super::state::State;
+use super::station::{Errand, Station};
+use super::watch::Verdict;
+use crate::Result;
+use crate::error::Doing;
+use crate::os::{Poller, wait_readable};
+use crate::transport::shm::Listener;
+
+const FASTEST_TICK: Duration = Duration::from_millis(1);
+const SLOWEST_TICK: Duration = Duration::from_millis(16);
+
+// A token in the poller is one of these kinds, shifted, plus a device's index.
+const DOORBELL: u64 = 0;
+const LISTENER: u64 = 1;
+const SOCKETS: u64 = 2;
+const READINESS: u64 = 3;
+
+fn token(kind: u64, device: u16) -> u64 {
+    kind << 16 | u64::from(device)
+}
+
+/// Has the service thread notice a new device's file descriptors.
+pub(super) fn enrol(poller: &Poller, device: u16, state: &State) -> Result<()> {
+    poller.add(state.routes.shm.sockets(), token(SOCKETS, device))?;
+    let mut readiness = state.routes.readiness().flatten();
+    readiness.try_for_each(|fd| poller.add(fd, token(READINESS, device)))
+}
+
+pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()>> {
+    core.poller.add(&*core.doorbell, token(DOORBELL, 0))?;
+    core.poller.add(&listener, token(LISTENER, 0))?;
+    let mut service = Service { core, listener, tick: FASTEST_TICK, next_tick: None };
+    let body = move || {
+        // Without this thread peers would hang, which is worse than a crash.
+        if panic::catch_unwind(panic::AssertUnwindSafe(|| service.run())).is_err() {
+            process::abort();
+        }
+    };
+    with_signals_blocked(|| thread::Builder::new().name("bytelane".into()).spawn(body))
+        .doing("start the service thread")
+}
+
+/// A thread started inside inherits the mask, and so never takes the program's signals.
+fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: a signal set is plain data, and both are valid for the calls.
+    let before = unsafe {
+        let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut blocked);
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut before);
+        before
+    };
+    let started = start();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    started
+}
+
+struct Service {
+    core: Arc<Core>,
+    listener: Listener,
+    /// The time between looks at watched devices. It grows while they need no help.
+    tick: Duration,
+    next_tick: Option<Instant>,
+}
+
+impl Service {
+    fn run(&mut self) {
+        handover::register_for_fences();
+        // Relaxed: the doorbell's system calls order this with `Engine`'s store.
+        while !self.core.stopping.load(Ordering::Relaxed) {
+            let timeout = self.next_tick.map(|at| at.saturating_duration_since(Instant::now()));
+            wait_readable(&self.core.poller, timeout);
+            let mut helped = false;
+            for token in self.core.poller.ready() {
+                helped |= self.handle(token >> 16, token as u16);
+            }
+            if self.next_tick.is_some_and(|at| at <= Instant::now()) {
+                helped |= self.look_round();
+                self.tick = SLOWEST_TICK.min(self.tick * 2);
+                self.next_tick = None;
+            }
+            self.schedule(helped);
+        }
+    }
+
+    fn schedule(&mut self, helped: bool) {
+        if !self.core.stations().any(|(_, station)| station.watch.is_on()) {
+            (self.tick, self.next_tick) = (FASTEST_TICK, None);
+        } else if helped {
+            (self.tick, self.next_tick) = (FASTEST_TICK / 2, Some(Instant::now()));
+        } else {
+            self.next_tick.get_or_insert_with(|| Instant::now() + self.tick);
+        }
+    }
+
+    fn handle(&mut self, kind: u64, device: u16) -> bool {
+        let errand = match kind {
+            SOCKETS => Errand::Attend,
+            READINESS => Errand::Tend,
+            LISTENER => return self.accept(),
+            _ => {
+                self.core.doorbell.clear();
+                return false;
+            }
+        };
+        self.core.station(device).is_ok_and(|station| self.visit(device, station, errand))
+    }
+
+    fn accept(&mut self) -> bool {
+        let mut helped = false;
+        for caller in self.listener.callers() {
+            match self.core.station(caller.device) {
+                Ok(station) => helped |= self.visit(caller.device, station, Errand::Accept(caller)),
+                Err(error) => caller.refuse(error),
+            }
+        }
+        helped
+    }
+
+    fn look_round(&self) -> bool {
+        let stations = self.core.stations();
+        let neglected = stations.filter(|(_, station)| station.watch.tick() == Verdict::Neglected);
+        neglected.fold(false, |helped, (device, station)| {
+            helped | self.visit(device, station, Errand::Tend)
+        })
+    }
+
+    fn visit(&self, device: u16, station: &Station, errand: Errand) -> bool {
+        station.run(errand, |state| {
+            // While the device is watched, ticks cover its transports, and these stay silent.
+            if !station.watch.is_on() {
+                for fd in state.routes.readiness().flatten() {
+                    self.core.poller.report_once(fd, token(READINESS, device));
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! The forms that a setting's value can take, as people type them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub(super) trait Form {
+    type Value;
+
+    /// `text` is trimmed and in lower case.
+    fn parse(&self, text: &str) -> Option<Self::Value>;
+
+    fn accepted(&self) -> String;
+}
+
+pub(super) struct Switch;
+
+impl Form for Switch {
+    type Value = bool;
+
+    fn parse(&self, text: &str) -> Option<bool> {
+        match text {
+            "1" | "on" | "yes" | "y" | "true" | "enabled" => Some(true),
+            "0" | "off" | "no" | "n" | "false" | "disabled" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn accepted(&self) -> String {
+        "on or off (also 1 or 0, yes or no, true or false)".into()
+    }
+}
+
+pub(super) struct Count(pub(super) RangeInclusive<usize>);
+
+impl Form for Count {
+    type Value = usize;
+
+    fn parse(&self, text: &str) -> Option<usize> {
+        parse_size(text).filter(|count| self.0.contains(count))
+    }
+
+    fn accepted(&self) -> String {
+        format!("a whole number from {} to {}", self.0.start(), self.0.end())
+    }
+}
+
+pub(super) struct Size(pub(super) RangeInclusive<usize>);
+
+impl Form for Size {
+    type Value = usize;
+
+    fn parse(&self, text: &str) -> Option<usize> {
+        parse_size(text).filter(|size| self.0.contains(size))
+    }
+
+    fn accepted(&self) -> String {
+        let (least, most) = (self.0.start(), self.0.end());
+        format!("a size from {least} to {most} bytes, such as 16384, 16k or 16KiB")
+    }
+}
+
+pub(super) struct Span;
+
+impl Form for Span {
+    type Value = Duration;
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        let (number, unit) = number_and_unit(text)?;
+        let seconds = match unit {
+            "" if number == 0.0 => 0.0,
+            "us" | "µs" | "μs" | "usec" => 1e-6,
+            "ms" | "msec" => 1e-3,
+            "s" | "sec" | "second" | "seconds" => 1.0,
+            "m" | "min" | "minute" | "minutes" => 60.0,
+            "h" | "hour" | "hours" => 3600.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number * seconds).ok()
+    }
+
+    fn accepted(&self) -> String {
+        "a time with its unit, such as 50us, 20ms, 30s or 5min".into()
+    }
+}
+
+/// `auto`, or a value of another form.
+pub(super) struct Auto<F>(pub(super) F);
+
+impl<F: Form> Form for Auto<F> {
+    type Value = Option<F::Value>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        match text {
+            "auto" => Some(None),
+            _ => self.0.parse(text).map(Some),
+        }
+    }
+
+    fn accepted(&self) -> String {
+        format!("auto, or {}", self.0.accepted())
+    }
+}
+
+/// Reads a number of bytes such as `65536`, `64k`, `64 KiB` or `1.5M`. Every unit is binary.
+pub fn parse_size(text: &str) -> Option<usize> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = number_and_unit(&text)?;
+    let shift = match unit {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 10,
+        "m" | "mb" | "mi" | "mib" => 20,
+        "g" | "gb" | "gi" | "gib" => 30,
+        _ => return None,
+    };
+    let bytes = number * f64::from(1 << shift);
+    let exact = bytes.fract() == 0.0 && bytes < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    exact.then_some(bytes as usize)
+}
+
+fn number_and_unit(text: &str) -> Option<(f64, &str)> {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = text[..text.len() - unit.len()].parse().ok()?;
+    Some((number, unit.trim_start()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in ["65536", "64k", "64K", " 64 KiB\r\n", "64kB", "0.0625M", "65536B"] {
+            assert_eq!(parse_size(text), Some(65536), "{text:?}");
+        }
+        for text in ["", "k", "-1", "1.5", "64x", "1e3", "64k1", "99999999999G"] {
+            assert_eq!(parse_size(text), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_needs_its_unit() {
+        assert_eq!(Span.parse("50us"), Some(Duration::from_micros(50)));
+        assert_eq!(Span.parse("1.5 min"), Some(Duration::from_secs(90)));
+        assert_eq!(Span.parse("0"), Some(Duration::ZERO));
+        assert_eq!(Span.parse("30"), None);
+    }
+}

@@ -1,0 +1,229 @@
+//! The one table of settings. `BYTELANE_*` variables and MCA parameters both derive from it.
+
+mod forms;
+
+use std::time::Duration;
+use std::{env, fmt};
+
+pub use forms::parse_size;
+use forms::{Auto, Count, Form, Size, Span, Switch};
+
+use crate::transport::shm;
+use crate::{Error, Result};
+
+const PREFIX: &str = "BYTELANE_";
+
+/// Makes [`Settings`]' fields and [`TABLE`] from one list.
+macro_rules! table {
+    ($($name:ident: $type:ty = $default:literal, $form:expr, $help:literal;)*) => {
+        #[derive(Clone, Debug, Default)]
+        pub(crate) struct Values {
+            $(pub(crate) $name: $type,)*
+        }
+
+        /// Every setting.
+        pub static TABLE: &[Setting] = &[$(Setting {
+            name: stringify!($name),
+            default: $default,
+            help: $help,
+            accepted: || $form.accepted(),
+            assign: |values, text| $form.parse(text).map(|value| values.$name = value),
+        },)*];
+    };
+}
+
+table! {
+    report: bool = "off", Switch,
+        "At exit, print each peer's transport and the reason for any fallback.";
+    devices: Option<usize> = "auto", Auto(Count(1..=crate::raw::MAX_DEVICES as usize)),
+        "Devices per rank. auto: 1 without threads, else the rank's share of the cores.";
+    descriptors: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
+        "Incomplete operations per device. auto: 2048 with one device, 256 with several.";
+    completion_queue: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
+        "Operations per device whose completion has yet to be polled. auto: as for descriptors.";
+    eager_limit: usize = "32KiB", Size(1 << 10..=60 << 10),
+        "The longest message that is sent without waiting for its receiver.";
+    set_aside: usize = "64MiB", Size(0..=1 << 40),
+        "Memory per device for unreceived messages that stand in the way of other traffic.";
+    single_copy: bool = "on", Switch,
+        "Copy straight between the ranks of a node (cross-memory attach) where the kernel allows.";
+    private_rings: usize = "20", Count(0..=shm::PRIVATE_RINGS),
+        "Local peers per device that get a ring of their own; the rest share inboxes.";
+    spin: Duration = "100us", Span,
+        "How long a blocked thread polls before it sleeps.";
+    join_timeout: Duration = "5min", Span,
+        "How long to wait for the other ranks when joining a job.";
+}
+
+/// One row of [`TABLE`].
+#[derive(Debug)]
+pub struct Setting {
+    /// In lower case, such as `eager_limit`.
+    pub name: &'static str,
+    /// The default, as a user would type it.
+    pub default: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    accepted: fn() -> String,
+    assign: fn(&mut Values, &str) -> Option<()>,
+}
+
+impl Setting {
+    /// The environment variable, such as `BYTELANE_EAGER_LIMIT`.
+    pub fn variable(&self) -> String {
+        format!("{PREFIX}{}", self.name.to_uppercase())
+    }
+
+    /// The values that it takes.
+    pub fn accepted(&self) -> String {
+        (self.accepted)()
+    }
+}
+
+/// Where a setting's value came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// Nobody set it.
+    Default,
+    /// A `BYTELANE_*` variable.
+    Environment,
+    /// An Open MPI parameter, `btl_bytelane_*`.
+    Mca,
+    /// The program.
+    Program,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Default => "default",
+            Self::Environment => "environment",
+            Self::Mca => "MCA parameter",
+            Self::Program => "program",
+        })
+    }
+}
+
+/// A value for every setting.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) values: Values,
+    /// As typed, in the order of [`TABLE`].
+    texts: Vec<(String, Source)>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let mut values = Values::default();
+        let texts = TABLE.iter().map(|setting| {
+            (setting.assign)(&mut values, &setting.default.to_lowercase())
+                .expect("a valid default");
+            (setting.default.to_owned(), Source::Default)
+        });
+        Self { texts: texts.collect(), values }
+    }
+}
+
+impl Settings {
+    /// The defaults, overridden by `BYTELANE_*` variables. An empty variable counts as unset.
+    pub fn from_env() -> Result<Self> {
+        let mut settings = Self::default();
+        for setting in TABLE {
+            let text = env::var_os(setting.variable()).unwrap_or_default();
+            let text = text.to_string_lossy();
+            if !text.trim().is_empty() {
+                settings.set(setting.name, &text, Source::Environment)?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// A warning, with a suggestion, for each `BYTELANE_*` variable that is no setting.
+    pub fn misspelt_variables() -> Vec<String> {
+        env::vars_os()
+            .map(|(variable, _)| variable.to_string_lossy().into_owned())
+            .filter(|variable| variable.to_uppercase().starts_with(PREFIX))
+            .filter(|variable| TABLE.iter().all(|setting| setting.variable() != *variable))
+            .map(|variable| {
+                let meant = nearest(&variable[PREFIX.len().min(variable.len())..]).variable();
+                format!("{variable} is not a setting and has no effect; did you mean {meant}?")
+            })
+            .collect()
+    }
+
+    /// Gives the setting called `name` the value `text`.
+    pub fn set(&mut self, name: &str, text: &str, source: Source) -> Result<()> {
+        let Some(row) = TABLE.iter().position(|setting| setting.name.eq_ignore_ascii_case(name))
+        else {
+            let meant = nearest(name).name;
+            return Err(Error::Setting(format!("{name} is not a setting; did you mean {meant}?")));
+        };
+        let (setting, text) = (&TABLE[row], text.trim());
+        (setting.assign)(&mut self.values, &text.to_lowercase()).ok_or_else(|| {
+            let name = match source {
+                Source::Environment => setting.variable(),
+                Source::Mca => format!("btl_bytelane_{}", setting.name),
+                Source::Default | Source::Program => setting.name.to_owned(),
+            };
+            Error::Setting(format!("{name} cannot be {text:?}; it takes {}", setting.accepted()))
+        })?;
+        self.texts[row] = (text.to_owned(), source);
+        Ok(())
+    }
+
+    /// Every setting, with its value as typed and where that came from.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static Setting, &str, Source)> {
+        let rows = TABLE.iter().zip(&self.texts);
+        rows.map(|(setting, (text, source))| (setting, text.as_str(), *source))
+    }
+
+    /// The `report` setting.
+    pub fn report(&self) -> bool {
+        self.values.report
+    }
+
+    /// The `eager_limit` setting, in bytes.
+    pub fn eager_limit(&self) -> usize {
+        self.values.eager_limit
+    }
+}
+
+fn nearest(name: &str) -> &'static Setting {
+    let name = name.to_lowercase();
+    let likeness = |setting: &Setting| strsim::jaro_winkler(&name, setting.name);
+    TABLE.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("a table with rows")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_read_whatever_its_case_and_spaces() {
+        let mut settings = Settings::default();
+        settings.set("Eager_Limit", " 8 KiB\r\n", Source::Program).unwrap();
+        settings.set("report", "YES", Source::Mca).unwrap();
+        assert_eq!((settings.eager_limit(), settings.report()), (8192, true));
+        let (_, text, source) = settings.iter().find(|row| row.0.name == "eager_limit").unwrap();
+        assert_eq!((text, source), ("8 KiB", Source::Program));
+    }
+
+    #[test]
+    fn a_bad_value_names_the_variable_and_the_accepted_forms_and_changes_nothing() {
+        let mut settings = Settings::default();
+        let error = settings.set("eager_limit", "1M", Source::Environment).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "BYTELANE_EAGER_LIMIT cannot be \"1M\"; \
+             it takes a size from 1024 to 61440 bytes, such as 16384, 16k or 16KiB"
+        );
+        assert_eq!(settings.eager_limit(), Settings::default().eager_limit());
+    }
+
+    #[test]
+    fn a_misspelt_name_gets_a_suggestion() {
+        let error = Settings::default().set("descripters", "4", Source::Program).unwrap_err();
+        assert!(error.to_string().ends_with("did you mean descriptors?"), "{error}");
+    }
+}

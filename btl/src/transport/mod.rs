@@ -1,0 +1,85 @@
+//! What the engine asks of a way to move bytes.
+//!
+//! A transport need only carry short messages, reliably and in order. The engine supplies what it
+//! lacks: a backlog, and put, get and atomics over messages. [`conformance`] checks the result.
+
+pub mod conformance;
+pub(crate) mod loopback;
+mod message;
+mod rma;
+pub(crate) mod shm;
+
+use std::os::fd::BorrowedFd;
+
+pub use message::{Arrival, Label, Outgoing};
+pub use rma::{Atomic, AtomicOp, Key, Operation, OperationId, Remote, Started, Width};
+
+pub use crate::raw::host::Host;
+use crate::{Address, Peer, Result};
+
+/// The least that [`Transport::max_message`] may return.
+pub const MIN_MESSAGE: usize = 256;
+
+/// A transport's presence in one process.
+pub trait Driver: Send + Sync {
+    /// A short name, the same in every process.
+    fn name(&self) -> &'static str;
+
+    /// What peers need to reach this process's devices. They find it with [`Address::transport`].
+    /// All transports' names and addresses share the 128 bytes of a token.
+    fn address(&self) -> Vec<u8>;
+
+    /// Opens the transport for one device. `own` is that device's address.
+    fn open(&self, own: &Address) -> Result<Box<dyn Transport>>;
+}
+
+/// A transport's share of one device. No method may block.
+///
+/// # Safety
+/// The bytes of an [`Arrival`] must stay valid and unchanged until its slot is released. An
+/// [`Operation`]'s memory must not be touched after it was reported finished, its peer was reported
+/// lost, or the transport was dropped.
+pub unsafe trait Transport: Send {
+    /// The longest message that [`send`](Self::send) takes; at least [`MIN_MESSAGE`].
+    fn max_message(&self) -> usize;
+
+    /// Takes on the device at `address`, which is `peer` from now on, or says why it cannot.
+    /// The connection itself may be made later.
+    fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String>;
+
+    /// Sends a message, or returns false if it cannot yet. True promises that the message will
+    /// arrive, after the earlier ones, with no further call to this transport.
+    fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool;
+
+    /// The next message, if one has arrived.
+    fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival>;
+
+    /// Takes back an [`Arrival`]'s slot. Slots come back in any order.
+    fn release(&mut self, slot: u64);
+
+    /// Starts a put, get or atomic. The default leaves them all to the engine.
+    ///
+    /// # Safety
+    /// The operation's local memory must stay valid until it has finished.
+    unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
+        let _ = (peer, operation, id);
+        Started::Unsupported
+    }
+
+    /// Advances connections and started operations, and reports on them to `host`.
+    fn progress(&mut self, host: &mut Host<'_>) {
+        let _ = host;
+    }
+
+    /// A file descriptor that is readable when there is something to receive or progress. It lets
+    /// threads sleep; without one they poll at intervals.
+    fn readiness(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// How `peer` is reached, for the report; nothing if it has not been used.
+    fn describe(&self, peer: Peer) -> Option<String> {
+        let _ = peer;
+        Some("messages only".into())
+    }
+}

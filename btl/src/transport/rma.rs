@@ -1,0 +1,190 @@
+//! Puts, gets and atomics, as transports see them.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use crate::{Error, memory};
+
+/// Names a region of a process's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(pub(crate) u64);
+
+impl Key {
+    /// All the memory of a process that has called
+    /// [`expose_address_space`](crate::raw::Engine::expose_address_space).
+    pub const ADDRESS_SPACE: Self = Self(0);
+
+    /// The key as a number, to send to a peer.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits).
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The region that it lies in.
+    pub key: Key,
+    /// Its address, as the peer sees it.
+    pub address: u64,
+}
+
+impl Remote {
+    /// The place `bytes` further on.
+    pub fn offset(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+}
+
+/// The size of the word that an atomic works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Width {
+    /// 32 bits.
+    U32 = 4,
+    /// 64 bits.
+    U64 = 8,
+}
+
+/// What an atomic does to its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AtomicOp {
+    /// Adds the operand, wrapping round.
+    Add(u64),
+    /// Bitwise and.
+    And(u64),
+    /// Bitwise or.
+    Or(u64),
+    /// Bitwise exclusive or.
+    Xor(u64),
+    /// Stores the operand.
+    Swap(u64),
+    /// Stores `new` if the word equals `expected`.
+    CompareSwap {
+        /// What the word must hold.
+        expected: u64,
+        /// What it then becomes.
+        new: u64,
+    },
+}
+
+/// An atomic operation. It yields the word's previous value, and is atomic against the target's CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// What it does. Operands are cut to the width.
+    pub op: AtomicOp,
+    /// The word's size, to which it must be aligned.
+    pub width: Width,
+}
+
+impl Atomic {
+    /// # Safety
+    /// `word` must be writable, and aligned to the width.
+    pub(crate) unsafe fn apply(self, word: *mut u8) -> u64 {
+        // Programs build locks from these, so each pairs with every other atomic on the word.
+        const ORDER: Ordering = Ordering::SeqCst;
+        macro_rules! apply_as {
+            ($atomic:ty) => {{
+                // SAFETY: the caller vouches for the word.
+                let word = unsafe { <$atomic>::from_ptr(word.cast()) };
+                match self.op {
+                    AtomicOp::Add(operand) => word.fetch_add(operand as _, ORDER),
+                    AtomicOp::And(operand) => word.fetch_and(operand as _, ORDER),
+                    AtomicOp::Or(operand) => word.fetch_or(operand as _, ORDER),
+                    AtomicOp::Xor(operand) => word.fetch_xor(operand as _, ORDER),
+                    AtomicOp::Swap(operand) => word.swap(operand as _, ORDER),
+                    AtomicOp::CompareSwap { expected, new } => word
+                        .compare_exchange(expected as _, new as _, ORDER, ORDER)
+                        .unwrap_or_else(|found| found),
+                }
+            }};
+        }
+        match self.width {
+            Width::U32 => apply_as!(AtomicU32).into(),
+            Width::U64 => apply_as!(AtomicU64),
+        }
+    }
+}
+
+/// Something done to a peer's memory.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Writes there. It has finished once the bytes are visible to the peer.
+    Put {
+        /// The bytes to write.
+        from: *const [u8],
+        /// Where they go.
+        to: Remote,
+    },
+    /// Reads from there.
+    Get {
+        /// Where the bytes are.
+        from: Remote,
+        /// Where they go, and so how many.
+        to: *mut [u8],
+    },
+    /// Changes one word there.
+    Atomic {
+        /// The change.
+        atomic: Atomic,
+        /// The word.
+        at: Remote,
+    },
+}
+
+// SAFETY: the pointers are only followed under the contract of whoever posted the operation, which
+// allows any thread.
+unsafe impl Send for Operation {}
+
+impl Operation {
+    /// The start and the length of the peer's memory that it touches.
+    pub(crate) fn target(&self) -> (Remote, usize) {
+        match *self {
+            Self::Put { from, to } => (to, from.len()),
+            Self::Get { from, to } => (from, to.len()),
+            Self::Atomic { atomic, at } => (at, atomic.width as usize),
+        }
+    }
+
+    /// Carries it out on memory that this process can address, and returns an atomic's result.
+    ///
+    /// # Safety
+    /// The local memory must be valid, and `target` must stand for the peer's memory.
+    pub(crate) unsafe fn apply(&self, target: *mut u8) -> u64 {
+        // SAFETY: the caller vouches for both ends; the engine checked an atomic's alignment.
+        unsafe {
+            match *self {
+                Self::Put { from, .. } => memory::copy(from.cast(), target, from.len()),
+                Self::Get { to, .. } => memory::copy(target, to.cast(), to.len()),
+                Self::Atomic { atomic, .. } => return atomic.apply(target),
+            }
+        }
+        0
+    }
+}
+
+/// Stands for an [`Operation`] until it has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OperationId(pub(crate) u64);
+
+/// What became of an [`Operation`] that a transport was given.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Started {
+    /// It has finished. The number is an atomic's result, and otherwise 0.
+    Done(u64),
+    /// The transport will report on it to its [`Host`](super::Host).
+    Pending,
+    /// There is no room yet; the engine will offer it again.
+    Busy,
+    /// The engine must do it with messages.
+    Unsupported,
+    /// It cannot be done.
+    Failed(Error),
+}

@@ -1,0 +1,103 @@
+//! The receiving half of a device: its own segment, and which of its rings to poll.
+
+use std::os::fd::OwnedFd;
+
+use super::mapping;
+use super::ring::{Cursor, Record};
+use super::segment::{INBOXES, Layout, PRIVATE_RINGS, Reader, Segment};
+use crate::Result;
+
+/// Messages read from one ring before the others get a look.
+const BURST: u32 = 32;
+
+pub(super) struct Inbound {
+    pub(super) segment: Segment,
+    pub(super) file: OwnedFd,
+    readers: Box<[Reader; INBOXES + PRIVATE_RINGS]>,
+    /// The inboxes and the private rings in use. The first is the one that last had a message.
+    polled: Vec<usize>,
+    burst: u32,
+    ungranted: Vec<usize>,
+}
+
+impl Inbound {
+    pub(super) fn new(private_rings: usize) -> Result<Self> {
+        let (segment, file) = Segment::create()?;
+        Ok(Self {
+            segment,
+            file,
+            readers: Box::new(std::array::from_fn(|_| Reader::new())),
+            polled: (0..INBOXES).collect(),
+            burst: 0,
+            ungranted: (INBOXES..INBOXES + private_rings).rev().collect(),
+        })
+    }
+
+    /// The next message, and the ring that it is in.
+    #[inline(always)]
+    pub(super) fn read(&mut self) -> Option<(usize, Record)> {
+        let position = self.polled.iter().position(|&ring| self.has_message_in(ring))?;
+        let ring = self.polled[position];
+        self.burst += 1;
+        if position != 0 || self.burst == BURST {
+            self.take_turns(position);
+        }
+        Some((ring, self.readers[ring].read(&self.segment.rings[ring])?))
+    }
+
+    /// Keeps the rings' cyclic order, so that each has its turn.
+    #[inline(never)]
+    fn take_turns(&mut self, position: usize) {
+        self.polled.rotate_left(position + usize::from(self.burst == BURST));
+        self.burst %= BURST;
+    }
+
+    #[inline(always)]
+    fn has_message_in(&self, ring: usize) -> bool {
+        self.readers[ring].has_message(&self.segment.rings[ring])
+    }
+
+    pub(super) fn has_message(&self) -> bool {
+        self.polled.iter().any(|&ring| self.has_message_in(ring))
+    }
+
+    /// True if the ring's sleeping writers must be woken.
+    #[inline(always)]
+    pub(super) fn release(&mut self, ring: usize, after: Cursor) -> bool {
+        self.readers[ring].release(&self.segment.rings[ring], after)
+    }
+
+    /// Offers `source` a private ring, if one is left and there is memory for it.
+    pub(super) fn grant(&mut self, source: u16) -> Option<usize> {
+        mapping::reserve(&self.file, Segment::extent(*self.ungranted.last()?)).ok()?;
+        let ring = self.ungranted.pop()?;
+        self.segment.prefault(ring);
+        self.segment.grant(ring, Some(source));
+        Some(ring)
+    }
+
+    pub(super) fn start_polling(&mut self, ring: usize) {
+        if !self.polled.contains(&ring) {
+            self.polled.push(ring);
+        }
+    }
+
+    /// Frees the inbox of a writer that has gone, perhaps in the middle of a message.
+    pub(super) fn evict(&self, source: u16) {
+        let inbox = Layout::inbox_of(source);
+        self.readers[inbox].evict(&self.segment.rings[inbox], source);
+    }
+
+    pub(super) fn has_message_from(&self, source: u16, private_ring: Option<usize>) -> bool {
+        let mut rings = private_ring.into_iter().chain([Layout::inbox_of(source)]);
+        rings.any(|ring| self.readers[ring].has_message_from(&self.segment.rings[ring], source))
+    }
+
+    /// Takes back the drained ring of a writer that has gone.
+    pub(super) fn revoke(&mut self, ring: usize, source: u16) {
+        self.segment.grant(ring, None);
+        self.readers[ring].evict(&self.segment.rings[ring], source);
+        self.polled.retain(|&polled| polled != ring);
+        self.ungranted.push(ring);
+    }
+}

@@ -1,0 +1,84 @@
+//! Memory that processes share by passing a file descriptor. It has no name, and dies with them.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
+
+use crate::error::Doing;
+use crate::{Error, Result};
+
+/// Makes a file of `len` zeros that can never shrink under a mapping.
+pub(crate) fn create_file(name: &str, len: usize) -> Result<OwnedFd> {
+    let action = format!("create {len} bytes of shared memory");
+    // Going past this limit would raise SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+        return Err(Errno::FBIG).doing(&action);
+    }
+    let file =
+        fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(&action)?;
+    fs::ftruncate(&file, len as u64).doing(&action)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW).doing(&action)?;
+    Ok(file)
+}
+
+/// Backs part of a file with memory now, so that a shortage is an error and not a later SIGBUS.
+pub(crate) fn reserve(file: impl AsFd, range: Range<usize>) -> Result<()> {
+    let (start, len) = (range.start as u64, range.len() as u64);
+    retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), start, len))
+        .doing(&format!("reserve {len} bytes of shared memory"))
+}
+
+/// The whole of such a file, in this process's address space.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and this type hands out only a raw pointer into it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub(crate) fn new(file: impl AsFd) -> Result<Self> {
+        let action = "map shared memory";
+        if !fs::fcntl_get_seals(&file).doing(action)?.contains(SealFlags::SHRINK) {
+            return Err(Error::Malformed("shared memory, which could shrink".into()));
+        }
+        let len = fs::fstat(&file).doing(action)?.st_size as usize;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) };
+        let start = NonNull::new(start.doing(action)?.cast()).expect("nothing is mapped at null");
+        Ok(Self { start, len })
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Takes the page faults of a reserved range at once, where the kernel can.
+    pub(crate) fn prefault(&self, range: Range<usize>) {
+        let start = self.start().wrapping_add(range.start).cast();
+        // SAFETY: this advice changes no contents.
+        _ = unsafe { mm::madvise(start, range.len(), Advice::LinuxPopulateWrite) };
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping's, and pointers into it are valid only while it lives.
+        _ = unsafe { mm::munmap(self.start().cast(), self.len) };
+    }
+}

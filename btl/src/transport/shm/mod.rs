@@ -1,0 +1,300 @@
+//! The transport between devices of one node.
+//!
+//! Each device reads rings in a [`segment`] of its own. Peers get that memory over a Unix socket
+//! ([`link`]), write to a shared inbox at first, and are granted a private [`ring`] once they prove
+//! busy. Puts and gets go by cross-memory attach where the kernel allows it ([`copies`]).
+
+mod cma;
+mod copies;
+mod inbound;
+mod link;
+mod listener;
+pub(crate) mod mapping;
+mod outbound;
+mod packet;
+mod ring;
+mod segment;
+mod shared_copy;
+mod socket;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+pub(crate) use self::listener::{Caller, Listener};
+pub(crate) use self::segment::PRIVATE_RINGS;
+
+use self::copies::Copies;
+use self::inbound::Inbound;
+use self::link::{Links, Nudged};
+use self::packet::Packet;
+use self::ring::{Cursor, Record};
+use self::segment::{INBOXES, Layout, Ring};
+use self::socket::SocketName;
+use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport};
+use crate::error::Doing;
+use crate::os::Doorbell;
+use crate::settings::Values;
+use crate::{Address, DeviceName, Error, Peer, Result};
+
+pub(crate) const NAME: &str = "shm";
+pub(crate) const MAX_MESSAGE: usize = Ring::MAX_MESSAGE;
+
+/// The channel of the transport's own messages, which the engine never sees.
+const CONTROL: u8 = u8::MAX;
+/// The sender's later messages are in the private ring that it was granted.
+const SWITCH: Label = Label { channel: CONTROL, tag: 0 };
+/// The sender would like help with a copy.
+const INVITATION: Label = Label { channel: CONTROL, tag: 1 };
+
+/// A peer is offered a private ring at every multiple of this many inbox messages, until it has one.
+const BUSY_PEER: u32 = 8;
+
+/// Long enough for a message that was being written as we fell asleep to become visible.
+const IN_FLIGHT: Duration = Duration::from_micros(2);
+
+/// Where in a slot token the ring's index lies, above the cursor.
+const RING_SHIFT: u32 = 48;
+
+pub(crate) struct Shm {
+    inbound: Inbound,
+    links: Links,
+    copies: Copies,
+    doorbell: Arc<Doorbell>,
+    /// A send was refused for a reason whose end nothing will announce.
+    must_retry: bool,
+}
+
+impl Shm {
+    pub(crate) fn new(
+        name: DeviceName,
+        doorbell: Arc<Doorbell>,
+        settings: &Values,
+    ) -> Result<Self> {
+        if settings.single_copy {
+            cma::admit_siblings();
+        }
+        let inbound = Inbound::new(settings.private_rings)?;
+        let file = inbound.file.try_clone().doing("share the queues")?;
+        let links = Links::new(name, file, doorbell.clone(), settings.single_copy)?;
+        Ok(Self { inbound, links, copies: Copies::new(), doorbell, must_retry: false })
+    }
+
+    /// Whether [`Transport::progress`] has anything to do.
+    #[inline(always)]
+    pub(crate) fn needs_progress(&self) -> bool {
+        self.is_copying() || !self.links.ended.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_copying(&self) -> bool {
+        !self.copies.is_idle()
+    }
+
+    /// Readable when [`attend`](Self::attend) has something to do.
+    pub(crate) fn sockets(&self) -> BorrowedFd<'_> {
+        self.links.as_fd()
+    }
+
+    pub(crate) fn accept(&mut self, caller: Caller, host: &mut Host<'_>) {
+        let peer = host.admit(caller.introduction.card.name.into());
+        self.links.accept(peer, caller);
+    }
+
+    /// Finishes handshakes and notices exits.
+    pub(crate) fn attend(&mut self) -> Nudged {
+        self.links.attend(|source| self.inbound.evict(source))
+    }
+
+    /// Has `peer`'s service thread look at its rings, since its owner seems not to.
+    pub(crate) fn nudge(&self, peer: Peer) {
+        self.links.get(peer).inspect(|link| link.tell(&Packet::Nudge));
+    }
+
+    pub(crate) fn has_message(&self) -> bool {
+        self.inbound.has_message()
+    }
+
+    /// Has peers ring the doorbell for a message, or for room after a refused send. False if there
+    /// is something to do already.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.inbound.segment.set_asleep(true);
+        // Pairs with the fence before a reader wakes its writers, in `Reader::publish`.
+        fence(Ordering::SeqCst);
+        let mut idle = !std::mem::take(&mut self.must_retry) && !self.needs_progress();
+        for outbound in self.links.iter_mut().filter_map(|link| link.outbound.as_mut()) {
+            idle &= outbound.await_room();
+        }
+        let start = Instant::now();
+        while idle && start.elapsed() < IN_FLIGHT {
+            idle = !self.has_message();
+        }
+        if !idle {
+            self.inbound.segment.set_asleep(false);
+        }
+        idle
+    }
+
+    /// Wakes this device's owner, if it sleeps.
+    pub(crate) fn wake_owner(&self) {
+        if self.inbound.segment.claim_wake_up() {
+            self.doorbell.ring();
+        }
+    }
+
+    /// Tells the peers that what follows is no crash.
+    pub(crate) fn say_goodbye(&mut self) {
+        self.links.iter_mut().for_each(|link| link.tell(&Packet::Goodbye));
+    }
+
+    /// Counts an inbox message, and takes the transport's own. True if it is the engine's.
+    #[inline(never)]
+    fn inspect(&mut self, ring: usize, record: &Record, host: &mut Host<'_>) -> bool {
+        let Some(peer) = self.links.peer_of(record.header.source) else {
+            host.fault(Error::Malformed("sender number on a shared-memory message".into()));
+            return false;
+        };
+        let link = self.links.get_mut(peer).expect("every source has a link");
+        if ring < INBOXES && link.private_ring.is_none() {
+            link.inbox_messages = link.inbox_messages.wrapping_add(1);
+            if link.inbox_messages.is_multiple_of(BUSY_PEER) {
+                link.private_ring = self.inbound.grant(link.source);
+            }
+        }
+        let understood = match Label::from_bits(record.header.label) {
+            SWITCH => link.private_ring.map(|ring| self.inbound.start_polling(ring)).is_some(),
+            // SAFETY: the record has not been released.
+            INVITATION => self.copies.help(&mut self.links, peer, unsafe { &*record.bytes }),
+            label if label.channel != CONTROL => return true,
+            _ => false,
+        };
+        if !understood {
+            host.fault(Error::Malformed("shared-memory control message".into()));
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn release_record(&mut self, ring: usize, after: Cursor) {
+        if self.inbound.release(ring, after) {
+            self.wake_writers(ring);
+        }
+    }
+
+    #[cold]
+    fn wake_writers(&mut self, ring: usize) {
+        for link in self.links.iter_mut() {
+            if link.private_ring == Some(ring) || Layout::inbox_of(link.source) == ring {
+                link.outbound.as_ref().inspect(|outbound| outbound.wake());
+            }
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, peer: Peer) {
+        self.must_retry |= !self.links.dial(peer);
+    }
+
+    /// Reports the peers that have gone, each after its last message.
+    fn report_ended_links(&mut self, host: &mut Host<'_>) {
+        for peer in std::mem::take(&mut self.links.ended) {
+            let link = self.links.get_mut(peer).expect("only links end");
+            if self.inbound.has_message_from(link.source, link.private_ring) {
+                self.links.ended.push(peer);
+                continue;
+            }
+            if let Some(ring) = link.private_ring.take() {
+                self.inbound.revoke(ring, link.source);
+            }
+            host.lost(peer, link.fate());
+        }
+    }
+}
+
+// SAFETY: a record's room is not written again until it is released. A shared copy finishes only
+// when its helper has let go or closed its socket, and `drop` waits for the same.
+unsafe impl Transport for Shm {
+    #[inline(always)]
+    fn max_message(&self) -> usize {
+        MAX_MESSAGE
+    }
+
+    fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
+        let name = address.transport(NAME).and_then(|name| name.try_into().ok());
+        let name = SocketName(name.ok_or("the peer does not offer it")?);
+        match name.find_beacon() {
+            Err(Errno::CONNREFUSED) => {
+                Err("it is on another node or in another network namespace, or has exited".into())
+            }
+            found => found
+                .doing("look for a local peer")
+                .and_then(|()| self.links.add(peer, address.device(), name, address.cookie()))
+                .map_err(|error| error.to_string()),
+        }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        match self.links.outbound(peer) {
+            Some(outbound) => outbound.send(message),
+            None => {
+                self.dial(peer);
+                false
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {
+        loop {
+            let (ring, record) = self.inbound.read()?;
+            let label = Label::from_bits(record.header.label);
+            let peer = self.links.peer_of(record.header.source);
+            let ordinary = ring >= INBOXES && label.channel != CONTROL && peer.is_some();
+            if (ordinary || self.inspect(ring, &record, host))
+                && let Some(peer) = peer
+            {
+                let slot = (ring as u64) << RING_SHIFT | record.after.to_bits();
+                return Some(Arrival::new(peer, label, record.bytes, slot));
+            }
+            self.release_record(ring, record.after);
+        }
+    }
+
+    #[inline(always)]
+    fn release(&mut self, slot: u64) {
+        self.release_record((slot >> RING_SHIFT) as usize, Cursor::from_bits(slot));
+    }
+
+    unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
+        let Some(outbound) = self.links.outbound(peer) else {
+            self.dial(peer);
+            return Started::Busy;
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.copies.start(&self.inbound.segment, outbound, (peer, id), operation) }
+    }
+
+    fn progress(&mut self, host: &mut Host<'_>) {
+        self.copies.progress(&self.inbound.segment, &mut self.links, host);
+        if !self.links.ended.is_empty() {
+            self.report_ended_links(host);
+        }
+    }
+
+    fn describe(&self, peer: Peer) -> Option<String> {
+        self.links.get(peer)?.describe()
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        while !self.copies.abandon(&self.inbound.segment, &mut self.links) {
+            std::thread::sleep(Duration::from_micros(100));
+            self.attend();
+        }
+    }
+}

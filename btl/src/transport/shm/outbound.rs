@@ -1,0 +1,128 @@
+//! The sending half of a link: a peer's segment, and our place in its rings.
+
+use std::os::fd::OwnedFd;
+
+use super::SWITCH;
+use super::cma::Cma;
+use super::packet::Introduction;
+use super::ring::{Header, Writer};
+use super::segment::{Layout, Ring, Segment};
+use crate::Result;
+use crate::os::Doorbell;
+use crate::transport::Outgoing;
+
+/// Tries at a held inbox turn. A turn is short unless its holder was descheduled.
+const TURN_ATTEMPTS: usize = 64;
+
+pub(super) struct Outbound {
+    pub(super) segment: Segment,
+    /// In a private ring the writer keeps the turn for good. Otherwise it is the last turn's.
+    writer: Writer,
+    private_ring: Option<usize>,
+    /// Our number at the peer.
+    source: u16,
+    refusal: Option<Refusal>,
+    doorbell: Doorbell,
+    pub(super) cma: Cma,
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    Full,
+    TurnHeld,
+}
+
+impl Outbound {
+    pub(super) fn new(peer: Introduction<OwnedFd>, cma: Cma) -> Result<Self> {
+        Ok(Self {
+            segment: Segment::map(&peer.segment)?,
+            writer: Writer::default(),
+            private_ring: None,
+            source: peer.card.source.get(),
+            refusal: None,
+            doorbell: Doorbell::from(peer.doorbell),
+            cma,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn send(&mut self, message: &Outgoing<'_>) -> bool {
+        let Some(ring) = self.private_ring else {
+            return self.send_before_private_ring(message);
+        };
+        let sent = write(&mut self.writer, &self.segment.rings[ring], self.source, message);
+        self.note(sent)
+    }
+
+    #[inline(never)]
+    fn send_before_private_ring(&mut self, message: &Outgoing<'_>) -> bool {
+        let Some(ring) = self.segment.granted_to(self.source) else {
+            return self.send_to_inbox(message);
+        };
+        let Some(writer) = self.segment.rings[ring].take_turn(self.source) else {
+            return self.send_to_inbox(message);
+        };
+        // The peer reads the private ring only after this, so nothing overtakes the inbox.
+        if !self.send_to_inbox(&Outgoing::new(SWITCH, &[], &[])) {
+            self.segment.rings[ring].end_turn(&writer);
+            return false;
+        }
+        self.segment.prefault(ring);
+        self.writer = writer;
+        self.private_ring = Some(ring);
+        self.send(message)
+    }
+
+    fn send_to_inbox(&mut self, message: &Outgoing<'_>) -> bool {
+        let inbox = &self.segment.rings[Layout::inbox_of(self.source)];
+        let Some(writer) = (0..TURN_ATTEMPTS).find_map(|_| inbox.take_turn(self.source)) else {
+            self.refusal = Some(Refusal::TurnHeld);
+            return false;
+        };
+        self.writer = writer;
+        let sent = write(&mut self.writer, inbox, self.source, message);
+        inbox.end_turn(&self.writer);
+        self.note(sent)
+    }
+
+    #[inline(always)]
+    fn note(&mut self, sent: bool) -> bool {
+        if sent {
+            self.wake();
+        } else {
+            self.refusal = Some(Refusal::Full);
+        }
+        sent
+    }
+
+    /// Wakes the peer's owner, if it sleeps.
+    #[inline(always)]
+    pub(super) fn wake(&self) {
+        if self.segment.claim_wake_up() {
+            self.doorbell.ring();
+        }
+    }
+
+    /// Has the peer wake us when the last refused send is worth trying again. False if it is now.
+    pub(super) fn await_room(&mut self) -> bool {
+        let ring = self.private_ring.unwrap_or(Layout::inbox_of(self.source));
+        match self.refusal.take() {
+            None => true,
+            Some(Refusal::Full) => self.writer.await_room(&self.segment.rings[ring]),
+            Some(Refusal::TurnHeld) => false,
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let queue = if self.private_ring.is_some() { "private ring" } else { "shared inbox" };
+        format!("{queue}, {}", self.cma.describe())
+    }
+}
+
+#[inline(always)]
+fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) -> bool {
+    let len = message.len().try_into().expect("the engine keeps to max_message");
+    let header = Header { label: message.label().to_bits(), source, len };
+    // SAFETY: the ring supplies room for `len` bytes.
+    writer.write(ring, header, |place| unsafe { message.copy_to(place) })
+}

@@ -1,0 +1,163 @@
+//! What two devices say over their Unix socket: enough to swap shared memory, and little after.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use zerocopy::native_endian::{U16, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::address::PackedName;
+
+/// Peers share memory layouts, so their versions must be the same.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const MAX_PACKET: usize = 1024;
+
+// These numbers, and a refusal's form, must stay as they are for versions to tell each other apart.
+const REFUSAL: u8 = 0;
+const HELLO: u8 = 1;
+const WELCOME: u8 = 2;
+const NUDGE: u8 = 3;
+const GOODBYE: u8 = 4;
+
+/// How a device presents itself. Its segment and its doorbell travel with this.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Card {
+    pub(super) name: PackedName,
+    /// The number that the other device must put on the messages that it sends to this one.
+    pub(super) source: U16,
+    pub(super) probe_address: U64,
+    pub(super) probe_value: U64,
+}
+
+/// Whom a caller wants, and its proof that it belongs to the job.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Callee {
+    pub(super) index: U16,
+    pub(super) cookie: [u8; 16],
+}
+
+pub(super) struct Introduction<Fd> {
+    pub(super) card: Card,
+    pub(super) segment: Fd,
+    pub(super) doorbell: Fd,
+}
+
+pub(super) enum Packet<Fd> {
+    Hello(Callee, Introduction<Fd>),
+    Welcome(Introduction<Fd>),
+    Refusal(String),
+    /// A request has waited long in the other's queue.
+    Nudge,
+    /// The close that follows is an orderly one.
+    Goodbye,
+}
+
+pub(super) enum Received {
+    Nothing,
+    Closed,
+    Packet(Packet<OwnedFd>),
+    /// Why it could not be understood.
+    Bad(String),
+}
+
+/// Never blocks.
+pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result<(), Errno> {
+    let (bytes, introduction) = match packet {
+        Packet::Hello(callee, own) => {
+            let parts =
+                [&[HELLO], VERSION.as_bytes(), b"\0", callee.as_bytes(), own.card.as_bytes()];
+            (parts.concat(), Some(own))
+        }
+        Packet::Welcome(own) => ([&[WELCOME], own.card.as_bytes()].concat(), Some(own)),
+        Packet::Refusal(reason) => ([&[REFUSAL], reason.as_bytes()].concat(), None),
+        Packet::Nudge => (vec![NUDGE], None),
+        Packet::Goodbye => (vec![GOODBYE], None),
+    };
+    let files = introduction.map(|own| [own.segment, own.doorbell]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if let Some(files) = &files {
+        control.push(SendAncillaryMessage::ScmRights(files));
+    }
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, flags).map(drop)
+}
+
+/// Never blocks.
+pub(super) fn receive(socket: impl AsFd) -> Received {
+    let mut bytes = [0; MAX_PACKET];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let message = loop {
+        match recvmsg(&socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags) {
+            Ok(message) if message.bytes > 0 => break message,
+            // A peer that closed with packets unread is reported once, ahead of its last words.
+            Err(Errno::CONNRESET | Errno::INTR) => {}
+            Err(Errno::AGAIN) => return Received::Nothing,
+            Ok(_) | Err(_) => return Received::Closed,
+        }
+    };
+    let files = control.drain().flat_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(files) => files.collect(),
+        _ => Vec::new(),
+    });
+    let files = files.collect();
+    if message.flags.contains(ReturnFlags::CTRUNC) {
+        return Received::Bad("too many open files; raise `ulimit -n`".into());
+    }
+    decode(&bytes[..message.bytes], files).map_or_else(Received::Bad, Received::Packet)
+}
+
+fn decode(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Packet<OwnedFd>, String> {
+    let garbled = || String::from("a packet that is not bytelane's");
+    let introduction = |card: &[u8]| {
+        let card = Card::read_from_bytes(card).map_err(|_| garbled())?;
+        let [segment, doorbell] = files.try_into().map_err(|_| garbled())?;
+        Ok::<_, String>(Introduction { card, segment, doorbell })
+    };
+    match bytes.split_first().ok_or_else(garbled)? {
+        (&HELLO, rest) => {
+            let end = rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?;
+            let version = String::from_utf8_lossy(&rest[..end]);
+            if version != VERSION {
+                return Err(format!(
+                    "bytelane {version} called bytelane {VERSION}; run one version on every rank"
+                ));
+            }
+            let (callee, card) =
+                Callee::read_from_prefix(&rest[end + 1..]).map_err(|_| garbled())?;
+            Ok(Packet::Hello(callee, introduction(card)?))
+        }
+        (&WELCOME, card) => Ok(Packet::Welcome(introduction(card)?)),
+        (&REFUSAL, reason) => Ok(Packet::Refusal(String::from_utf8_lossy(reason).into_owned())),
+        (&NUDGE, []) => Ok(Packet::Nudge),
+        (&GOODBYE, []) => Ok(Packet::Goodbye),
+        _ => Err(garbled()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hello_from_another_version_names_both() {
+        let reason = decode(b"\x019.8.7\0whatever follows", Vec::new()).err().unwrap();
+        assert!(reason.contains("9.8.7") && reason.contains(VERSION), "{reason}");
+    }
+
+    #[test]
+    fn an_introduction_without_its_files_is_refused() {
+        let welcome = [&[WELCOME][..], &[0; size_of::<Card>()]].concat();
+        assert!(decode(&welcome, Vec::new()).is_err());
+    }
+}
