@@ -1,1 +1,25 @@
-//! bytelane as an Open MPI BTL component.
+//! bytelane as an Open MPI 4.1 BTL component.
+//!
+//! Open MPI's callbacks call back into the BTL, so no lock or `&mut` is ever held across one. A
+//! panic aborts the process at the `extern "C"` function that it reaches.
+
+mod component;
+mod convertor;
+mod endpoint;
+mod fragment;
+mod lane;
+mod lock;
+mod log;
+mod modex;
+mod module;
+mod parameters;
+mod progress;
+mod rma;
+mod runtime;
+mod send;
+
+#[allow(dead_code, missing_docs, nonstandard_style, unsafe_op_in_unsafe_fn, unnecessary_transmutes)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+mod opal {
+    include!(concat!(env!("OUT_DIR"), "/opal.rs"));
+}

@@ -1,0 +1,116 @@
+//! A peer process, as one module reaches it.
+
+use std::ffi::c_int;
+use std::slice;
+use std::sync::OnceLock;
+
+use bytelane::modex::{self, ProcessName, Record};
+use bytelane::{Address, Error, Peer, Result};
+
+use crate::lane::Lane;
+use crate::lock::Lock;
+use crate::modex::process_name;
+use crate::module::Role;
+use crate::opal::*;
+use crate::runtime::runtime;
+
+pub(crate) struct Endpoint {
+    /// All messages to one peer use one lane, which keeps them in order.
+    pub(crate) lane: usize,
+    pub(crate) home: (&'static Lock<Lane>, Peer),
+    role: Role,
+    record: Record,
+    /// By lane, for one-sided traffic.
+    peers: Box<[OnceLock<Peer>]>,
+}
+
+impl Endpoint {
+    fn new(name: ProcessName, role: Role) -> Result<Self> {
+        let runtime = runtime();
+        let record = runtime.record_of(name)?;
+        // The peer reckons the same way, so both directions use one pair of devices.
+        let lane = name.rank as usize % runtime.lane_count();
+        let device = runtime.engine.record().name.rank % u32::from(record.devices.max(1));
+        let peer =
+            runtime.lane(lane).lock().device.connect(&Address::new(&record, device as u16)?)?;
+        let peers = (0..runtime.lane_count()).map(|_| OnceLock::new()).collect();
+        Ok(Self { lane, home: (runtime.lane(lane), peer), role, record, peers })
+    }
+
+    /// # Safety
+    /// `endpoint` must be one that [`add_procs`] made, and not deleted.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw<'a>(endpoint: *mut mca_btl_base_endpoint_t) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { &*endpoint.cast() }
+    }
+
+    /// The way for a put, get or atomic. ob1's belong with its messages; a window's have no order
+    /// to keep, so each thread uses its own lane.
+    pub(crate) fn rma_route(&self) -> Result<(&'static Lock<Lane>, Peer)> {
+        if self.role == Role::Messages || self.peers.len() == 1 {
+            return Ok(self.home);
+        }
+        let index = runtime().this_threads_lane();
+        let lane = runtime().lane(index);
+        if let Some(&peer) = self.peers[index].get() {
+            return Ok((lane, peer));
+        }
+        let address = Address::new(&self.record, index as u16 % self.record.devices)?;
+        let peer = lane.lock().device.connect(&address)?;
+        Ok((lane, *self.peers[index].get_or_init(|| peer)))
+    }
+}
+
+pub(crate) unsafe extern "C" fn add_procs(
+    module: *mut mca_btl_base_module_t,
+    count: usize,
+    processes: *mut *mut opal_proc_t,
+    endpoints: *mut *mut mca_btl_base_endpoint_t,
+    reachable: *mut opal_bitmap_t,
+) -> c_int {
+    // SAFETY: Open MPI passes one of our modules, and `count` valid processes.
+    let (role, processes) = unsafe { (Role::of(module), slice::from_raw_parts(processes, count)) };
+    for (index, &process) in processes.iter().enumerate() {
+        // SAFETY: as above.
+        let name = process_name(unsafe { (*process).proc_name });
+        if role == Role::Messages && name == runtime().engine.record().name {
+            continue;
+        }
+        match Endpoint::new(name, role) {
+            // SAFETY: there is an endpoint slot, and a bit if there is a bitmap, for each process.
+            Ok(endpoint) => unsafe {
+                *endpoints.add(index) = Box::into_raw(Box::new(endpoint)).cast();
+                if !reachable.is_null() {
+                    opal_bitmap_set_bit(reachable, index as c_int);
+                }
+            },
+            Err(error) if is_routine(&error) => tracing::info!("{error}"),
+            Err(error) => tracing::warn!("leaving {name} to other BTLs: {error}"),
+        }
+    }
+    OPAL_SUCCESS
+}
+
+/// A peer elsewhere, or one that runs without bytelane, is for another BTL to reach.
+fn is_routine(error: &Error) -> bool {
+    match error {
+        Error::Modex(error) => matches!(**error, modex::Error::NotPublished(_)),
+        error => matches!(error, Error::Unreachable { .. }),
+    }
+}
+
+pub(crate) unsafe extern "C" fn del_procs(
+    _: *mut mca_btl_base_module_t,
+    count: usize,
+    _: *mut *mut opal_proc_t,
+    endpoints: *mut *mut mca_btl_base_endpoint_t,
+) -> c_int {
+    // SAFETY: Open MPI passes `count` endpoints, each null or from `add_procs`, and is done with them.
+    unsafe {
+        for endpoint in slice::from_raw_parts(endpoints, count).iter().filter(|e| !e.is_null()) {
+            drop(Box::from_raw(endpoint.cast::<Endpoint>()));
+        }
+    }
+    OPAL_SUCCESS
+}

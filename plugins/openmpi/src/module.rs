@@ -1,0 +1,106 @@
+//! The two modules, which are what Open MPI chooses among for each peer.
+//!
+//! ob1 gives a peer's messages to the most exclusive module, and osc/rdma wants one module that
+//! reaches every rank, its own included. One module for both would take the place of `self`.
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use bytelane::Settings;
+
+use crate::component::mca_btl_bytelane_component;
+use crate::opal::*;
+use crate::runtime::runtime;
+use crate::{endpoint, rma, send};
+
+/// The size of ob1's largest header, which it takes off the eager limit.
+const OB1_HEADER: usize = 56;
+
+/// ob1 cuts long non-contiguous messages into pieces of this size.
+const MAX_SEND: usize = 32 << 10;
+
+/// The module that messages are said to come from. Relaxed: it is set during `MPI_Init`.
+static MESSAGES: AtomicPtr<mca_btl_base_module_t> = AtomicPtr::new(ptr::null_mut());
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// For ob1, to every process but this one.
+    Messages,
+    /// For osc/rdma.
+    Windows,
+}
+
+impl Role {
+    pub(crate) fn of(module: *mut mca_btl_base_module_t) -> Self {
+        if module == messages() { Self::Messages } else { Self::Windows }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn messages() -> *mut mca_btl_base_module_t {
+    MESSAGES.load(Ordering::Relaxed)
+}
+
+/// They are never freed, since Open MPI reads them after finalizing them.
+pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 2] {
+    let common = mca_btl_base_module_t {
+        btl_component: &raw mut mca_btl_bytelane_component,
+        btl_get_limit: usize::MAX,
+        btl_put_limit: usize::MAX,
+        btl_add_procs: Some(endpoint::add_procs),
+        btl_del_procs: Some(endpoint::del_procs),
+        btl_finalize: Some(finalize),
+        btl_register_error: Some(register_error),
+        btl_put: Some(rma::put),
+        btl_get: Some(rma::get),
+        btl_dump: Some(mca_btl_base_dump),
+        ..Default::default()
+    };
+    let eager_limit = settings.eager_limit() + OB1_HEADER;
+    let messages = mca_btl_base_module_t {
+        // Above vader's, so that vader serves only if bytelane cannot.
+        btl_exclusivity: MCA_BTL_EXCLUSIVITY_HIGH + 1,
+        // In Mbit/s. ob1 uses a get only if its module has half of a peer's total.
+        btl_bandwidth: 160_000,
+        btl_flags: MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA,
+        btl_eager_limit: eager_limit,
+        btl_rndv_eager_limit: eager_limit,
+        btl_max_send_size: MAX_SEND,
+        btl_rdma_pipeline_send_length: eager_limit,
+        btl_rdma_pipeline_frag_size: i32::MAX as usize,
+        btl_min_rdma_pipeline_size: i32::MAX as usize,
+        btl_alloc: Some(send::alloc),
+        btl_free: Some(send::free),
+        btl_prepare_src: Some(send::prepare_src),
+        btl_send: Some(send::send),
+        btl_sendi: Some(send::sendi),
+        ..common
+    };
+    let windows = mca_btl_base_module_t {
+        // So low that it takes no share from the modules that ob1 uses.
+        btl_bandwidth: 1,
+        btl_flags: MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS,
+        btl_atomic_flags: rma::ATOMICS,
+        btl_atomic_op: Some(rma::atomic_op),
+        btl_atomic_fop: Some(rma::atomic_fop),
+        btl_atomic_cswap: Some(rma::atomic_cswap),
+        ..common
+    };
+    let modules = [messages, windows].map(|module| Box::into_raw(Box::new(module)));
+    MESSAGES.store(modules[0], Ordering::Relaxed);
+    modules
+}
+
+/// The modules share the runtime, which stops when the component closes.
+extern "C" fn finalize(_: *mut mca_btl_base_module_t) -> c_int {
+    OPAL_SUCCESS
+}
+
+extern "C" fn register_error(
+    module: *mut mca_btl_base_module_t,
+    handler: mca_btl_base_module_error_cb_fn_t,
+) -> c_int {
+    *runtime().error_handler.lock().expect("a panic aborts") = (handler, module as usize);
+    OPAL_SUCCESS
+}

@@ -1,0 +1,142 @@
+//! Polls the devices, and turns their events into Open MPI's callbacks.
+
+use std::ffi::c_int;
+
+use bytelane::raw::{Completion, Event, Message};
+use bytelane::{Error, Peer};
+
+use crate::fragment::{self, Fragment};
+use crate::lane::Lane;
+use crate::lock::{Guard, Lock};
+use crate::module;
+use crate::opal::*;
+use crate::rma::{TRANSFER_MARK, Transfer};
+use crate::runtime::runtime;
+
+/// Events per lane and call, so that the other lanes and components get their turn.
+const BURST: c_int = 32;
+
+/// Returns how many things happened. An oversubscribed rank yields its core if none did.
+pub(crate) extern "C" fn progress() -> c_int {
+    runtime().open_lanes().map(poll).sum()
+}
+
+#[inline(always)]
+fn poll(lock: &Lock<Lane>) -> c_int {
+    // Another thread that holds the lane will be back to poll it, and so will this one.
+    let Some(mut lane) = lock.try_lock() else { return 0 };
+    for events in 0..BURST {
+        lane = match lane.device.poll() {
+            Some(Event::Message(message)) => {
+                drop(lane);
+                deliver(&message);
+                let mut lane = lock.lock();
+                // SAFETY: it came from this device, and Open MPI has copied what it wants.
+                unsafe { lane.device.release(message) };
+                lane
+            }
+            Some(event) => handle(lock, lane, event),
+            None if lane.sent.is_empty() => return events,
+            None => return events + finish_sent(lock, lane),
+        };
+    }
+    BURST + finish_sent(lock, lane)
+}
+
+#[inline(always)]
+fn deliver(message: &Message) {
+    let tag = message.tag();
+    let mut segment = fragment::segment(message.bytes());
+    let mut descriptor = mca_btl_base_descriptor_t {
+        des_segments: &mut segment,
+        des_segment_count: 1,
+        ..Default::default()
+    };
+    let handlers = &raw const mca_btl_base_active_message_trigger;
+    // SAFETY: Open MPI fills the table before it adds any process.
+    match unsafe { (*handlers).get(usize::from(tag)).copied() } {
+        // SAFETY: the descriptor and the bytes outlive the call.
+        Some(mca_btl_active_message_callback_t { cbfunc: Some(handler), cbdata }) => unsafe {
+            handler(module::messages(), tag as u8, &mut descriptor, cbdata);
+        },
+        _ => runtime().fail(&Error::Malformed(format!("message, with the unknown tag {tag}"))),
+    }
+}
+
+#[inline(never)]
+fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> Guard<'a, Lane> {
+    let error = match event {
+        Event::Completion(Completion { context, result: Ok(value), .. }) => {
+            return complete(lock, lane, context, value);
+        }
+        Event::PeerGone(peer, error) if is_fatal(&mut lane, peer, &error) => error,
+        Event::Completion(Completion { result: Err(error), .. }) | Event::Fault(error) => error,
+        _ => return lane,
+    };
+    drop(lane);
+    runtime().fail(&error)
+}
+
+/// A process of another job may have disconnected, so its death matters only if something fails.
+fn is_fatal(lane: &mut Lane, peer: Peer, error: &Error) -> bool {
+    let same_job = lane.device.peer_name(peer).process.job == lane.device.name().process.job;
+    same_job && !matches!(error, Error::PeerLeft { .. })
+}
+
+fn complete<'a>(
+    lock: &'a Lock<Lane>,
+    mut lane: Guard<'a, Lane>,
+    context: u64,
+    value: u64,
+) -> Guard<'a, Lane> {
+    if context & TRANSFER_MARK == 0 {
+        return finish_send(lock, lane, context as *mut Fragment);
+    }
+    // SAFETY: a marked context is the box that `Transfer::start` left to this completion.
+    let pending = unsafe { Box::from_raw((context & !TRANSFER_MARK) as *mut Transfer) };
+    let transfer = *pending;
+    lane.free_transfers.push(pending);
+    lane.transfers -= 1;
+    drop(lane);
+    // SAFETY: it is complete, and the lane is unlocked.
+    unsafe { transfer.finish(value) };
+    lock.lock()
+}
+
+#[inline(never)]
+fn finish_sent<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
+    for finished in 0..BURST {
+        let Some(fragment) = lane.sent.pop_front() else { return finished };
+        lane = finish_send(lock, lane, fragment);
+    }
+    BURST
+}
+
+fn finish_send<'a>(
+    lock: &'a Lock<Lane>,
+    mut lane: Guard<'a, Lane>,
+    fragment: *mut Fragment,
+) -> Guard<'a, Lane> {
+    // Counted off first, so that the callback can start a parked send in its place.
+    lane.sends -= 1;
+    drop(lane);
+    // SAFETY: the fragment was sent, and is ours until the callback, which may free it if it is not
+    // marked as ours to free.
+    unsafe {
+        let ours = (*fragment).has_flag(MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+        if let Some(callback) = (*fragment).descriptor.des_cbfunc {
+            callback(
+                module::messages(),
+                (*fragment).endpoint.cast_mut().cast(),
+                fragment.cast(),
+                OPAL_SUCCESS,
+            );
+        }
+        let mut lane = lock.lock();
+        lane.congested &= lane.sends > 0;
+        if ours {
+            lane.recycle(fragment);
+        }
+        lane
+    }
+}

@@ -1,0 +1,222 @@
+//! Puts, gets and atomics. Nothing needs registering, so Open MPI passes plain addresses.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{self, slice_from_raw_parts, slice_from_raw_parts_mut};
+
+use bytelane::raw::Posted;
+use bytelane::transport::{Atomic, AtomicOp, Key, Operation, Remote, Width};
+
+use crate::endpoint::Endpoint;
+use crate::opal::*;
+use crate::runtime::runtime;
+
+pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
+    | MCA_BTL_ATOMIC_SUPPORTS_AND
+    | MCA_BTL_ATOMIC_SUPPORTS_OR
+    | MCA_BTL_ATOMIC_SUPPORTS_XOR
+    | MCA_BTL_ATOMIC_SUPPORTS_SWAP
+    | MCA_BTL_ATOMIC_SUPPORTS_CSWAP
+    | MCA_BTL_ATOMIC_SUPPORTS_32BIT
+    | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
+
+/// Set in the context of a completion that is a [`Transfer`]'s and not a fragment's.
+pub(crate) const TRANSFER_MARK: u64 = 1;
+
+type Handle = *mut mca_btl_base_registration_handle_t;
+
+/// What to tell Open MPI when an operation is complete.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    local: *mut c_void,
+    /// The width of the result to be stored at `local`, for a fetching atomic.
+    fetched: Option<Width>,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+}
+
+// SAFETY: Open MPI takes callbacks on whichever thread makes progress.
+unsafe impl Send for Transfer {}
+
+impl Transfer {
+    /// # Safety
+    /// Open MPI must have asked for `operation`, with this transfer's arguments.
+    unsafe fn start(self, operation: Operation) -> c_int {
+        // SAFETY: Open MPI passes a live endpoint.
+        let route = unsafe { Endpoint::from_raw(self.endpoint) }.rma_route();
+        let (lane, peer) = route.unwrap_or_else(|error| runtime().fail(&error));
+        let mut lane = lane.lock();
+        // osc/rdma retries a refusal. ob1, whose gets are bounded by its receives, may not.
+        if lane.transfers >= lane.limit && !matches!(operation, Operation::Get { .. }) {
+            return OPAL_ERR_OUT_OF_RESOURCE;
+        }
+        let mut spare = lane.free_transfers.pop().unwrap_or_else(|| Box::new(self));
+        *spare = self;
+        let pending = Box::into_raw(spare);
+        // SAFETY: Open MPI keeps both ends' memory valid until the callback.
+        let result =
+            match unsafe { lane.device.post(peer, operation, pending as u64 | TRANSFER_MARK) } {
+                Ok(Posted::Pending) => {
+                    lane.transfers += 1;
+                    return OPAL_SUCCESS;
+                }
+                Ok(Posted::Done(value)) => Ok(value),
+                Err(error) => Err(error),
+            };
+        // SAFETY: no completion will refer to it.
+        lane.free_transfers.push(unsafe { Box::from_raw(pending) });
+        drop(lane);
+        // SAFETY: the operation is complete, and no lock is held.
+        unsafe { self.finish(result.unwrap_or_else(|error| runtime().fail(&error))) };
+        OPAL_SUCCESS
+    }
+
+    /// # Safety
+    /// The operation must be complete, and no lane may be locked.
+    pub(crate) unsafe fn finish(self, value: u64) {
+        let Self { module, endpoint, local, fetched, callback, context, data } = self;
+        // SAFETY: a fetching atomic comes with room for its result, and the rest is Open MPI's own.
+        unsafe {
+            match fetched {
+                Some(Width::U32) => local.cast::<u32>().write_unaligned(value as u32),
+                Some(_) => local.cast::<u64>().write_unaligned(value),
+                None => {}
+            }
+            if let Some(callback) = callback {
+                callback(module, endpoint, local, ptr::null_mut(), context, data, OPAL_SUCCESS);
+            }
+        }
+    }
+}
+
+fn remote(address: u64) -> Remote {
+    Remote { key: Key::ADDRESS_SPACE, address }
+}
+
+fn width(flags: c_int) -> Width {
+    if flags as u32 & MCA_BTL_ATOMIC_FLAG_32BIT != 0 { Width::U32 } else { Width::U64 }
+}
+
+pub(crate) unsafe extern "C" fn put(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    local: *mut c_void,
+    address: u64,
+    _: Handle,
+    _: Handle,
+    size: usize,
+    _flags: c_int,
+    _order: c_int,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+) -> c_int {
+    let put =
+        Operation::Put { from: slice_from_raw_parts(local.cast(), size), to: remote(address) };
+    // SAFETY: this is what Open MPI asked for.
+    unsafe {
+        Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(put)
+    }
+}
+
+pub(crate) unsafe extern "C" fn get(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    local: *mut c_void,
+    address: u64,
+    _: Handle,
+    _: Handle,
+    size: usize,
+    _flags: c_int,
+    _order: c_int,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+) -> c_int {
+    let get =
+        Operation::Get { from: remote(address), to: slice_from_raw_parts_mut(local.cast(), size) };
+    // SAFETY: this is what Open MPI asked for.
+    unsafe {
+        Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(get)
+    }
+}
+
+pub(crate) unsafe extern "C" fn atomic_op(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    address: u64,
+    handle: Handle,
+    op: mca_btl_base_atomic_op_t,
+    operand: u64,
+    flags: c_int,
+    order: c_int,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+) -> c_int {
+    let local = ptr::null_mut();
+    // SAFETY: the same operation, with nowhere to put its result.
+    unsafe {
+        atomic_fop(
+            module, endpoint, local, address, handle, handle, op, operand, flags, order, callback,
+            context, data,
+        )
+    }
+}
+
+pub(crate) unsafe extern "C" fn atomic_fop(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    local: *mut c_void,
+    address: u64,
+    _: Handle,
+    _: Handle,
+    op: mca_btl_base_atomic_op_t,
+    operand: u64,
+    flags: c_int,
+    _order: c_int,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+) -> c_int {
+    let is_integer = flags as u32 & MCA_BTL_ATOMIC_FLAG_FLOAT == 0;
+    let op = match op {
+        MCA_BTL_ATOMIC_SWAP => AtomicOp::Swap(operand),
+        MCA_BTL_ATOMIC_ADD if is_integer => AtomicOp::Add(operand),
+        MCA_BTL_ATOMIC_AND => AtomicOp::And(operand),
+        MCA_BTL_ATOMIC_OR => AtomicOp::Or(operand),
+        MCA_BTL_ATOMIC_XOR => AtomicOp::Xor(operand),
+        _ => return OPAL_ERR_NOT_SUPPORTED,
+    };
+    let atomic =
+        Operation::Atomic { atomic: Atomic { op, width: width(flags) }, at: remote(address) };
+    let fetched = (!local.is_null()).then(|| width(flags));
+    // SAFETY: this is what Open MPI asked for.
+    unsafe { Transfer { module, endpoint, local, fetched, callback, context, data }.start(atomic) }
+}
+
+pub(crate) unsafe extern "C" fn atomic_cswap(
+    module: *mut mca_btl_base_module_t,
+    endpoint: *mut mca_btl_base_endpoint_t,
+    local: *mut c_void,
+    address: u64,
+    _: Handle,
+    _: Handle,
+    expected: u64,
+    new: u64,
+    flags: c_int,
+    _order: c_int,
+    callback: mca_btl_base_rdma_completion_fn_t,
+    context: *mut c_void,
+    data: *mut c_void,
+) -> c_int {
+    let (op, width) = (AtomicOp::CompareSwap { expected, new }, width(flags));
+    let atomic = Operation::Atomic { atomic: Atomic { op, width }, at: remote(address) };
+    // SAFETY: this is what Open MPI asked for.
+    unsafe {
+        Transfer { module, endpoint, local, fetched: Some(width), callback, context, data }
+            .start(atomic)
+    }
+}

@@ -1,0 +1,143 @@
+//! The component's state in a running MPI process.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+use std::{process, ptr, thread};
+
+use bytelane::modex::{Modex, ProcessName, Record};
+use bytelane::raw::Engine;
+use bytelane::{Error, Result, Settings};
+
+use crate::lane::Lane;
+use crate::lock::Lock;
+use crate::log;
+use crate::modex::OpenMpiModex;
+use crate::opal::*;
+
+/// When a rank dies, the launcher gets this long to report it before the survivors abort too.
+const LAUNCHERS_HEAD_START: Duration = Duration::from_millis(500);
+
+/// Relaxed throughout: `MPI_Init` and `MPI_Finalize` are ordered with every other MPI call.
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+
+pub(crate) struct Runtime {
+    lanes: Box<[OnceLock<Lock<Lane>>]>,
+    pub(crate) engine: Engine,
+    threaded: bool,
+    records: Mutex<HashMap<ProcessName, Record>>,
+    /// The PML's handler, and the module that it was registered with.
+    pub(crate) error_handler: Mutex<(mca_btl_base_module_error_cb_fn_t, usize)>,
+}
+
+/// For the functions that Open MPI calls between the component's init and its close.
+#[inline(always)]
+pub(crate) fn runtime() -> &'static Runtime {
+    // SAFETY: the pointer is null or from a box, which `stop` frees only after the last such call.
+    unsafe { RUNTIME.load(Ordering::Relaxed).as_ref() }.expect("the component has started")
+}
+
+impl Runtime {
+    /// # Safety
+    /// Unless `threaded`, only one thread at a time may be in the component.
+    pub(crate) unsafe fn start(settings: Settings, threaded: bool) -> Result<&'static Self> {
+        let devices = 1;
+        let engine = Engine::builder(OpenMpiModex.name(), settings).devices(devices).start()?;
+        // SAFETY: peers name only the buffers and windows that Open MPI has told them about.
+        unsafe { engine.expose_address_space() };
+        OpenMpiModex.publish(engine.record())?;
+        let started = Self {
+            lanes: (0..devices).map(|_| OnceLock::new()).collect(),
+            engine,
+            threaded,
+            records: Mutex::default(),
+            error_handler: Mutex::default(),
+        };
+        RUNTIME.store(Box::into_raw(Box::new(started)), Ordering::Relaxed);
+        Ok(runtime())
+    }
+
+    /// # Safety
+    /// Nothing may use the runtime afterwards.
+    pub(crate) unsafe fn stop() {
+        let running = RUNTIME.swap(ptr::null_mut(), Ordering::Relaxed);
+        if running.is_null() {
+            return;
+        }
+        // SAFETY: the pointer is from a box, and nothing else uses it.
+        let running = unsafe { Box::from_raw(running) };
+        // A peer from another job can still be waiting for an acknowledgement.
+        while !running.open_lanes().fold(true, |all, lane| all & lane.lock().device.flush(None)) {
+            thread::yield_now();
+        }
+        if running.engine.settings().report() {
+            for report in running.engine.report() {
+                let records = running.records.lock().expect("a panic aborts");
+                let record = records.get(&report.peer.process).unwrap_or(running.engine.record());
+                log::print_line(&report.line(&record.host));
+            }
+        }
+    }
+
+    pub(crate) fn lane_count(&self) -> usize {
+        self.lanes.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn lane(&self, index: usize) -> &Lock<Lane> {
+        self.lanes[index].get_or_init(|| {
+            let device = self.engine.device(index as u16).unwrap_or_else(|error| self.fail(&error));
+            // SAFETY: `start`'s caller vouches for the threads, and no guard spans a callback.
+            unsafe { Lock::new(Lane::new(device), self.threaded) }
+        })
+    }
+
+    /// The lanes that this process or a peer has started to use.
+    #[inline(always)]
+    pub(crate) fn open_lanes(&self) -> impl Iterator<Item = &Lock<Lane>> {
+        self.lanes.iter().enumerate().filter_map(|(index, lane)| {
+            lane.get().or_else(|| self.engine.is_open(index as u16).then(|| self.lane(index)))
+        })
+    }
+
+    /// Deals the lanes out to threads in turn.
+    pub(crate) fn this_threads_lane(&self) -> usize {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        NUMBER.with(|number| number % self.lanes.len())
+    }
+
+    pub(crate) fn record_of(&self, name: ProcessName) -> Result<Record> {
+        if name == self.engine.record().name {
+            return Ok(self.engine.record().clone());
+        }
+        if let Some(record) = self.records.lock().expect("a panic aborts").get(&name) {
+            return Ok(record.clone());
+        }
+        let record = OpenMpiModex.lookup(name)?;
+        self.records.lock().expect("a panic aborts").insert(name, record.clone());
+        Ok(record)
+    }
+
+    /// Hands an error to the PML, which ends the job.
+    #[cold]
+    pub(crate) fn fail(&self, error: &Error) -> ! {
+        if matches!(error, Error::PeerLost { .. }) {
+            thread::sleep(LAUNCHERS_HEAD_START);
+        }
+        let own = self.engine.record();
+        log::say(&format!("rank {} on {} cannot go on: {error}", own.name.rank, own.host));
+        let (handler, module) = *self.error_handler.lock().expect("a panic aborts");
+        if let Some(handler) = handler {
+            // ob1 uses this as a format string.
+            let info = CString::from(c"bytelane reported a fatal error").into_raw();
+            // SAFETY: the module and the text stay valid, and the process may be null.
+            unsafe {
+                handler(module as _, MCA_BTL_ERROR_FLAGS_FATAL as i32, ptr::null_mut(), info)
+            };
+        }
+        process::abort()
+    }
+}
