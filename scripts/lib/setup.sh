@@ -3,10 +3,12 @@
 
 BUILD_PACKAGES=(
     ca-certificates gcc libc6-dev pkg-config libclang-dev
-    openmpi-bin libopenmpi-dev libhwloc-dev libpmix-dev libfabric-dev
+    openmpi-bin libopenmpi-dev libhwloc-dev libudev-dev libpmix-dev libfabric-dev
 )
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
-TEST_PACKAGES=(make g++ hpcc netpipe-openmpi shellcheck)
+TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich shellcheck)
+# shellcheck disable=SC2034
+SLURM_PACKAGES=(slurm-wlm munge iproute2)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]
@@ -56,8 +58,9 @@ set_up_for_building() {
     export MPIRUN=${MPIRUN:-$(open_mpi_tool mpirun)}
 }
 
+# Arguments name further packages.
 set_up_for_testing() {
-    set_up_for_building "${TEST_PACKAGES[@]}"
+    set_up_for_building "${TEST_PACKAGES[@]}" "$@"
     require_rust_component fmt rustfmt
     require_rust_component clippy clippy
 }
