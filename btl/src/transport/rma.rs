@@ -83,9 +83,11 @@ pub struct Atomic {
 }
 
 impl Atomic {
+    /// Carries it out on a word of this process, and returns what the word held.
+    ///
     /// # Safety
     /// `word` must be writable, and aligned to the width.
-    pub(crate) unsafe fn apply(self, word: *mut u8) -> u64 {
+    pub unsafe fn apply(self, word: *mut u8) -> u64 {
         // Programs build locks from these, so each pairs with every other atomic on the word.
         const ORDER: Ordering = Ordering::SeqCst;
         macro_rules! apply_as {

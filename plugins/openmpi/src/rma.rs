@@ -1,4 +1,4 @@
-//! Puts, gets and atomics. Nothing needs registering, so Open MPI passes plain addresses.
+//! Puts, gets and atomics. Open MPI names memory by plain addresses.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, slice_from_raw_parts, slice_from_raw_parts_mut};
@@ -89,6 +89,23 @@ impl Transfer {
             }
         }
     }
+}
+
+/// Every registration gets this handle, which says nothing. See [`atomic_cswap`] for its use.
+pub(crate) static HANDLE: u64 = 0;
+
+pub(crate) extern "C" fn register_mem(
+    _: *mut mca_btl_base_module_t,
+    _: *mut mca_btl_base_endpoint_t,
+    _base: *mut c_void,
+    _size: usize,
+    _flags: u32,
+) -> Handle {
+    (&raw const HANDLE).cast_mut().cast()
+}
+
+pub(crate) extern "C" fn deregister_mem(_: *mut mca_btl_base_module_t, _: Handle) -> c_int {
+    OPAL_SUCCESS
 }
 
 fn remote(address: u64) -> Remote {
@@ -203,7 +220,7 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
     local: *mut c_void,
     address: u64,
     _: Handle,
-    _: Handle,
+    remote_handle: Handle,
     expected: u64,
     new: u64,
     flags: c_int,
@@ -213,10 +230,16 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
     data: *mut c_void,
 ) -> c_int {
     let (op, width) = (AtomicOp::CompareSwap { expected, new }, width(flags));
-    let atomic = Operation::Atomic { atomic: Atomic { op, width }, at: remote(address) };
-    // SAFETY: this is what Open MPI asked for.
-    unsafe {
-        Transfer { module, endpoint, local, fetched: Some(width), callback, context, data }
-            .start(atomic)
+    let atomic = Atomic { op, width };
+    let transfer =
+        Transfer { module, endpoint, local, fetched: Some(width), callback, context, data };
+    if remote_handle.is_null() {
+        // For a window that the node's ranks all map, osc/rdma 4.1 passes the word's address in
+        // this process, along with the target's endpoint. Only the missing handle shows it.
+        // SAFETY: so the word is ours to change, and nothing is locked.
+        unsafe { transfer.finish(atomic.apply(address as *mut u8)) };
+        return OPAL_SUCCESS;
     }
+    // SAFETY: this is what Open MPI asked for.
+    unsafe { transfer.start(Operation::Atomic { atomic, at: remote(address) }) }
 }
