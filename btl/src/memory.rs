@@ -1,5 +1,6 @@
 //! The one routine that copies to and from memory which a peer may be changing.
 
+use std::arch::asm;
 use std::ffi::c_void;
 use std::hint::black_box;
 
@@ -15,7 +16,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => copy_ends::<u64>(from, to, len),
-            17.. => _ = black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len),
+            17..=32 => copy_ends::<u128>(from, to, len),
+            33.. => _ = black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len),
             4.. => copy_ends::<u32>(from, to, len),
             2.. => copy_ends::<u16>(from, to, len),
             1 => copy_ends::<u8>(from, to, len),
@@ -27,16 +29,28 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// Copies between one and two `T`s' worth of bytes as two words that may overlap.
 #[inline(always)]
 unsafe fn copy_ends<T: Copy>(from: *const u8, to: *mut u8, len: usize) {
-    #[repr(C, packed)]
-    struct Unaligned<T>(T);
-
     let last = len - size_of::<T>();
-    // SAFETY: both words lie within `len`, and `Unaligned` needs no alignment.
+    // SAFETY: both words lie within `len`. The empty `asm!`s, which for all the compiler knows
+    // read and write both ranges, cut these moves off from the code around them.
     unsafe {
-        let first_word = from.cast::<Unaligned<T>>().read_volatile();
-        let last_word = from.add(last).cast::<Unaligned<T>>().read_volatile();
-        to.cast::<Unaligned<T>>().write_volatile(first_word);
-        to.add(last).cast::<Unaligned<T>>().write_volatile(last_word);
+        asm!("/* {} {} */", in(reg) from, in(reg) to, options(nostack, preserves_flags));
+        let first_word = from.cast::<T>().read_unaligned();
+        let last_word = from.add(last).cast::<T>().read_unaligned();
+        to.cast::<T>().write_unaligned(first_word);
+        to.add(last).cast::<T>().write_unaligned(last_word);
+        asm!("", options(nostack, preserves_flags));
+    }
+}
+
+/// Starts fetching a cache line, ahead of a read. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

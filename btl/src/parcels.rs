@@ -22,6 +22,8 @@ impl Parcels {
             self.buffers.push(Vec::new());
             self.buffers.len() - 1
         });
+        // Even an empty message gets an allocated, and so aligned, address.
+        self.buffers[index].reserve(size_of::<u64>());
         message.append_to(&mut self.buffers[index]);
         self.weight += message.len() + OVERHEAD;
         index

@@ -30,18 +30,19 @@ impl State {
         {
             return Ok(());
         }
-        self.send_otherwise(peer, message)
+        self.send_otherwise(peer, *message)
     }
 
-    #[inline(never)]
-    fn send_otherwise(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+    #[cold]
+    fn send_otherwise(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<()> {
+        self.stir();
         let entry = &self.peers[peer];
         let (len, limit) = (message.len(), self.routes.get(entry.route).max_message());
         if let Some(fate) = &entry.fate {
             Err(fate.clone())
         } else if len > limit {
             Err(Error::TooLarge { len, limit })
-        } else if self.drain_sends(peer) && self.transmit(peer, message) {
+        } else if self.drain_sends(peer) && self.transmit(peer, &message) {
             Ok(())
         } else {
             Err(Error::Full)

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use super::descriptors::MAX_HEAD;
 use super::engine::Engine;
-use super::event::{Event, Message, Posted};
+use super::event::{Event, Glance, Message, Posted};
 use super::handover::Entered;
 use super::state::State;
 use super::station::Station;
@@ -35,9 +35,16 @@ impl Device {
     }
 
     #[inline(always)]
-    fn state(&mut self) -> Entered<'_, State> {
+    fn fast_path(&mut self) -> Entered<'_, State> {
         // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
         unsafe { self.station.state.enter() }
+    }
+
+    #[inline(always)]
+    fn state(&mut self) -> Entered<'_, State> {
+        let mut state = self.fast_path();
+        state.stir();
+        state
     }
 
     /// This device's name.
@@ -70,7 +77,7 @@ impl Device {
 
     #[inline(always)]
     pub(crate) fn send_labelled(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
-        self.state().send(peer, message)
+        self.fast_path().send(peer, message)
     }
 
     /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog.
@@ -130,9 +137,14 @@ impl Device {
     }
 
     /// Makes progress, and returns the next event if there is one.
-    #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
         self.state().poll()
+    }
+
+    /// The commonest cases of [`poll`](Self::poll), in a form that inlines and stays in registers.
+    #[inline(always)]
+    pub fn glance(&mut self) -> Glance {
+        self.fast_path().glance()
     }
 
     /// Gives a message's room back. Messages can be released in any order.
@@ -141,7 +153,7 @@ impl Device {
     /// It must have come from this device, and its bytes must not be used again.
     #[inline(always)]
     pub unsafe fn release(&mut self, message: Message) {
-        self.state().release(message.place);
+        self.fast_path().release(message.place);
     }
 
     /// Makes progress, and says whether every operation posted to `peer`, or to anyone, has ended.

@@ -137,9 +137,8 @@ impl State {
             arguments: arguments.map(U64::new),
         };
         // SAFETY: the poster keeps a put's bytes valid until the completion.
-        if !self
-            .transmit(peer, &unsafe { Outgoing::from_raw(label(tag), request.as_bytes(), piece) })
-        {
+        let message = unsafe { Outgoing::from_raw(label(tag), request.as_bytes(), piece) };
+        if !self.transmit(peer, &message) {
             return Advance::Blocked;
         }
         self.descriptors[index].work = Work::Rma(operation, stage);
@@ -241,10 +240,8 @@ impl State {
                 let atomic = Atomic { op: atomic_from_wire(tag, arguments)?, width };
                 at.address.is_multiple_of(len as u64).then_some(())?;
                 // SAFETY: the word is aligned, and lies within a region.
-                Reply::Outcome {
-                    id,
-                    value: self.regions.with(at, len, |word| unsafe { atomic.apply(word) }),
-                }
+                let apply = |word| unsafe { atomic.apply(word) };
+                Reply::Outcome { id, value: self.regions.with(at, len, apply) }
             }
         };
         self.peers[peer].replies.push_back(reply);

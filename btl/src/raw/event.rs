@@ -27,6 +27,17 @@ pub enum Event {
     Fault(Error),
 }
 
+/// What [`glance`](super::Device::glance) saw.
+#[derive(Debug)]
+pub enum Glance<M = Message> {
+    /// There is no event, and nothing to do.
+    Nothing,
+    /// The next event, which is a message.
+    Message(M),
+    /// Only [`poll`](super::Device::poll) can tell.
+    Poll,
+}
+
 /// The end of an operation that was [`Posted::Pending`]. Its memory is the caller's again.
 #[derive(Debug)]
 #[non_exhaustive]

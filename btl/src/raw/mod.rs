@@ -28,6 +28,6 @@ mod watch;
 pub use descriptors::MAX_HEAD;
 pub use device::Device;
 pub use engine::{Builder, Engine, MAX_DEVICES};
-pub use event::{Completion, Event, Message, Posted};
+pub use event::{Completion, Event, Glance, Message, Posted};
 pub use regions::Registration;
 pub use report::PeerReport;

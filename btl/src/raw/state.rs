@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::descriptors::{DescriptorIndex, Descriptors, Stage, Work};
 use super::emulation;
-use super::event::{Completion, Event, Message, Place};
+use super::event::{Completion, Event, Glance, Message, Place};
 use super::host::{Host, Notice};
 use super::peers::Peers;
 use super::regions::Regions;
@@ -36,6 +36,8 @@ pub(super) struct State {
     set_aside_limit: usize,
     /// The position of the route that is polled first.
     first_route: usize,
+    /// There are no chores. Whatever could make one clears this first: see [`Self::stir`].
+    calm: bool,
     /// Something has moved since this was last cleared.
     pub(super) moved: bool,
     /// A registered transport has refused something, and will not say when to try again.
@@ -69,6 +71,7 @@ impl State {
             set_aside: Parcels::default(),
             set_aside_limit: limits.set_aside,
             first_route: 0,
+            calm: false,
             moved: false,
             refused: false,
         }
@@ -96,16 +99,23 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn poll(&mut self) -> Option<Event> {
-        if self.has_chores() {
-            return self.poll_everything();
+    pub(super) fn glance(&mut self) -> Glance {
+        if !self.calm {
+            if self.has_chores() {
+                return Glance::Poll;
+            }
+            self.calm = true;
         }
-        let (routes, mut host) = self.host(Route::Shm);
-        let arrival = routes.shm.receive(&mut host)?;
-        if emulation::owns(arrival.label) {
-            return self.serve_and_poll(arrival);
+        match self.routes.shm.glance() {
+            Glance::Nothing => Glance::Nothing,
+            Glance::Message(arrival) => Glance::Message(message(Route::Shm, arrival)),
+            Glance::Poll => Glance::Poll,
         }
-        Some(Event::Message(message(Route::Shm, arrival)))
+    }
+
+    /// Every way in but the fast paths of sending, glancing and releasing starts with this.
+    pub(super) fn stir(&mut self) {
+        self.calm = false;
     }
 
     /// Whether polling involves more than the shared-memory rings.
@@ -118,14 +128,7 @@ impl State {
             | self.routes.shm.needs_progress()
     }
 
-    #[inline(never)]
-    fn serve_and_poll(&mut self, arrival: Arrival) -> Option<Event> {
-        self.serve(Route::Shm, arrival);
-        self.poll_everything()
-    }
-
-    #[inline(never)]
-    fn poll_everything(&mut self) -> Option<Event> {
+    pub(super) fn poll(&mut self) -> Option<Event> {
         let event = self.next_queued().or_else(|| {
             self.progress();
             self.next_queued()
@@ -213,7 +216,7 @@ impl State {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn release_elsewhere(&mut self, place: Place) {
         match place {
             Place::Transport(route, slot) => self.routes.get(route).release(slot),

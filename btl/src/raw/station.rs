@@ -41,6 +41,7 @@ impl Station {
     /// traffic moved and the owner is still away.
     pub(super) fn run(&self, errand: Errand, before_leaving: impl FnOnce(&State)) -> bool {
         let mut state = self.state.visit();
+        state.stir();
         let (news, wanted) = match errand {
             Errand::Accept(caller) => {
                 let (routes, mut host) = state.host(Route::Shm);

@@ -12,6 +12,12 @@ pub struct Label {
 }
 
 impl Label {
+    /// The last two channels are the engine's own.
+    #[inline]
+    pub(crate) fn is_reserved(self) -> bool {
+        self.channel >= u8::MAX - 1
+    }
+
     /// The label as a number below 2^24.
     #[inline]
     pub fn to_bits(self) -> u32 {
@@ -28,7 +34,7 @@ impl Label {
 /// A message on its way out: a head and a body, which arrive as one run of bytes.
 ///
 /// The body may lie in a window that peers are changing, so it is only ever copied, never lent.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Outgoing<'a> {
     label: Label,
     head: &'a [u8],

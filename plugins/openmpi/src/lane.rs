@@ -21,6 +21,8 @@ pub(crate) struct Lane {
     pub(crate) limit: usize,
     /// ob1 may have parked sends that were refused.
     pub(crate) congested: bool,
+    /// The last poll found nothing.
+    pub(crate) was_idle: bool,
 }
 
 // SAFETY: the fragments in `sent` are the lane's alone.
@@ -37,6 +39,7 @@ impl Lane {
             sends: 0,
             transfers: 0,
             congested: false,
+            was_idle: false,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Polls the devices, and turns their events into Open MPI's callbacks.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
-use bytelane::raw::{Completion, Event, Message};
+use bytelane::raw::{Completion, Event, Glance, Message};
 use bytelane::{Error, Peer};
 
 use crate::fragment::{self, Fragment};
@@ -25,47 +26,70 @@ pub(crate) extern "C" fn progress() -> c_int {
 fn poll(lock: &Lock<Lane>) -> c_int {
     // Another thread that holds the lane will be back to poll it, and so will this one.
     let Some(mut lane) = lock.try_lock() else { return 0 };
-    for events in 0..BURST {
-        lane = match lane.device.poll() {
-            Some(Event::Message(message)) => {
-                drop(lane);
-                deliver(&message);
-                let mut lane = lock.lock();
-                // SAFETY: it came from this device, and Open MPI has copied what it wants.
-                unsafe { lane.device.release(message) };
-                lane
-            }
-            Some(event) => handle(lock, lane, event),
-            None if lane.sent.is_empty() => return events,
-            None => return events + finish_sent(lock, lane),
+    // A message that was waited for is likely to be alone, and its receiver to be in a hurry.
+    let budget = if lane.was_idle { 1 } else { BURST };
+    let mut events = 0;
+    while events < budget {
+        lane = match lane.device.glance() {
+            Glance::Message(message) => deliver(lock, lane, message),
+            Glance::Nothing => break,
+            Glance::Poll => return events + poll_slowly(lock, lane),
         };
+        events += 1;
     }
-    BURST + finish_sent(lock, lane)
+    lane.was_idle = events == 0;
+    if lane.sent.is_empty() { events } else { events + finish_sent(lock, lane) }
+}
+
+#[inline(never)]
+fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
+    let mut events = 0;
+    while events < BURST
+        && let Some(event) = lane.device.poll()
+    {
+        lane = handle(lock, lane, event);
+        events += 1;
+    }
+    events + finish_sent(lock, lane)
 }
 
 #[inline(always)]
-fn deliver(message: &Message) {
+fn deliver<'a>(lock: &'a Lock<Lane>, lane: Guard<'a, Lane>, message: Message) -> Guard<'a, Lane> {
+    drop(lane);
     let tag = message.tag();
     let mut segment = fragment::segment(message.bytes());
-    let mut descriptor = mca_btl_base_descriptor_t {
-        des_segments: &mut segment,
-        des_segment_count: 1,
-        ..Default::default()
-    };
+    // Handlers read only these fields, and clearing the rest shows in the message rate.
+    let mut descriptor = MaybeUninit::<mca_btl_base_descriptor_t>::uninit();
+    let descriptor = descriptor.as_mut_ptr();
+    // SAFETY: the fields lie in the local variable.
+    unsafe {
+        (*descriptor).des_segments = &mut segment;
+        (*descriptor).des_segment_count = 1;
+        (*descriptor).des_flags = 0;
+    }
     let handlers = &raw const mca_btl_base_active_message_trigger;
     // SAFETY: Open MPI fills the table before it adds any process.
     match unsafe { (*handlers).get(usize::from(tag)).copied() } {
         // SAFETY: the descriptor and the bytes outlive the call.
         Some(mca_btl_active_message_callback_t { cbfunc: Some(handler), cbdata }) => unsafe {
-            handler(module::messages(), tag as u8, &mut descriptor, cbdata);
+            handler(module::messages(), tag as u8, descriptor, cbdata);
         },
-        _ => runtime().fail(&Error::Malformed(format!("message, with the unknown tag {tag}"))),
+        _ => fail_on_tag(tag),
     }
+    let mut lane = lock.lock();
+    // SAFETY: it came from this device, and Open MPI has copied what it wants.
+    unsafe { lane.device.release(message) };
+    lane
 }
 
-#[inline(never)]
+#[cold]
+fn fail_on_tag(tag: u16) -> ! {
+    runtime().fail(&Error::Malformed(format!("message, with the unknown tag {tag}")))
+}
+
 fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> Guard<'a, Lane> {
     let error = match event {
+        Event::Message(message) => return deliver(lock, lane, message),
         Event::Completion(Completion { context, result: Ok(value), .. }) => {
             return complete(lock, lane, context, value);
         }

@@ -3,21 +3,33 @@
 use std::os::fd::OwnedFd;
 
 use super::mapping;
-use super::ring::{Cursor, Record};
+use super::ring::{Cursor, Header, Record};
 use super::segment::{INBOXES, Layout, PRIVATE_RINGS, Reader, Segment};
-use crate::Result;
+use crate::{Result, memory};
 
 /// Messages read from one ring before the others get a look.
 const BURST: u32 = 32;
 
+/// How many slots ahead to fetch. Much further, and the reader takes lines from under the writer.
+const PREFETCH: u32 = 2;
+
 pub(super) struct Inbound {
     pub(super) segment: Segment,
     pub(super) file: OwnedFd,
-    readers: Box<[Reader; INBOXES + PRIVATE_RINGS]>,
+    readers: [Reader; INBOXES + PRIVATE_RINGS],
     /// The inboxes and the private rings in use. The first is the one that last had a message.
     polled: Vec<usize>,
     burst: u32,
+
     ungranted: Vec<usize>,
+}
+
+/// A message that is ready to be read.
+#[derive(Clone, Copy)]
+pub(super) struct Found {
+    pub(super) ring: usize,
+    pub(super) header: Header,
+    position: usize,
 }
 
 impl Inbound {
@@ -26,39 +38,39 @@ impl Inbound {
         Ok(Self {
             segment,
             file,
-            readers: Box::new(std::array::from_fn(|_| Reader::new())),
+            readers: std::array::from_fn(|_| Reader::new()),
             polled: (0..INBOXES).collect(),
             burst: 0,
+
             ungranted: (INBOXES..INBOXES + private_rings).rev().collect(),
         })
     }
 
-    /// The next message, and the ring that it is in.
+    /// Finds the next message, and leaves it where it is.
     #[inline(always)]
-    pub(super) fn read(&mut self) -> Option<(usize, Record)> {
-        let position = self.polled.iter().position(|&ring| self.has_message_in(ring))?;
-        let ring = self.polled[position];
+    pub(super) fn peek(&self) -> Option<Found> {
+        self.polled.iter().enumerate().find_map(|(position, &ring)| {
+            let header = self.readers[ring].peek(&self.segment.rings[ring])?;
+            Some(Found { ring, header, position })
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&mut self, Found { ring, header, position }: Found) -> Record {
         self.burst += 1;
         if position != 0 || self.burst == BURST {
             self.take_turns(position);
         }
-        Some((ring, self.readers[ring].read(&self.segment.rings[ring])?))
+        let (reader, ring) = (&mut self.readers[ring], &self.segment.rings[ring]);
+        memory::prefetch(reader.coming_slot(ring, PREFETCH).cast());
+        reader.read(ring, header)
     }
 
     /// Keeps the rings' cyclic order, so that each has its turn.
-    #[inline(never)]
+    #[cold]
     fn take_turns(&mut self, position: usize) {
         self.polled.rotate_left(position + usize::from(self.burst == BURST));
         self.burst %= BURST;
-    }
-
-    #[inline(always)]
-    fn has_message_in(&self, ring: usize) -> bool {
-        self.readers[ring].has_message(&self.segment.rings[ring])
-    }
-
-    pub(super) fn has_message(&self) -> bool {
-        self.polled.iter().any(|&ring| self.has_message_in(ring))
     }
 
     /// True if the ring's sleeping writers must be woken.

@@ -37,6 +37,7 @@ use self::socket::SocketName;
 use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport};
 use crate::error::Doing;
 use crate::os::Doorbell;
+use crate::raw::Glance;
 use crate::settings::Values;
 use crate::{Address, DeviceName, Error, Peer, Result};
 
@@ -64,8 +65,10 @@ pub(crate) struct Shm {
     links: Links,
     copies: Copies,
     doorbell: Arc<Doorbell>,
-    /// A send was refused for a reason whose end nothing will announce.
+    /// A refused send may succeed now, and nothing else will say so.
     must_retry: bool,
+    /// Nothing has been received since the last send.
+    streaming: bool,
 }
 
 impl Shm {
@@ -80,7 +83,14 @@ impl Shm {
         let inbound = Inbound::new(settings.private_rings)?;
         let file = inbound.file.try_clone().doing("share the queues")?;
         let links = Links::new(name, file, doorbell.clone(), settings.single_copy)?;
-        Ok(Self { inbound, links, copies: Copies::new(), doorbell, must_retry: false })
+        Ok(Self {
+            inbound,
+            links,
+            copies: Copies::new(),
+            doorbell,
+            must_retry: false,
+            streaming: false,
+        })
     }
 
     /// Whether [`Transport::progress`] has anything to do.
@@ -102,10 +112,12 @@ impl Shm {
     pub(crate) fn accept(&mut self, caller: Caller, host: &mut Host<'_>) {
         let peer = host.admit(caller.introduction.card.name.into());
         self.links.accept(peer, caller);
+        self.must_retry = true;
     }
 
     /// Finishes handshakes and notices exits.
     pub(crate) fn attend(&mut self) -> Nudged {
+        self.must_retry = true;
         self.links.attend(|source| self.inbound.evict(source))
     }
 
@@ -115,7 +127,22 @@ impl Shm {
     }
 
     pub(crate) fn has_message(&self) -> bool {
-        self.inbound.has_message()
+        self.inbound.peek().is_some()
+    }
+
+    /// The next message if it is the program's, and in a private ring.
+    #[inline(always)]
+    pub(crate) fn glance(&mut self) -> Glance<Arrival> {
+        let Some(found) = self.inbound.peek() else { return Glance::Nothing };
+        match self.links.peer_of(found.header.source) {
+            Some(peer)
+                if found.ring >= INBOXES && !Label::from_bits(found.header.label).is_reserved() =>
+            {
+                self.streaming = false;
+                Glance::Message(arrival(peer, found.ring, &self.inbound.read(found)))
+            }
+            _ => Glance::Poll,
+        }
     }
 
     /// Has peers ring the doorbell for a message, or for room after a refused send. False if there
@@ -150,12 +177,11 @@ impl Shm {
         self.links.iter_mut().for_each(|link| link.tell(&Packet::Goodbye));
     }
 
-    /// Counts an inbox message, and takes the transport's own. True if it is the engine's.
-    #[inline(never)]
-    fn inspect(&mut self, ring: usize, record: &Record, host: &mut Host<'_>) -> bool {
+    /// Counts an inbox message, and takes the transport's own. Returns the sender of any other.
+    fn inspect(&mut self, ring: usize, record: &Record, host: &mut Host<'_>) -> Option<Peer> {
         let Some(peer) = self.links.peer_of(record.header.source) else {
             host.fault(Error::Malformed("sender number on a shared-memory message".into()));
-            return false;
+            return None;
         };
         let link = self.links.get_mut(peer).expect("every source has a link");
         if ring < INBOXES && link.private_ring.is_none() {
@@ -168,13 +194,13 @@ impl Shm {
             SWITCH => link.private_ring.map(|ring| self.inbound.start_polling(ring)).is_some(),
             // SAFETY: the record has not been released.
             INVITATION => self.copies.help(&mut self.links, peer, unsafe { &*record.bytes }),
-            label if label.channel != CONTROL => return true,
+            label if label.channel != CONTROL => return Some(peer),
             _ => false,
         };
         if !understood {
             host.fault(Error::Malformed("shared-memory control message".into()));
         }
-        false
+        None
     }
 
     #[inline(always)]
@@ -239,7 +265,13 @@ unsafe impl Transport for Shm {
     #[inline(always)]
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         match self.links.outbound(peer) {
-            Some(outbound) => outbound.send(message),
+            Some(outbound) => {
+                let sent = outbound.send(message);
+                if std::mem::replace(&mut self.streaming, true) {
+                    outbound.expect_more();
+                }
+                sent
+            }
             None => {
                 self.dial(peer);
                 false
@@ -247,20 +279,14 @@ unsafe impl Transport for Shm {
         }
     }
 
-    #[inline(always)]
     fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {
         loop {
-            let (ring, record) = self.inbound.read()?;
-            let label = Label::from_bits(record.header.label);
-            let peer = self.links.peer_of(record.header.source);
-            let ordinary = ring >= INBOXES && label.channel != CONTROL && peer.is_some();
-            if (ordinary || self.inspect(ring, &record, host))
-                && let Some(peer) = peer
-            {
-                let slot = (ring as u64) << RING_SHIFT | record.after.to_bits();
-                return Some(Arrival::new(peer, label, record.bytes, slot));
+            let found = self.inbound.peek()?;
+            let record = self.inbound.read(found);
+            if let Some(peer) = self.inspect(found.ring, &record, host) {
+                return Some(arrival(peer, found.ring, &record));
             }
-            self.release_record(ring, record.after);
+            self.release_record(found.ring, record.after);
         }
     }
 
@@ -288,6 +314,12 @@ unsafe impl Transport for Shm {
     fn describe(&self, peer: Peer) -> Option<String> {
         self.links.get(peer)?.describe()
     }
+}
+
+#[inline(always)]
+fn arrival(peer: Peer, ring: usize, record: &Record) -> Arrival {
+    let slot = (ring as u64) << RING_SHIFT | record.after.to_bits();
+    Arrival::new(peer, Label::from_bits(record.header.label), record.bytes, slot)
 }
 
 impl Drop for Shm {

@@ -48,14 +48,24 @@ impl Outbound {
     #[inline(always)]
     pub(super) fn send(&mut self, message: &Outgoing<'_>) -> bool {
         let Some(ring) = self.private_ring else {
-            return self.send_before_private_ring(message);
+            return self.send_before_private_ring(*message);
         };
         let sent = write(&mut self.writer, &self.segment.rings[ring], self.source, message);
         self.note(sent)
     }
 
-    #[inline(never)]
-    fn send_before_private_ring(&mut self, message: &Outgoing<'_>) -> bool {
+    /// Readies the ring for a stream of messages.
+    #[inline(always)]
+    pub(super) fn expect_more(&self) {
+        if let Some(ring) = self.private_ring {
+            self.writer.claim_lines(&self.segment.rings[ring]);
+        }
+    }
+
+    /// Takes the message by value, so that the fast path can keep it in registers.
+    #[cold]
+    fn send_before_private_ring(&mut self, message: Outgoing<'_>) -> bool {
+        let message = &message;
         let Some(ring) = self.segment.granted_to(self.source) else {
             return self.send_to_inbox(message);
         };
@@ -123,6 +133,13 @@ impl Outbound {
 fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) -> bool {
     let len = message.len().try_into().expect("the engine keeps to max_message");
     let header = Header { label: message.label().to_bits(), source, len };
-    // SAFETY: the ring supplies room for `len` bytes.
-    writer.write(ring, header, |place| unsafe { message.copy_to(place) })
+    writer.write(
+        ring,
+        header,
+        #[inline(always)]
+        |place| {
+            // SAFETY: the ring supplies room for `len` bytes.
+            unsafe { message.copy_to(place) }
+        },
+    )
 }

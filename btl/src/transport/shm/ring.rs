@@ -15,6 +15,9 @@ pub(crate) const INLINE: usize = 56;
 const LINE: usize = 64;
 const NOBODY: u32 = 0;
 
+/// How many slots [`Writer::claim_lines`] takes at a time.
+const GROUP: u32 = 8;
+
 /// All zeros is an empty ring. Both sizes are powers of two.
 #[repr(C, align(4096))]
 pub(crate) struct Ring<const SLOTS: usize, const BYTES: usize> {
@@ -50,7 +53,9 @@ pub(crate) struct Turn {
 /// How many slots and data bytes have been used, wrapping round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor {
-    slots: u16,
+    /// Only the low 16 bits count. As a `u16` it would be stored narrow and loaded wide, and such a
+    /// load waits for every earlier store, the one to the ring included.
+    slots: u32,
     bytes: u32,
 }
 
@@ -58,18 +63,23 @@ impl Cursor {
     /// The cursor as a number below 2^48.
     #[inline]
     pub(crate) fn to_bits(self) -> u64 {
-        u64::from(self.slots) << 32 | u64::from(self.bytes)
+        u64::from(self.slots as u16) << 32 | u64::from(self.bytes)
     }
 
     #[inline]
     pub(crate) fn from_bits(bits: u64) -> Self {
-        Self { slots: (bits >> 32) as u16, bytes: bits as u32 }
+        Self { slots: ((bits >> 32) as u16).into(), bytes: bits as u32 }
+    }
+
+    #[inline]
+    fn skip(self, slots: u32) -> Self {
+        Self { slots: self.slots.wrapping_add(slots), ..self }
     }
 
     /// The slots and the bytes between `earlier` and this.
     #[inline]
     fn since(self, earlier: Self) -> (usize, usize) {
-        let slots = self.slots.wrapping_sub(earlier.slots);
+        let slots = self.slots.wrapping_sub(earlier.slots) as u16;
         (slots.into(), self.bytes.wrapping_sub(earlier.bytes) as usize)
     }
 }
@@ -103,13 +113,13 @@ impl<const SLOTS: usize, const BYTES: usize> Ring<SLOTS, BYTES> {
 
     #[inline]
     fn slot(&self, at: Cursor) -> &Slot {
-        &self.slots[usize::from(at.slots) % SLOTS]
+        &self.slots[at.slots as usize % SLOTS]
     }
 
-    /// Alternates from lap to lap, so that a slot never needs clearing, and is never zero.
+    /// Changes from lap to lap, so that a slot never needs clearing, and is never zero.
     #[inline]
     fn stamp(at: Cursor) -> u8 {
-        1 + (usize::from(at.slots) / SLOTS % 2) as u8
+        (usize::from(at.slots as u16) / (SLOTS / 2)) as u8 | 1
     }
 
     /// Where in the data area a message written `at` starts, and the cursor after it.
@@ -201,6 +211,26 @@ impl Writer {
         true
     }
 
+    /// Takes over the cache lines of the next few free slots at once, so that a stream waits for
+    /// the reader's core once per group and not once per message. A store does what a prefetch
+    /// does not on AMD's processors.
+    #[inline(always)]
+    pub(crate) fn claim_lines<const SLOTS: usize, const BYTES: usize>(
+        &self,
+        ring: &Ring<SLOTS, BYTES>,
+    ) {
+        if self.cursor.slots.is_multiple_of(GROUP)
+            && self.cursor.since(self.freed).0 + GROUP as usize <= SLOTS
+        {
+            for ahead in 0..GROUP {
+                // SAFETY: the reader has finished with the slot.
+                unsafe {
+                    ring.slot(self.cursor.skip(ahead)).inline.writing(0, 1).write_volatile(0)
+                };
+            }
+        }
+    }
+
     /// After a refused write, asks the reader for a wake-up. False if room has been made already.
     pub(crate) fn await_room<const SLOTS: usize, const BYTES: usize>(
         &self,
@@ -238,15 +268,21 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
         Self { cursor: start, freed: start, published: start, early, early_count: 0 }
     }
 
-    #[inline]
-    pub(crate) fn has_message(&self, ring: &Ring<SLOTS, BYTES>) -> bool {
-        ring.header(self.cursor).is_some()
+    /// The next message's header, if it has arrived.
+    #[inline(always)]
+    pub(crate) fn peek(&self, ring: &Ring<SLOTS, BYTES>) -> Option<Header> {
+        ring.header(self.cursor)
     }
 
-    /// The next message. Its bytes stay put until it is released.
+    /// Where the message `ahead` after the next will arrive.
     #[inline(always)]
-    pub(crate) fn read(&mut self, ring: &Ring<SLOTS, BYTES>) -> Option<Record> {
-        let header = ring.header(self.cursor)?;
+    pub(crate) fn coming_slot(&self, ring: &Ring<SLOTS, BYTES>, ahead: u32) -> *const Slot {
+        ring.slot(self.cursor.skip(ahead))
+    }
+
+    /// Takes the message that [`peek`](Self::peek) found. Its bytes stay put until it is released.
+    #[inline(always)]
+    pub(crate) fn read(&mut self, ring: &Ring<SLOTS, BYTES>, header: Header) -> Record {
         let len = usize::from(header.len).min(Ring::<SLOTS, BYTES>::MAX_MESSAGE);
         let (start, after) = Ring::<SLOTS, BYTES>::place(self.cursor, len);
         let first = if len <= INLINE {
@@ -255,7 +291,7 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
             ring.data.reading(start, len)
         };
         self.cursor = after;
-        Some(Record { header, bytes: std::ptr::slice_from_raw_parts(first, len), after })
+        Record { header, bytes: std::ptr::slice_from_raw_parts(first, len), after }
     }
 
     /// Gives a message's room back, in any order. True if a sleeping writer must now be woken.
@@ -273,9 +309,9 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
 
     #[cold]
     fn release_out_of_order(&mut self, after: Cursor) {
-        self.early[usize::from(after.slots.wrapping_sub(1)) % SLOTS] = Some(after);
+        self.early[after.slots.wrapping_sub(1) as usize % SLOTS] = Some(after);
         self.early_count += 1;
-        while let Some(next) = self.early[usize::from(self.freed.slots) % SLOTS].take() {
+        while let Some(next) = self.early[self.freed.slots as usize % SLOTS].take() {
             self.freed = next;
             self.early_count -= 1;
         }

@@ -86,7 +86,9 @@ impl SharedCopy {
         let claim = |state: State| {
             (state.front < state.back).then_some(State { front: state.front + 1, ..state })
         };
-        match self.update(Ordering::Relaxed, claim) {
+        // Acquire: the helper may have written part of this chunk, and handed it back, since the
+        // word was loaded.
+        match self.update(Ordering::Acquire, claim) {
             Ok(state) => Step::Copy(state.front),
             Err(state) if state.helping => Step::Wait,
             Err(_) => Step::Done,
@@ -114,7 +116,7 @@ impl SharedCopy {
 
     /// Ends the helper's claim. A chunk that was not `copied` goes back to the initiator.
     pub(crate) fn helped(&self, copied: bool) {
-        // Release: pairs with the failed update in `step`.
+        // Release: pairs with the update in `step`.
         _ = self.update(Ordering::Release, |state| {
             Some(State { back: state.back + usize::from(!copied), helping: false, ..state })
         });
