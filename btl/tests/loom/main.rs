@@ -1,0 +1,59 @@
+//! Runs the shared-memory transport's lock-free code under loom, which tries the interleavings and
+//! the stale reads that the memory model allows.
+
+#[path = "../../src/transport/shm/ring.rs"]
+#[allow(dead_code, reason = "the transport uses more of it than the models do")]
+mod ring;
+#[path = "../../src/transport/shm/shared_copy.rs"]
+mod shared_copy;
+
+mod copy_models;
+mod ring_models;
+mod sync;
+mod weakening;
+
+/// Makes a test of each model, and lists them all for [`weakening`].
+macro_rules! models {
+    ($($module:ident::$model:ident,)*) => {
+        const MODELS: &[fn()] = &[$($module::$model),*];
+        $(
+            #[test]
+            fn $model() {
+                explore($module::$model);
+            }
+        )*
+    };
+}
+
+models! {
+    copy_models::every_chunk_is_copied_once_and_visible_when_done,
+    copy_models::a_chunk_that_the_helper_fails_returns_to_the_initiator,
+    copy_models::an_abandoned_copy_is_no_longer_touched,
+    copy_models::a_late_helper_leaves_the_next_copy_alone,
+    ring_models::a_sleeping_writer_is_never_missed,
+    ring_models::a_held_message_outlasts_the_release_of_later_ones,
+    ring_models::two_writers_take_turns,
+    ring_models::inline_messages_wrap_round_the_slots,
+    ring_models::long_messages_wrap_round_the_data_area,
+}
+
+fn explore(model: fn()) {
+    let mut builder = loom::model::Builder::new();
+    // Enough to find every weakened store, in seconds. `LOOM_MAX_PREEMPTIONS` searches deeper.
+    builder.preemption_bound.get_or_insert(2);
+    builder.check(move || {
+        // A page-aligned ring overflows the stack of loom's first thread.
+        let roomy = loom::thread::Builder::new().stack_size(1 << 15);
+        roomy.spawn(model).unwrap().join().unwrap();
+    });
+}
+
+/// Yields until `attempt` succeeds. Loom fails a model in which it never does.
+fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => loom::thread::yield_now(),
+        }
+    }
+}
