@@ -1,0 +1,10 @@
+//! What the engine promises beyond the conformance suite, between real processes where it matters.
+
+mod admission;
+mod deaths;
+mod footprint;
+mod limits;
+mod node;
+mod process;
+mod quiet_owners;
+mod sleeping;
