@@ -41,6 +41,13 @@ fn write<const SLOTS: usize>(
     writer.write(ring, header, fill)
 }
 
+fn read<const SLOTS: usize>(
+    reader: &mut Reader<SLOTS, BYTES>,
+    ring: &Ring<SLOTS, BYTES>,
+) -> Option<Record> {
+    reader.peek(ring).map(|header| reader.read(ring, header))
+}
+
 fn assert_intact<const SLOTS: usize>(ring: &Ring<SLOTS, BYTES>, record: &Record, sent: Header) {
     assert_eq!(record.header, sent);
     let inline = ring.slots.iter().find_map(|slot| slot.inline.copy_out(record.bytes));
@@ -62,12 +69,12 @@ fn stream<const SLOTS: usize>(lens: &'static [usize], waiting: usize) {
     });
     let mut reader = Reader::new();
     for sent in headers() {
-        let record = retry(|| reader.read(&ring));
+        let record = retry(|| read(&mut reader, &ring));
         assert_intact(&ring, &record, sent);
         reader.release(&ring, record.after);
     }
     writing.join().unwrap();
-    assert!(!reader.has_message(&ring));
+    assert!(reader.peek(&ring).is_none());
 }
 
 pub(crate) fn inline_messages_wrap_round_the_slots() {
@@ -92,7 +99,7 @@ pub(crate) fn a_held_message_outlasts_the_release_of_later_ones() {
     });
     let mut reader = Reader::new();
     for pair in sent.chunks(2) {
-        let records = [retry(|| reader.read(&ring)), retry(|| reader.read(&ring))];
+        let records = [retry(|| read(&mut reader, &ring)), retry(|| read(&mut reader, &ring))];
         for (record, &sent) in records.iter().zip(pair).rev() {
             assert_intact(&ring, record, sent);
             reader.release(&ring, record.after);
@@ -116,7 +123,7 @@ pub(crate) fn two_writers_take_turns() {
     let mut reader = Reader::new();
     let mut arrived = [false; 2];
     let mut read_what_is_there = || {
-        while let Some(record) = reader.read(&ring) {
+        while let Some(record) = read(&mut reader, &ring) {
             let source = record.header.source;
             assert_intact(&ring, &record, header(source, 0, LONG));
             assert!(!std::mem::replace(&mut arrived[usize::from(source)], true));
@@ -141,7 +148,7 @@ pub(crate) fn a_sleeping_writer_is_never_missed() {
     let mut reader = Reader::new();
     let mut woken = false;
     for _ in 0..2 {
-        let record = reader.read(&ring).unwrap();
+        let record = read(&mut reader, &ring).unwrap();
         woken |= reader.release(&ring, record.after);
     }
     let asleep = writing.join().unwrap();
