@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use std::io;
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -17,8 +18,18 @@ pub enum Error {
     #[error("the queue is full; poll the device and try again")]
     Full,
 
-    /// A message is longer than the call can carry.
-    #[error("a message of {len} bytes is over this call's limit of {limit}")]
+    /// A blocking call ran out of time. Each call says what becomes of its work.
+    #[error("timed out after {0:?}; check that the peers take part, or allow more time")]
+    Timeout(Duration),
+
+    /// A [`Waker`](crate::Waker) ended the wait for a message.
+    #[error("woken by another thread before a message came")]
+    Woken,
+
+    /// A message is longer than the call can carry, or than the buffer that was given for it.
+    #[error(
+        "a message of {len} bytes is over this call's limit of {limit}; use `send` or `recv`, which take any size"
+    )]
     TooLarge {
         /// The message's length.
         len: usize,
@@ -77,6 +88,17 @@ pub enum Error {
     /// The launcher or the address exchange failed.
     #[error(transparent)]
     Modex(Box<bytelane_modex::Error>),
+}
+
+impl Error {
+    pub(crate) fn no_such_rank(rank: u32, size: u32) -> Self {
+        Self::Invalid(format!("there is no rank {rank}; the job's ranks are 0 to {}", size - 1))
+    }
+
+    pub(crate) fn device_in_use(index: u16) -> Self {
+        let remedy = "drop it first, or give each thread an index of its own";
+        Self::Invalid(format!("device {index} is in use; {remedy}"))
+    }
 }
 
 impl From<bytelane_modex::Error> for Error {

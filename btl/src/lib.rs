@@ -1,20 +1,48 @@
 //! A byte-transfer layer for the ranks of a parallel job.
 //!
-//! [`raw`] is the engine, on which the Open MPI component sits. [`transport`] is what the engine
-//! asks of a way to move bytes.
+//! Join a [`Job`], take a [`Device`] for each thread, and send:
+//!
+//! ```
+//! use bytelane::{Job, Tag};
+//!
+//! const GREETING: Tag = Tag::new(1);
+//!
+//! let job = Job::join()?;
+//! let mut device = job.device(0)?;
+//! device.send((job.rank() + 1) % job.size(), GREETING, b"hello")?;
+//! let message = device.recv()?;
+//! assert_eq!((message.tag(), message.bytes()), (GREETING, &b"hello"[..]));
+//! device.close()?;
+//! job.leave()?;
+//! # Ok::<(), bytelane::Error>(())
+//! ```
+//!
+//! [`Device`] states the rules of order, tags and back-pressure. Under the safe API lies [`raw`],
+//! the engine, on which the Open MPI component sits too. [`transport`] is what the engine asks of a
+//! way to move bytes.
 
 mod address;
+mod arena;
+mod buffer;
+mod device;
 mod error;
+mod job;
 mod memory;
 mod os;
 mod parcels;
 pub mod raw;
+mod region;
 pub mod settings;
 mod sync;
 pub mod transport;
 
 pub use address::{Address, DeviceName};
+pub use buffer::Buffer;
 pub use bytelane_modex as modex;
+pub use device::{Device, Endpoint, Envelope, Failed, Message, Outcome, Scope, Tag, Ticket, Waker};
 pub use error::{Error, Result};
+pub use job::{Job, JobBuilder};
 pub use raw::peers::Peer;
+pub use region::{Region, Span, Window};
 pub use settings::Settings;
+pub use transport::AtomicOp;

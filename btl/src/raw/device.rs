@@ -1,9 +1,9 @@
 //! The owner's handle to a device.
 
-use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::{fmt, mem};
 
 use super::descriptors::MAX_HEAD;
 use super::engine::Engine;
@@ -11,6 +11,7 @@ use super::event::{Event, Glance, Message, Posted};
 use super::handover::Entered;
 use super::state::State;
 use super::station::Station;
+use crate::os::Doorbell;
 use crate::transport::{Label, Operation, Outgoing};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
@@ -28,8 +29,7 @@ impl Device {
     pub(super) fn take(engine: Engine, station: Arc<Station>, index: u16) -> Result<Self> {
         // Acquire: pairs with the store in `drop`, so the last owner's work is visible.
         if station.owned.swap(true, Ordering::Acquire) {
-            let advice = "drop it first, or give each thread an index of its own";
-            return Err(Error::Invalid(format!("device {index} is in use; {advice}")));
+            return Err(Error::device_in_use(index));
         }
         Ok(Self { station, engine, index })
     }
@@ -52,9 +52,19 @@ impl Device {
         DeviceName { process: self.engine.record().name, index: self.index }
     }
 
+    /// The pid and this device's index, in one number. Pids repeat across nodes and namespaces, so
+    /// only the [`name`](Self::name) is unique.
+    pub fn id(&self) -> u32 {
+        self.engine.device_id(self.index)
+    }
+
     /// Picks the transport that leads to `address`. The connection is made when it is first used.
     pub fn connect(&mut self, address: &Address) -> Result<Peer> {
         self.state().connect(address)
+    }
+
+    pub(crate) fn peers(&mut self) -> impl Iterator<Item = Peer> + use<> {
+        self.state().peers.all()
     }
 
     /// Who `peer` is.
@@ -183,9 +193,25 @@ impl Device {
     /// Lifts the limits on descriptors and completions, and returns the former. This is for callers
     /// that can take a refusal of only some operations, and so must do the counting themselves.
     pub fn take_over_limit(&mut self) -> usize {
+        self.take_over_limits().0
+    }
+
+    /// Those on descriptors, and on completions.
+    pub(crate) fn take_over_limits(&mut self) -> (usize, usize) {
         let mut state = self.state();
-        state.unreported_limit = usize::MAX;
-        std::mem::replace(&mut state.descriptors.limit, usize::MAX)
+        let descriptors = mem::replace(&mut state.descriptors.limit, usize::MAX);
+        (descriptors, mem::replace(&mut state.unreported_limit, usize::MAX))
+    }
+
+    /// Whether the engine has done work of its own since the last call.
+    pub(crate) fn take_activity(&mut self) -> bool {
+        let mut state = self.fast_path();
+        mem::take(&mut state.moved) | state.routes.shm.take_invited()
+    }
+
+    /// Ringing it makes the file descriptor readable, until the next [`arm`](Self::arm).
+    pub(crate) fn doorbell(&self) -> Arc<Doorbell> {
+        self.station.doorbell.clone()
     }
 }
 

@@ -7,6 +7,7 @@ use std::{mem, process};
 
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
+use super::count::IdLayout;
 use super::device::Device;
 use super::handover::Handover;
 use super::regions::{Regions, Registration};
@@ -16,15 +17,13 @@ use super::service;
 use super::state::{Limits, State};
 use super::station::Station;
 use super::watch::Watch;
+use crate::arena::Arena;
 use crate::error::Doing;
 use crate::os::{Doorbell, Poller};
 use crate::transport::loopback::{self, Loopback};
 use crate::transport::shm::{self, Listener, Shm};
 use crate::transport::{Driver, Key, MIN_MESSAGE};
 use crate::{Address, Error, Result, Settings};
-
-/// The most devices that a process can have.
-pub const MAX_DEVICES: u16 = 128;
 
 /// Describes an [`Engine`] to be started.
 pub struct Builder {
@@ -48,11 +47,20 @@ impl Builder {
 
     /// Starts listening for peers.
     pub fn start(self) -> Result<Engine> {
+        self.launch(Arc::default(), None)
+    }
+
+    /// An arena costs each local peer a file descriptor, so only those who allocate have one.
+    pub(crate) fn start_with_arena(self) -> Result<(Engine, Arc<Arena>)> {
+        let regions = Arc::<Regions>::default();
+        let arena = Arc::new(Arena::new(regions.clone())?);
+        Ok((self.launch(regions, Some(arena.clone()))?, arena))
+    }
+
+    fn launch(self, regions: Arc<Regions>, arena: Option<Arc<Arena>>) -> Result<Engine> {
         let Self { name, settings, devices, drivers } = self;
-        if !(1..=MAX_DEVICES).contains(&devices) {
-            let limit = format!("a process can have 1 to {MAX_DEVICES} devices, not {devices}");
-            return Err(Error::Invalid(limit));
-        }
+        let ids = IdLayout::of_this_node();
+        ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
         let listener = Listener::new(cookie)?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -72,7 +80,8 @@ impl Builder {
             record,
             settings,
             drivers,
-            regions: Arc::default(),
+            regions,
+            arena,
             stations: (0..devices).map(|_| OnceLock::new()).collect(),
             opening: Mutex::new(()),
             poller: Poller::new()?,
@@ -82,7 +91,7 @@ impl Builder {
         // Whatever would keep devices from opening should stop the start.
         core.station(0)?;
         let service = Some(service::spawn(core.clone(), listener)?);
-        Ok(Engine(Arc::new(Running { core, service, pid: process::id() })))
+        Ok(Engine(Arc::new(Running { core, service, ids, pid: process::id() })))
     }
 }
 
@@ -111,6 +120,10 @@ impl Engine {
     /// Takes a device, which nobody else can until it is dropped. Its peers and queues outlast that.
     pub fn device(&self, index: u16) -> Result<Device> {
         Device::take(self.clone(), self.0.core.station(index)?.clone(), index)
+    }
+
+    pub(super) fn device_id(&self, index: u16) -> u32 {
+        self.0.ids.id(index)
     }
 
     /// Whether a device has been opened, by [`device`](Self::device) or for a peer that called it.
@@ -149,6 +162,7 @@ impl Engine {
 struct Running {
     core: Arc<Core>,
     service: Option<JoinHandle<()>>,
+    ids: IdLayout,
     pid: u32,
 }
 
@@ -176,6 +190,7 @@ pub(super) struct Core {
     settings: Settings,
     drivers: Vec<Arc<dyn Driver>>,
     regions: Arc<Regions>,
+    arena: Option<Arc<Arena>>,
     stations: Box<[OnceLock<Arc<Station>>]>,
     opening: Mutex<()>,
     /// What the service thread waits on.
@@ -220,7 +235,7 @@ impl Core {
             Ok((driver.name(), transport))
         });
         let routes = Routes {
-            shm: Shm::new(name, doorbell.clone(), values)?,
+            shm: Shm::new(name, doorbell.clone(), self.arena.clone(), values)?,
             loopback: Loopback::new(name, self.regions.clone()),
             registered: registered.collect::<Result<_>>()?,
         };

@@ -9,6 +9,7 @@
 //!   by the service thread if its device's owner goes quiet.
 
 mod backlog;
+mod count;
 mod descriptors;
 mod device;
 mod emulation;
@@ -25,9 +26,10 @@ mod state;
 mod station;
 mod watch;
 
+pub use count::{MAX_DEVICES, default_devices};
 pub use descriptors::MAX_HEAD;
 pub use device::Device;
-pub use engine::{Builder, Engine, MAX_DEVICES};
+pub use engine::{Builder, Engine};
 pub use event::{Completion, Event, Glance, Message, Posted};
 pub use regions::Registration;
 pub use report::PeerReport;

@@ -40,11 +40,19 @@ pub struct Registration {
 
 impl Registration {
     pub(super) fn new(regions: Arc<Regions>, memory: *mut [u8]) -> Result<Self> {
-        // Odd, so that it is never the address space's key.
-        let key = Key(u64::from_ne_bytes(random()?) | 1);
+        // Odd, so that it is neither the address space's key nor an extent's.
+        Ok(Self::with_key(regions, Key(u64::from_ne_bytes(random()?) | 1), memory))
+    }
+
+    pub(crate) fn with_key(regions: Arc<Regions>, key: Key, memory: *mut [u8]) -> Self {
         let address = memory.cast::<u8>() as u64;
         regions.insert(key, address..address + memory.len() as u64);
-        Ok(Self { regions, start: Remote { key, address } })
+        Self { regions, start: Remote { key, address } }
+    }
+
+    /// Returns once no request is using the memory, and none will.
+    pub(crate) fn withdraw(&self) {
+        self.regions.0.write().unwrap_or_else(PoisonError::into_inner).remove(&self.start.key);
     }
 
     /// The memory's first byte, as peers must name it.
@@ -55,6 +63,6 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.regions.0.write().unwrap_or_else(PoisonError::into_inner).remove(&self.start.key);
+        self.withdraw();
     }
 }

@@ -13,6 +13,12 @@ impl Key {
     /// [`expose_address_space`](crate::raw::Engine::expose_address_space).
     pub const ADDRESS_SPACE: Self = Self(0);
 
+    /// Whether it is the offset of an extent in its process's arena. Other keys are 0 or odd.
+    #[inline]
+    pub(crate) fn is_mappable(self) -> bool {
+        self != Self::ADDRESS_SPACE && self.0.is_multiple_of(2)
+    }
+
     /// The key as a number, to send to a peer.
     pub fn to_bits(self) -> u64 {
         self.0
@@ -34,6 +40,14 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub(crate) fn to_words(self) -> [u64; 2] {
+        [self.key.0, self.address]
+    }
+
+    pub(crate) fn from_words([key, address]: [u64; 2]) -> Self {
+        Self { key: Key(key), address }
+    }
+
     /// The place `bytes` further on.
     pub fn offset(self, bytes: usize) -> Self {
         Self { address: self.address.wrapping_add(bytes as u64), ..self }
@@ -121,6 +135,8 @@ pub enum Operation {
     Put {
         /// The bytes to write.
         from: *const [u8],
+        /// The region that they lie in, or [`Key::ADDRESS_SPACE`] for any memory.
+        local_key: Key,
         /// Where they go.
         to: Remote,
     },
@@ -130,6 +146,8 @@ pub enum Operation {
         from: Remote,
         /// Where they go, and so how many.
         to: *mut [u8],
+        /// The region that they go to, or [`Key::ADDRESS_SPACE`] for any memory.
+        local_key: Key,
     },
     /// Changes one word there.
     Atomic {
@@ -145,11 +163,21 @@ pub enum Operation {
 unsafe impl Send for Operation {}
 
 impl Operation {
+    /// A put from memory that lies in no region.
+    pub fn put(from: *const [u8], to: Remote) -> Self {
+        Self::Put { from, local_key: Key::ADDRESS_SPACE, to }
+    }
+
+    /// A get into memory that lies in no region.
+    pub fn get(from: Remote, to: *mut [u8]) -> Self {
+        Self::Get { from, to, local_key: Key::ADDRESS_SPACE }
+    }
+
     /// The start and the length of the peer's memory that it touches.
     pub(crate) fn target(&self) -> (Remote, usize) {
         match *self {
-            Self::Put { from, to } => (to, from.len()),
-            Self::Get { from, to } => (from, to.len()),
+            Self::Put { from, to, .. } => (to, from.len()),
+            Self::Get { from, to, .. } => (from, to.len()),
             Self::Atomic { atomic, at } => (at, atomic.width as usize),
         }
     }

@@ -58,7 +58,7 @@ fn assert_get_completes(receiver: &mut Node, (peer, from): (Peer, Remote)) {
     let expected = payload();
     let buffer = vec![0; expected.len()].leak();
     // SAFETY: the buffer is never freed, and is read only once the get is complete.
-    let posted = unsafe { receiver.device.post(peer, Operation::Get { from, to: buffer }, 0) };
+    let posted = unsafe { receiver.device.post(peer, Operation::get(from, buffer), 0) };
     if posted.unwrap() == Posted::Pending {
         receiver.completion().result.unwrap();
     }

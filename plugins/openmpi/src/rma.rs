@@ -130,8 +130,7 @@ pub(crate) unsafe extern "C" fn put(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let put =
-        Operation::Put { from: slice_from_raw_parts(local.cast(), size), to: remote(address) };
+    let put = Operation::put(slice_from_raw_parts(local.cast(), size), remote(address));
     // SAFETY: this is what Open MPI asked for.
     unsafe {
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(put)
@@ -152,8 +151,7 @@ pub(crate) unsafe extern "C" fn get(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let get =
-        Operation::Get { from: remote(address), to: slice_from_raw_parts_mut(local.cast(), size) };
+    let get = Operation::get(remote(address), slice_from_raw_parts_mut(local.cast(), size));
     // SAFETY: this is what Open MPI asked for.
     unsafe {
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(get)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{process, ptr, thread};
 
 use bytelane::modex::{Modex, ProcessName, Record};
-use bytelane::raw::Engine;
+use bytelane::raw::{Engine, default_devices};
 use bytelane::{Error, Result, Settings};
 
 use crate::lane::Lane;
@@ -43,7 +43,9 @@ impl Runtime {
     /// # Safety
     /// Unless `threaded`, only one thread at a time may be in the component.
     pub(crate) unsafe fn start(settings: Settings, threaded: bool) -> Result<&'static Self> {
-        let devices = 1;
+        // SAFETY: Open MPI fills this in before it starts components.
+        let local_ranks = unsafe { opal_process_info.num_local_peers } as u32 + 1;
+        let devices = default_devices(&settings, threaded, local_ranks);
         let engine = Engine::builder(OpenMpiModex.name(), settings).devices(devices).start()?;
         // SAFETY: peers name only the buffers and windows that Open MPI has told them about.
         unsafe { engine.expose_address_space() };

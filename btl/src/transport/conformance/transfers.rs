@@ -32,14 +32,12 @@ impl Transfer {
             Kind::Put => {
                 source = Window::new(&pair.origin().engine, new);
                 destination = Window::new(&pair.target().engine, old);
-                operation =
-                    Operation::Put { from: source.local(from, len), to: destination.remote(to) };
+                operation = Operation::put(source.local(from, len), destination.remote(to));
             }
             Kind::Get => {
                 source = Window::new(&pair.target().engine, new);
                 destination = Window::new(&pair.origin().engine, old);
-                operation =
-                    Operation::Get { from: source.remote(from), to: destination.local(to, len) };
+                operation = Operation::get(source.remote(from), destination.local(to, len));
             }
         }
         let expected = [&old[..to], &new[from..from + len], &old[to + len..]].concat();

@@ -1,4 +1,4 @@
-//! Puts and gets by cross-memory attach. Both ends work on a large one: see [`super::shared_copy`].
+//! Direct puts and gets. Both ends work on a large one: see [`super::shared_copy`].
 
 use std::collections::VecDeque;
 
@@ -6,18 +6,23 @@ use zerocopy::native_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::INVITATION;
-use super::cma::{Cma, Direction};
+use super::cma::Direction;
 use super::link::Links;
 use super::outbound::Outbound;
+use super::reach::Reach;
 use super::segment::{Layout, SHARED_COPIES};
 use super::shared_copy::{MAX_CHUNKS, SharedCopy, Step};
 use crate::Peer;
-use crate::transport::{Host, Operation, OperationId, Outgoing, Started};
+use crate::arena::View;
+use crate::transport::{Host, Operation, OperationId, Outgoing, Remote, Started};
 
 const PAGE: usize = 4096;
 
 /// Below this, a second system call costs more than a second core saves.
 const SHARE_FROM: usize = 16 << 10;
+
+/// Below this, one core's `memcpy` is over before the other has heard of it.
+const SHARE_MAPPED_FROM: usize = 128 << 10;
 
 /// Larger chunks save system calls; smaller ones let a late helper join in.
 const LARGEST_CHUNK: usize = 256 << 10;
@@ -29,8 +34,8 @@ const STINT: usize = 4 << 20;
 #[derive(Clone, Copy)]
 struct Plan {
     direction: Direction,
-    local: usize,
-    remote: u64,
+    local: Remote,
+    remote: Remote,
     len: usize,
 }
 
@@ -40,28 +45,49 @@ impl Plan {
         half.max(self.len.div_ceil(MAX_CHUNKS)).next_multiple_of(PAGE)
     }
 
-    /// # Safety
-    /// The caller must have claimed the chunk, in a copy whose buffers are valid.
-    unsafe fn copy_chunk(&self, cma: &mut Cma, chunk: usize) -> bool {
-        let start = chunk.saturating_mul(self.chunk_len()).min(self.len);
-        let len = self.chunk_len().min(self.len - start);
-        let local = self.local.wrapping_add(start) as *mut u8;
-        // SAFETY: the chunk lies within the buffers.
-        unsafe { cma.copy(self.direction, local, self.remote.wrapping_add(start as u64), len) }
+    fn chunk(&self, index: usize) -> Self {
+        let start = index.saturating_mul(self.chunk_len()).min(self.len);
+        let (local, remote) = (self.local.offset(start), self.remote.offset(start));
+        Self { local, remote, len: self.chunk_len().min(self.len - start), ..*self }
     }
 
     fn chunks_per_stint(&self) -> usize {
         STINT.div_ceil(self.chunk_len())
     }
+
+    fn is_worth_sharing(&self) -> bool {
+        self.len >= if self.remote.key.is_mappable() { SHARE_MAPPED_FROM } else { SHARE_FROM }
+    }
+
+    /// # Safety
+    /// Both ends' memory must be valid, and this end's to copy.
+    unsafe fn copy(&self, reach: &mut Reach) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { reach.copy(self.direction, self.local.address as _, self.remote, self.len) }
+    }
+
+    /// Like [`copy`](Self::copy), for a helper, whose program may release its extent at any time.
+    ///
+    /// # Safety
+    /// As for `copy`, but for a local extent.
+    unsafe fn copy_as_helper(&self, own_arena: Option<&mut View>, reach: &mut Reach) -> bool {
+        // SAFETY: the caller vouches for plain memory, and the view for an extent.
+        let mut copy = |local| unsafe { reach.copy(self.direction, local, self.remote, self.len) };
+        if !self.local.key.is_mappable() {
+            return copy(self.local.address as _);
+        }
+        let access = own_arena.and_then(|arena| arena.with(self.local, self.len, copy));
+        access.is_some_and(|access| access.value && access.intact)
+    }
 }
 
-/// Asks the other end to help.
+/// Asks the other end to help. Each end's memory is a key and an address.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Invitation {
     generation: U64,
-    initiator_address: U64,
-    helper_address: U64,
+    initiator: [U64; 2],
+    helper: [U64; 2],
     len: U64,
     slot: u8,
     helper_writes: u8,
@@ -77,7 +103,7 @@ struct Initiated {
 }
 
 impl Initiated {
-    fn advance(&mut self, shared: &SharedCopy, cma: &mut Cma) -> Started {
+    fn advance(&mut self, shared: &SharedCopy, reach: &mut Reach) -> Started {
         for _ in 0..self.plan.chunks_per_stint() {
             if self.failed {
                 // The engine starts again with messages, in which the other end does the copying.
@@ -85,7 +111,7 @@ impl Initiated {
             }
             match shared.step() {
                 // SAFETY: the chunk is claimed, and the operation has not finished.
-                Step::Copy(chunk) => self.failed = !unsafe { self.plan.copy_chunk(cma, chunk) },
+                Step::Copy(chunk) => self.failed = !unsafe { self.plan.chunk(chunk).copy(reach) },
                 Step::Wait => break,
                 Step::Done => return Started::Done(0),
             }
@@ -104,13 +130,14 @@ struct Helped {
 
 impl Helped {
     /// True if there may be more to do.
-    fn advance(&self, outbound: &mut Outbound) -> bool {
+    fn advance(&self, mut own_arena: Option<&mut View>, outbound: &mut Outbound) -> bool {
         let shared = &outbound.segment.copies[self.slot];
-        outbound.cma.allows(self.plan.direction)
+        outbound.reach.allows(self.plan.direction, self.plan.remote.key)
             && (0..self.plan.chunks_per_stint()).all(|_| {
                 let Some(chunk) = shared.help(self.generation) else { return false };
+                let (chunk, own_arena) = (self.plan.chunk(chunk), own_arena.as_deref_mut());
                 // SAFETY: the initiator keeps the operation unfinished while the claim stands.
-                let copied = unsafe { self.plan.copy_chunk(&mut outbound.cma, chunk) };
+                let copied = unsafe { chunk.copy_as_helper(own_arena, &mut outbound.reach) };
                 shared.helped(copied);
                 copied
             })
@@ -121,12 +148,21 @@ pub(super) struct Copies {
     initiated: Vec<Initiated>,
     helped: VecDeque<Helped>,
     free_slots: Vec<usize>,
+    own_arena: Option<View>,
+    /// An invitation has come since this was last cleared.
+    pub(super) invited: bool,
 }
 
 impl Copies {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(own_arena: Option<View>) -> Self {
         let free_slots = (0..SHARED_COPIES).collect();
-        Self { initiated: Vec::new(), helped: VecDeque::new(), free_slots }
+        Self {
+            initiated: Vec::new(),
+            helped: VecDeque::new(),
+            free_slots,
+            own_arena,
+            invited: false,
+        }
     }
 
     #[inline(always)]
@@ -143,23 +179,29 @@ impl Copies {
         (peer, id): (Peer, OperationId),
         operation: &Operation,
     ) -> Started {
-        let (direction, local) = match *operation {
-            Operation::Put { from, .. } => (Direction::Write, from.cast::<u8>().cast_mut()),
-            Operation::Get { to, .. } => (Direction::Read, to.cast()),
-            Operation::Atomic { .. } => return Started::Unsupported,
+        let (direction, key, local) = match *operation {
+            Operation::Put { from, local_key, .. } => (Direction::Write, local_key, from),
+            Operation::Get { to, local_key, .. } => (Direction::Read, local_key, to.cast_const()),
+            Operation::Atomic { atomic, at } => {
+                return outbound
+                    .reach
+                    .atomic(atomic, at)
+                    .map_or(Started::Unsupported, Started::Done);
+            }
         };
+        let local = Remote { key, address: local.cast::<u8>() as u64 };
         let (remote, len) = operation.target();
-        if len < SHARE_FROM || !outbound.cma.allows(direction) {
+        let plan = Plan { direction, local, remote, len };
+        if !plan.is_worth_sharing() || !outbound.reach.allows(direction, remote.key) {
             // SAFETY: the caller's promise.
-            let copied = unsafe { outbound.cma.copy(direction, local, remote.address, len) };
+            let copied = unsafe { plan.copy(&mut outbound.reach) };
             return if copied { Started::Done(0) } else { Started::Unsupported };
         }
         let Some(&slot) = self.free_slots.last() else { return Started::Busy };
-        let plan = Plan { direction, local: local as usize, remote: remote.address, len };
         let invitation = Invitation {
             generation: own.copies[slot].begin(len.div_ceil(plan.chunk_len())).into(),
-            initiator_address: (local as u64).into(),
-            helper_address: remote.address.into(),
+            initiator: local.to_words().map(U64::new),
+            helper: remote.to_words().map(U64::new),
             len: (len as u64).into(),
             slot: slot as u8,
             helper_writes: (direction == Direction::Read).into(),
@@ -167,7 +209,7 @@ impl Copies {
         // With a full ring, this end copies alone.
         outbound.send(&Outgoing::new(INVITATION, invitation.as_bytes(), &[]));
         let mut copy = Initiated { peer, id, plan, slot, failed: false };
-        let started = copy.advance(&own.copies[slot], &mut outbound.cma);
+        let started = copy.advance(&own.copies[slot], &mut outbound.reach);
         if matches!(started, Started::Pending) {
             self.free_slots.pop();
             self.initiated.push(copy);
@@ -184,8 +226,8 @@ impl Copies {
             } else {
                 Direction::Read
             },
-            local: invitation.helper_address.get() as usize,
-            remote: invitation.initiator_address.get(),
+            local: Remote::from_words(invitation.helper.map(U64::get)),
+            remote: Remote::from_words(invitation.initiator.map(U64::get)),
             len: invitation.len.get() as usize,
         };
         let slot = usize::from(invitation.slot);
@@ -197,7 +239,9 @@ impl Copies {
     }
 
     fn help_with(&mut self, links: &mut Links, copy: Helped) {
-        if links.outbound(copy.peer).is_some_and(|outbound| copy.advance(outbound)) {
+        self.invited = true;
+        let own_arena = self.own_arena.as_mut();
+        if links.outbound(copy.peer).is_some_and(|outbound| copy.advance(own_arena, outbound)) {
             self.helped.push_back(copy);
         }
     }
@@ -206,7 +250,7 @@ impl Copies {
         self.initiated.retain_mut(|copy| {
             let shared = &own.copies[copy.slot];
             let outcome = match links.outbound(copy.peer) {
-                Some(outbound) => copy.advance(shared, &mut outbound.cma),
+                Some(outbound) => copy.advance(shared, &mut outbound.reach),
                 // The peer has gone, so it is not copying; the engine will hear of that too.
                 None if !copy.failed && shared.step() == Step::Done => Started::Done(0),
                 None => Started::Unsupported,

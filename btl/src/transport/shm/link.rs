@@ -16,6 +16,7 @@ use super::listener::Caller;
 use super::outbound::Outbound;
 use super::packet::{self, Callee, Card, Introduction, Packet, Received};
 use super::socket::{SocketName, peer_credentials};
+use crate::arena::Arena;
 use crate::error::Doing;
 use crate::os::{Doorbell, Poller, random};
 use crate::{DeviceName, Error, Peer, Result};
@@ -75,6 +76,7 @@ struct Identity {
     name: DeviceName,
     segment: OwnedFd,
     doorbell: Arc<Doorbell>,
+    arena: Option<Arc<Arena>>,
     probe: Box<u64>,
     single_copy: bool,
 }
@@ -87,7 +89,8 @@ impl Identity {
             probe_address: (&raw const *self.probe as u64).into(),
             probe_value: (*self.probe).into(),
         };
-        Introduction { card, segment: self.segment.as_fd(), doorbell: self.doorbell.as_fd() }
+        let arena = self.arena.as_ref().map(AsFd::as_fd);
+        Introduction { card, segment: self.segment.as_fd(), doorbell: self.doorbell.as_fd(), arena }
     }
 
     fn open(&self, socket: &OwnedFd, peer: Introduction<OwnedFd>) -> Result<Outbound> {
@@ -107,6 +110,7 @@ impl Links {
         name: DeviceName,
         segment: OwnedFd,
         doorbell: Arc<Doorbell>,
+        arena: Option<Arc<Arena>>,
         single_copy: bool,
     ) -> Result<Self> {
         let probe = Box::new(u64::from_ne_bytes(random()?));
@@ -115,7 +119,7 @@ impl Links {
             by_source: Vec::new(),
             ended: Vec::new(),
             sockets: Poller::new()?,
-            own: Identity { name, segment, doorbell, probe, single_copy },
+            own: Identity { name, segment, doorbell, arena, probe, single_copy },
         })
     }
 

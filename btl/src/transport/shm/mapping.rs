@@ -15,25 +15,36 @@ use crate::{Error, Result};
 /// Makes a file of `len` zeros that can never shrink under a mapping.
 pub(crate) fn create_file(name: &str, len: usize) -> Result<OwnedFd> {
     let action = format!("create {len} bytes of shared memory");
-    // Going past this limit would raise SIGXFSZ.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
-        return Err(Errno::FBIG).doing(&action);
-    }
-    let file =
-        fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(&action)?;
+    check_file_size(len).doing(&action)?;
+    let file = create_growing_file(name)?;
     fs::ftruncate(&file, len as u64).doing(&action)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW).doing(&action)?;
     Ok(file)
+}
+
+/// Makes an empty file that [`reserve`] can extend, and nothing can shrink.
+pub(crate) fn create_growing_file(name: &str) -> Result<OwnedFd> {
+    let action = "create shared memory";
+    let file =
+        fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(action)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK).doing(action)?;
+    Ok(file)
+}
+
+/// Going past this limit would raise SIGXFSZ.
+fn check_file_size(len: usize) -> Result<(), Errno> {
+    let too_long = getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64);
+    if too_long { Err(Errno::FBIG) } else { Ok(()) }
 }
 
 /// Backs part of a file with memory now, so that a shortage is an error and not a later SIGBUS.
 pub(crate) fn reserve(file: impl AsFd, range: Range<usize>) -> Result<()> {
     let (start, len) = (range.start as u64, range.len() as u64);
-    retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), start, len))
+    check_file_size(range.end)
+        .and_then(|()| retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), start, len)))
         .doing(&format!("reserve {len} bytes of shared memory"))
 }
 
-/// The whole of such a file, in this process's address space.
+/// Such a file, or part of it, in this process's address space.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: NonNull<u8>,
@@ -52,9 +63,15 @@ impl Mapping {
             return Err(Error::Malformed("shared memory, which could shrink".into()));
         }
         let len = fs::fstat(&file).doing(action)?.st_size as usize;
+        Self::of_range(file, 0..len)
+    }
+
+    pub(crate) fn of_range(file: impl AsFd, range: Range<usize>) -> Result<Self> {
+        let (offset, len, action) = (range.start as u64, range.len(), "map shared memory");
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) };
+        let start =
+            unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) };
         let start = NonNull::new(start.doing(action)?.cast()).expect("nothing is mapped at null");
         Ok(Self { start, len })
     }

@@ -2,7 +2,7 @@
 //!
 //! Each device reads rings in a [`segment`] of its own. Peers get that memory over a Unix socket
 //! ([`link`]), write to a shared inbox at first, and are granted a private [`ring`] once they prove
-//! busy. Puts and gets go by cross-memory attach where the kernel allows it ([`copies`]).
+//! busy. Puts and gets are direct [`copies`] wherever the peer's memory is within [`reach`].
 
 mod cma;
 mod copies;
@@ -12,6 +12,7 @@ mod listener;
 pub(crate) mod mapping;
 mod outbound;
 mod packet;
+mod reach;
 mod ring;
 mod segment;
 mod shared_copy;
@@ -35,6 +36,7 @@ use self::ring::{Cursor, Record};
 use self::segment::{INBOXES, Layout, Ring};
 use self::socket::SocketName;
 use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport};
+use crate::arena::{Arena, View};
 use crate::error::Doing;
 use crate::os::Doorbell;
 use crate::raw::Glance;
@@ -75,6 +77,7 @@ impl Shm {
     pub(crate) fn new(
         name: DeviceName,
         doorbell: Arc<Doorbell>,
+        arena: Option<Arc<Arena>>,
         settings: &Values,
     ) -> Result<Self> {
         if settings.single_copy {
@@ -82,15 +85,10 @@ impl Shm {
         }
         let inbound = Inbound::new(settings.private_rings)?;
         let file = inbound.file.try_clone().doing("share the queues")?;
-        let links = Links::new(name, file, doorbell.clone(), settings.single_copy)?;
-        Ok(Self {
-            inbound,
-            links,
-            copies: Copies::new(),
-            doorbell,
-            must_retry: false,
-            streaming: false,
-        })
+        let own_arena = arena.as_ref().map(|arena| arena.as_fd().try_clone_to_owned());
+        let copies = Copies::new(own_arena.transpose().doing("share the buffers")?.map(View::new));
+        let links = Links::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
+        Ok(Self { inbound, links, copies, doorbell, must_retry: false, streaming: false })
     }
 
     /// Whether [`Transport::progress`] has anything to do.
@@ -102,6 +100,11 @@ impl Shm {
     #[inline(always)]
     pub(crate) fn is_copying(&self) -> bool {
         !self.copies.is_idle()
+    }
+
+    /// Whether this device has helped with a copy since the last call.
+    pub(crate) fn take_invited(&mut self) -> bool {
+        std::mem::take(&mut self.copies.invited)
     }
 
     /// Readable when [`attend`](Self::attend) has something to do.

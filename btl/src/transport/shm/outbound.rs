@@ -5,9 +5,11 @@ use std::os::fd::OwnedFd;
 use super::SWITCH;
 use super::cma::Cma;
 use super::packet::Introduction;
+use super::reach::Reach;
 use super::ring::{Header, Writer};
 use super::segment::{Layout, Ring, Segment};
 use crate::Result;
+use crate::arena::View;
 use crate::os::Doorbell;
 use crate::transport::Outgoing;
 
@@ -23,7 +25,7 @@ pub(super) struct Outbound {
     source: u16,
     refusal: Option<Refusal>,
     doorbell: Doorbell,
-    pub(super) cma: Cma,
+    pub(super) reach: Reach,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ impl Outbound {
             source: peer.card.source.get(),
             refusal: None,
             doorbell: Doorbell::from(peer.doorbell),
-            cma,
+            reach: Reach { cma, arena: peer.arena.map(View::new) },
         })
     }
 
@@ -125,7 +127,8 @@ impl Outbound {
 
     pub(super) fn describe(&self) -> String {
         let queue = if self.private_ring.is_some() { "private ring" } else { "shared inbox" };
-        format!("{queue}, {}", self.cma.describe())
+        let buffers = if self.reach.arena.is_some() { "mapped buffers, " } else { "" };
+        format!("{queue}, {buffers}{}", self.reach.cma.describe())
     }
 }
 

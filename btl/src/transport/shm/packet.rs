@@ -25,7 +25,7 @@ const WELCOME: u8 = 2;
 const NUDGE: u8 = 3;
 const GOODBYE: u8 = 4;
 
-/// How a device presents itself. Its segment and its doorbell travel with this.
+/// How a device presents itself. Its files travel with this.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Card {
@@ -48,6 +48,7 @@ pub(super) struct Introduction<Fd> {
     pub(super) card: Card,
     pub(super) segment: Fd,
     pub(super) doorbell: Fd,
+    pub(super) arena: Option<Fd>,
 }
 
 pub(super) enum Packet<Fd> {
@@ -81,8 +82,9 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
         Packet::Nudge => (vec![NUDGE], None),
         Packet::Goodbye => (vec![GOODBYE], None),
     };
-    let files = introduction.map(|own| [own.segment, own.doorbell]);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let files =
+        introduction.map(|own| [&[own.segment, own.doorbell], own.arena.as_slice()].concat());
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if let Some(files) = &files {
         control.push(SendAncillaryMessage::ScmRights(files));
@@ -94,7 +96,7 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
 /// Never blocks.
 pub(super) fn receive(socket: impl AsFd) -> Received {
     let mut bytes = [0; MAX_PACKET];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let message = loop {
@@ -121,8 +123,9 @@ fn decode(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Packet<OwnedFd>, String> 
     let garbled = || String::from("a packet that is not bytelane's");
     let introduction = |card: &[u8]| {
         let card = Card::read_from_bytes(card).map_err(|_| garbled())?;
-        let [segment, doorbell] = files.try_into().map_err(|_| garbled())?;
-        Ok::<_, String>(Introduction { card, segment, doorbell })
+        let mut files = files.into_iter();
+        let (segment, doorbell) = files.next().zip(files.next()).ok_or_else(garbled)?;
+        Ok::<_, String>(Introduction { card, segment, doorbell, arena: files.next() })
     };
     match bytes.split_first().ok_or_else(garbled)? {
         (&HELLO, rest) => {

@@ -1,0 +1,132 @@
+//! Memory that local peers can map, so that moving it is a plain copy.
+//!
+//! A process has one arena: a file whose descriptor its peers get when they connect. Each
+//! [`Extent`] is a header page and its data, and its key is its offset in the file. Offsets are
+//! never used twice, so a peer that is late with a released extent writes to nobody's memory.
+
+mod view;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process;
+use std::ptr::slice_from_raw_parts_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::param::page_size;
+
+pub(crate) use self::view::View;
+use crate::raw::Registration;
+use crate::raw::regions::Regions;
+use crate::transport::shm::mapping::{self, Mapping};
+use crate::transport::{Key, Remote};
+use crate::{Error, Result};
+
+/// At the start of an extent's first page. A hole in the file reads as a released one.
+#[repr(C)]
+struct Header {
+    /// Where the owner has the data, or 0 once it is released.
+    address: AtomicU64,
+    len: AtomicU64,
+}
+
+/// An extent's pages, in any process.
+#[derive(Debug)]
+struct Pages(Mapping);
+
+impl Pages {
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping has at least a page, and any contents are valid atomics.
+        unsafe { &*self.0.start().cast() }
+    }
+
+    fn data(&self) -> *mut u8 {
+        self.0.start().wrapping_add(page_size())
+    }
+
+    fn give_memory_back(&self, file: impl AsFd, key: Key) {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        _ = fallocate(file, punch, key.0, self.0.len() as u64);
+    }
+}
+
+/// The length in the file of an extent with `len` bytes of data.
+fn footprint(len: usize) -> usize {
+    page_size() + len.next_multiple_of(page_size())
+}
+
+#[derive(Debug)]
+pub(crate) struct Arena {
+    file: OwnedFd,
+    /// Relaxed: it only has to give each caller its own range.
+    end: AtomicU64,
+    regions: Arc<Regions>,
+    pid: u32,
+}
+
+impl Arena {
+    pub(crate) fn new(regions: Arc<Regions>) -> Result<Self> {
+        let file = mapping::create_growing_file("bytelane-buffers")?;
+        // Offset 0 would be the address space's key.
+        Ok(Self { file, end: AtomicU64::new(page_size() as u64), regions, pid: process::id() })
+    }
+
+    /// `len` zeros, backed by memory and offered to peers.
+    pub(crate) fn allocate(self: &Arc<Self>, len: usize) -> Result<Extent> {
+        // The kernel would try, until the out-of-memory killer stepped in.
+        let system = rustix::system::sysinfo();
+        let installed = system.totalram as usize * system.mem_unit as usize;
+        if len > installed {
+            return Err(Error::Invalid(format!(
+                "cannot allocate {len} bytes, since this node has {installed}; ask for less"
+            )));
+        }
+        let offset = self.end.fetch_add(footprint(len) as u64, Ordering::Relaxed) as usize;
+        let (key, range) = (Key(offset as u64), offset..offset + footprint(len));
+        let pages = Pages(Mapping::of_range(&self.file, range.clone())?);
+        mapping::reserve(&self.file, range)?;
+        // Relaxed: whatever carries the key to a peer publishes these.
+        pages.header().address.store(pages.data() as u64, Ordering::Relaxed);
+        pages.header().len.store(len as u64, Ordering::Relaxed);
+        let data = slice_from_raw_parts_mut(pages.data(), len);
+        let registration = Registration::with_key(self.regions.clone(), key, data);
+        Ok(Extent { registration, pages, len, arena: self.clone() })
+    }
+}
+
+impl AsFd for Arena {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// A piece of the arena, which goes back to the system when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Extent {
+    registration: Registration,
+    pages: Pages,
+    len: usize,
+    arena: Arc<Arena>,
+}
+
+impl Extent {
+    pub(crate) fn memory(&self) -> *mut [u8] {
+        slice_from_raw_parts_mut(self.pages.data(), self.len)
+    }
+
+    pub(crate) fn start(&self) -> Remote {
+        self.registration.start()
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        self.registration.withdraw();
+        // A forked child shares the pages with its parent.
+        if self.arena.pid == process::id() {
+            // SeqCst: pairs with the fence in `View::with`, so a reader of the hole sees this.
+            self.pages.header().address.store(0, Ordering::SeqCst);
+            self.pages.give_memory_back(&self.arena.file, self.start().key);
+        }
+    }
+}

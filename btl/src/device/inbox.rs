@@ -1,0 +1,184 @@
+//! Messages that have arrived and that the program has yet to receive.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use zerocopy::little_endian::U64;
+
+use super::State;
+use super::operations::{Id, Kind, Operation, Owner};
+use super::wire::{Offer, Tag};
+use crate::parcels::Parcels;
+use crate::transport::{self, Key, Outgoing, Remote};
+use crate::{Buffer, Error, Peer, Result, raw};
+
+pub(super) struct Letter {
+    /// Nobody's, for a fault.
+    pub(super) peer: Option<Peer>,
+    pub(super) tag: Tag,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// Still in a transport's queue, where it takes up room.
+    InPlace(raw::Message),
+    Parcel(usize),
+    /// Still with its sender.
+    Offered(Offer),
+    /// On its way into a buffer, or there.
+    Fetched {
+        id: Id,
+        len: usize,
+    },
+    /// Not a message: the receive that reaches this fails.
+    Bad(Error),
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    letters: VecDeque<Letter>,
+    /// How many letters are of these kinds. They tend to be the newest.
+    in_place: usize,
+    offered: usize,
+    pub(super) parcels: Parcels,
+    fetched_bytes: usize,
+    /// The `set_aside` setting.
+    pub(super) limit: usize,
+    /// Scratch: the peers whose next letter is still being fetched.
+    held_up: Vec<Option<Peer>>,
+}
+
+impl Inbox {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.letters.is_empty()
+    }
+
+    pub(super) fn push(&mut self, peer: Option<Peer>, tag: Tag, body: Body) {
+        self.in_place += usize::from(matches!(body, Body::InPlace(_)));
+        self.offered += usize::from(matches!(body, Body::Offered(_)));
+        self.letters.push_back(Letter { peer, tag, body });
+    }
+
+    pub(super) fn body(&self, position: usize) -> &Body {
+        &self.letters[position].body
+    }
+
+    pub(super) fn remove(&mut self, position: usize) -> Letter {
+        let letter = self.letters.remove(position).expect("a position in the inbox");
+        match letter.body {
+            Body::InPlace(_) => self.in_place -= 1,
+            Body::Offered(_) => self.offered -= 1,
+            Body::Fetched { len, .. } => self.fetched_bytes -= len,
+            Body::Parcel(_) | Body::Bad(_) => {}
+        }
+        letter
+    }
+
+    /// One message always fits, so that a device can send itself any.
+    fn has_room(&self) -> bool {
+        self.parcels.weight() + self.fetched_bytes <= self.limit
+    }
+}
+
+impl State {
+    /// The position of the first letter that is neither being fetched nor behind one that is.
+    pub(super) fn next_letter(&mut self) -> Option<usize> {
+        let Inbox { letters, held_up, .. } = &mut self.inbox;
+        held_up.clear();
+        letters.iter().position(|letter| {
+            if held_up.contains(&letter.peer) {
+                return false;
+            }
+            let fetching =
+                matches!(letter.body, Body::Fetched { id, .. } if self.operations.is_running(id));
+            held_up.extend(fetching.then_some(letter.peer));
+            !fetching
+        })
+    }
+
+    /// Copies letters out of the transports' queues, so that their senders can go on. The answers
+    /// to a running put or get may be stuck behind them, so the limit gives way to those.
+    pub(super) fn empty_the_queues(&mut self) {
+        let inbox = &mut self.inbox;
+        if inbox.in_place == 0 || !(inbox.has_room() || self.operations.running_rma > 0) {
+            return;
+        }
+        let bodies = inbox.letters.iter_mut().rev().map(|letter| &mut letter.body);
+        for body in bodies
+            .filter(|body| matches!(body, Body::InPlace(_)))
+            .take(mem::take(&mut inbox.in_place))
+        {
+            let Body::InPlace(message) = mem::replace(body, Body::Parcel(0)) else { continue };
+            // SAFETY: the message is this device's, and is released only once it has been copied.
+            unsafe {
+                *body = Body::Parcel(inbox.parcels.store(&Outgoing::from_raw(
+                    message.label,
+                    &[],
+                    message.bytes,
+                )));
+                self.raw.release(message);
+            }
+        }
+    }
+
+    /// Fetches offers into buffers, oldest first, so that their senders can go on.
+    pub(super) fn fetch_ahead(&mut self) {
+        while self.inbox.offered > 0 && self.inbox.has_room() {
+            let letters = self.inbox.letters.iter().enumerate().rev();
+            let mut offers = letters.filter(|(_, letter)| matches!(letter.body, Body::Offered(_)));
+            let (oldest, _) = offers.nth(self.inbox.offered - 1).expect("offers are counted");
+            // Without memory it stays on offer, and the receive that reaches it says so.
+            if self.fetch(oldest).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Starts fetching the offer at `position` into a buffer.
+    pub(super) fn fetch(&mut self, position: usize) -> Result<()> {
+        let Letter { peer: Some(peer), body: Body::Offered(offer), .. } =
+            self.inbox.letters[position]
+        else {
+            unreachable!("only offers are fetched");
+        };
+        let buffer = self.pool.take(offer.len())?;
+        let (to, key) = (buffer.memory(), buffer.start_in(&self.roster.arena).key);
+        // SAFETY: the operation holds the buffer.
+        let id = unsafe { self.accept_offer(peer, offer, (to, key), Some(buffer)) };
+        self.inbox.letters[position].body = Body::Fetched { id, len: offer.len() };
+        self.inbox.offered -= 1;
+        self.inbox.fetched_bytes += offer.len();
+        Ok(())
+    }
+
+    /// # Safety
+    /// `to` must be as long as the offer, and stay valid and unused until the operation ends.
+    pub(super) unsafe fn accept_offer(
+        &mut self,
+        peer: Peer,
+        offer: Offer,
+        (to, local_key): (*mut [u8], Key),
+        buffer: Option<Buffer>,
+    ) -> Id {
+        let from = Remote::from_words(offer.start.map(U64::get));
+        let id = self.operations.begin(Operation {
+            owner: Owner::Device,
+            kind: Kind::Fetch(offer.id),
+            peer,
+            buffer,
+        });
+        // SAFETY: the caller vouches for `to`, and the sender keeps `from` until the receipt.
+        match unsafe { self.raw.post(peer, transport::Operation::Get { from, to, local_key }, id) }
+        {
+            Ok(raw::Posted::Pending) => {}
+            ended => self.end(id, ended.map(|_| 0)),
+        }
+        self.active = true;
+        id
+    }
+}

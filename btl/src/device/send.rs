@@ -1,0 +1,207 @@
+//! Sending messages of any size.
+
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
+
+use super::operations::{Id, Kind, Operation, Owner, UNTRACKED};
+use super::wait::Wait;
+use super::wire::{self, Offer, Tag};
+use super::{Device, Endpoint, Failed, State, Ticket};
+use crate::raw::Posted;
+use crate::transport::{Key, Label, Outgoing, Remote};
+use crate::{Buffer, Error, Peer, Result};
+
+impl Device {
+    /// Sends a message of any size, and returns once it needs nothing more from this rank.
+    /// A short message that times out has not been sent.
+    #[inline]
+    pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
+        let to = to.into();
+        if self.state.send_quickly(to, tag, bytes) {
+            return Ok(());
+        }
+        self.state.send_slowly(to, tag, bytes)
+    }
+
+    /// Sends a short message now, or not at all.
+    ///
+    /// # Errors
+    /// [`Error::Full`] if there is no room yet, which is also so while the first connection to a
+    /// peer is being made. [`Error::TooLarge`] above the `eager_limit` setting, or the transport's.
+    #[inline]
+    pub fn try_send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
+        let to = to.into();
+        if self.state.send_quickly(to, tag, bytes) {
+            return Ok(());
+        }
+        self.state.tend();
+        self.state.send_whole(to, tag, bytes)
+    }
+
+    /// [`send`](Self::send)s each message in turn.
+    pub fn send_batch<'a>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        messages: impl IntoIterator<Item = (Tag, &'a [u8])>,
+    ) -> Result<()> {
+        let to = to.into();
+        messages.into_iter().try_for_each(|(tag, bytes)| self.send(to, tag, bytes))
+    }
+
+    /// Sends as many of the first messages as can go now, and returns how many did. An error other
+    /// than a lack of room is returned if the very first message meets it.
+    pub fn try_send_batch<'a>(
+        &mut self,
+        to: impl Into<Endpoint>,
+        messages: impl IntoIterator<Item = (Tag, &'a [u8])>,
+    ) -> Result<usize> {
+        let (to, mut sent) = (to.into(), 0);
+        for (tag, bytes) in messages {
+            match self.try_send(to, tag, bytes) {
+                Ok(()) => sent += 1,
+                Err(error) if sent == 0 && !matches!(error, Error::Full) => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(sent)
+    }
+
+    /// Starts sending all of `buffer`, without waiting.
+    ///
+    /// ```
+    /// # let job = bytelane::Job::join()?;
+    /// # let mut device = job.device(0)?;
+    /// let mut buffer = device.buffer(1 << 20)?;
+    /// buffer.fill(7);
+    /// let ticket = device.post_send(0, bytelane::Tag::new(1), buffer)?;
+    /// assert_eq!(device.recv()?.bytes()[12_345], 7);
+    /// let buffer = device.wait(ticket)?; // Ours again.
+    /// # Ok::<(), bytelane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Full`] at the limit of the `descriptors` or the `completion_queue` setting.
+    pub fn post_send(
+        &mut self,
+        to: impl Into<Endpoint>,
+        tag: Tag,
+        buffer: Buffer,
+    ) -> Result<Ticket<Buffer>, Failed> {
+        let state = &mut **self.state;
+        let (bytes, start) = (buffer.memory(), buffer.start_in(&state.roster.arena));
+        let post = |state: &mut State| {
+            state.check_room()?;
+            let peer = state.peer(to.into())?;
+            if bytes.len() > state.longest_whole(peer) {
+                return state
+                    .offer(peer, tag, start, bytes.len())
+                    .map(|()| (peer, Kind::Offer, Posted::Pending));
+            }
+            let id = state.operations.next_id();
+            // SAFETY: the operation holds the buffer.
+            let posted =
+                unsafe { state.raw.post_labelled(peer, tag.on(wire::WHOLE), &[], bytes, id) };
+            Ok((peer, Kind::Send, posted?))
+        };
+        match post(state) {
+            Ok((peer, kind, posted)) => {
+                let operation =
+                    Operation { owner: Owner::Ticket, kind, peer, buffer: Some(buffer) };
+                Ok(Ticket::new(state.track(posted, operation)))
+            }
+            Err(error) => Err(Failed { error, buffer: Some(buffer) }),
+        }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn send_quickly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+        let message = Outgoing::new(tag.on(wire::WHOLE), &[], bytes);
+        bytes.len() <= self.eager_limit
+            && self
+                .known_peer(to)
+                .is_some_and(|peer| self.raw.send_labelled(peer, &message).is_ok())
+    }
+
+    #[cold]
+    fn send_slowly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+        // SAFETY: a borrowing operation is waited for, whatever happens.
+        let Some(id) = (unsafe { self.send_or_offer(to, tag, bytes, Owner::Device) })? else {
+            return Ok(());
+        };
+        if self.timeout.is_none() {
+            return self.finish_lending(id, Self::tend).map(drop);
+        }
+        self.tend_until(self.timeout, |state| !state.operations.is_running(id))
+            .inspect_err(|_| self.operations.disown(id))?;
+        self.operations.claim(id).0.map(drop)
+    }
+
+    pub(super) fn send_whole(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+        let peer = self.peer(to)?;
+        if bytes.len() > self.eager_limit {
+            return Err(Error::TooLarge { len: bytes.len(), limit: self.longest_whole(peer) });
+        }
+        self.raw.send_labelled(peer, &Outgoing::new(tag.on(wire::WHOLE), &[], bytes))
+    }
+
+    fn longest_whole(&mut self, peer: Peer) -> usize {
+        self.eager_limit.min(self.raw.max_message(peer))
+    }
+
+    /// Waits for room for a short message.
+    pub(super) fn send_when_there_is_room(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let mut wait = Wait::new(self.timeout);
+        loop {
+            match self.raw.send_labelled(peer, &Outgoing::new(label, &[], bytes)) {
+                Err(Error::Full) => wait.pause(self)?,
+                sent => return sent,
+            }
+            self.tend();
+        }
+    }
+
+    /// Sends a short message, or starts an operation for a long one.
+    ///
+    /// # Safety
+    /// Unless a time-out is set, the operation borrows `bytes` until it ends.
+    pub(super) unsafe fn send_or_offer(
+        &mut self,
+        to: Endpoint,
+        tag: Tag,
+        bytes: &[u8],
+        owner: Owner,
+    ) -> Result<Option<Id>> {
+        let peer = self.peer(to)?;
+        if bytes.len() <= self.longest_whole(peer) {
+            return self.send_when_there_is_room(peer, tag.on(wire::WHOLE), bytes).map(|()| None);
+        }
+        let mut buffer = self.timeout.map(|_| self.pool.take(bytes.len())).transpose()?;
+        let start = match &mut buffer {
+            Some(copy) => {
+                copy.copy_from_slice(bytes);
+                copy.start_in(&self.roster.arena)
+            }
+            None => Remote { key: Key::ADDRESS_SPACE, address: bytes.as_ptr() as u64 },
+        };
+        self.offer(peer, tag, start, bytes.len())?;
+        Ok(Some(self.operations.begin(Operation { owner, kind: Kind::Offer, peer, buffer })))
+    }
+
+    /// Offers memory under the next operation's id. That operation must keep it.
+    fn offer(&mut self, peer: Peer, tag: Tag, start: Remote, len: usize) -> Result<()> {
+        let id = self.operations.next_id().into();
+        let offer = Offer { id, start: start.to_words().map(U64::new), len: (len as u64).into() };
+        // SAFETY: there is no body.
+        unsafe {
+            self.raw.post_labelled(peer, tag.on(wire::OFFER), offer.as_bytes(), &[], UNTRACKED)
+        }
+        .map(drop)
+    }
+}

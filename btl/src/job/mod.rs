@@ -1,0 +1,146 @@
+//! One rank's membership of a job.
+
+mod builder;
+#[cfg(feature = "mpi")]
+mod communicator;
+mod roster;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+pub use self::builder::JobBuilder;
+pub(crate) use self::roster::Roster;
+use crate::device::Garage;
+use crate::raw::PeerReport;
+use crate::{Device, Error, Region, Result, Settings, Span};
+
+/// This rank's place among the processes of a job. Threads share it, and take a [`Device`] each.
+///
+/// End with [`leave`](Self::leave). A rank that only drops its job makes the calls of peers that
+/// are still at work fail with [`Error::PeerLeft`].
+pub struct Job {
+    roster: Arc<Roster>,
+    garage: Arc<Garage>,
+}
+
+impl Job {
+    /// Joins the job that this process was started in, with one device.
+    ///
+    /// The launcher may speak PMIx (Open MPI's `mpirun`, `srun --mpi=pmix`) or PMI-1 (MPICH's
+    /// `mpiexec`, `srun --mpi=pmi2`). Without one, the job has one rank. It is an error if a rank
+    /// has not arrived within the `join_timeout` setting.
+    pub fn join() -> Result<Self> {
+        Self::builder().join()
+    }
+
+    /// Joins the ranks of an MPI communicator, all of which must call this. They keep their
+    /// numbers, and MPI's own traffic goes on beside the job's.
+    #[cfg(feature = "mpi")]
+    pub fn join_mpi(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
+        Self::builder().join_mpi(communicator)
+    }
+
+    /// Makes all `size` ranks of a job inside this process, for tests.
+    ///
+    /// ```
+    /// use bytelane::{Job, Tag};
+    ///
+    /// let ranks = Job::in_process(2)?;
+    /// ranks[0].device(0)?.send(1, Tag::new(7), b"ping")?;
+    /// assert_eq!(ranks[1].device(0)?.recv()?.bytes(), b"ping");
+    /// # Ok::<(), bytelane::Error>(())
+    /// ```
+    pub fn in_process(size: u32) -> Result<Vec<Self>> {
+        Self::builder().in_process(size)
+    }
+
+    /// For more devices, other settings or another transport.
+    pub fn builder() -> JobBuilder {
+        JobBuilder::default()
+    }
+
+    fn new(roster: Roster) -> Self {
+        let garage = Garage::new(roster.engine.record().devices);
+        Self { roster: Arc::new(roster), garage: Arc::new(garage) }
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> u32 {
+        self.roster.rank()
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> u32 {
+        self.roster.size
+    }
+
+    /// How many devices this rank has. Other ranks may have more or fewer.
+    pub fn devices(&self) -> u16 {
+        self.roster.engine.record().devices
+    }
+
+    /// How the job was joined: `pmix`, `pmi-1`, `mpi` or `in-process`.
+    pub fn launcher(&self) -> &'static str {
+        self.roster.launcher().kind()
+    }
+
+    /// The settings that it runs with.
+    pub fn settings(&self) -> &Settings {
+        self.roster.engine.settings()
+    }
+
+    /// Takes a device, which nobody else can until it is dropped. Its unreceived messages and
+    /// unfinished operations are then kept for the next taker.
+    pub fn device(&self, index: u16) -> Result<Device> {
+        self.garage.take(&self.roster, index)
+    }
+
+    /// Allocates `len` zeros that peers can reach. No other rank takes part.
+    pub fn region(&self, len: usize) -> Result<Region> {
+        Region::new(&self.roster, len)
+    }
+
+    /// The region that a [`Region::handle`] stands for. Any other bytes are an error.
+    pub fn open(&self, handle: &[u8]) -> Result<Span> {
+        Span::open(&self.roster, handle)
+    }
+
+    /// How each peer that has been used is reached, with the reason for any fallback.
+    pub fn report(&self) -> Vec<PeerReport> {
+        self.roster.engine.report()
+    }
+
+    /// Waits for every rank to call this, and tells the launcher that all is well. Every device
+    /// must have been closed or dropped. Messages that nobody received are discarded.
+    pub fn leave(self) -> Result<()> {
+        if let Some(index) = self.garage.first_in_use() {
+            let remedy = "close or drop every device before leaving the job";
+            return Err(Error::Invalid(format!("device {index} is in use; {remedy}")));
+        }
+        self.device(0)?.wait_for_all_to_leave()?;
+        Ok(self.roster.launcher().finalize()?)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.settings().report() {
+            for report in self.report() {
+                let record = self.roster.record(report.peer.process.rank);
+                print_line(&report.line(record.as_ref().map_or("host unknown", |peer| &peer.host)));
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}
+
+/// In one write, so that ranks' lines do not mix.
+fn print_line(line: &str) {
+    _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,224 @@
+//! Memory that peers may read and write at any time, and checked names for it.
+
+use std::fmt;
+use std::ops::{Deref, Range};
+
+use bytelane_modex::Cookie;
+use siphasher::sip::SipHasher24;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::arena::Extent;
+use crate::job::Roster;
+use crate::transport::Remote;
+use crate::{Error, Result, memory};
+
+/// This rank's memory, open to puts, gets and atomics until it is dropped.
+///
+/// Peers may change it at any moment, so it lends no slice: [`read`](Self::read) and
+/// [`write`](Self::write) copy, and a copy that races with another gives unspecified bytes.
+/// Operations that start after the drop fail with [`Error::NoSuchRegion`].
+///
+/// ```
+/// # let job = bytelane::Job::join()?;
+/// # let mut device = job.device(0)?;
+/// let region = job.region(64)?;
+/// let handle = region.handle(); // Send it to a peer, which does this:
+/// device.put(b"news", job.open(&handle)?.slice(8..12)?)?;
+///
+/// let mut seen = [0; 4];
+/// region.read(8, &mut seen)?;
+/// assert_eq!(&seen, b"news");
+/// # Ok::<(), bytelane::Error>(())
+/// ```
+pub struct Region {
+    extent: Extent,
+    span: Span,
+    handle: [u8; Self::HANDLE_LEN],
+}
+
+impl Region {
+    /// The length of a [`handle`](Self::handle).
+    pub const HANDLE_LEN: usize = size_of::<Handle>();
+
+    pub(crate) fn new(roster: &Roster, len: usize) -> Result<Self> {
+        let extent = roster.arena.allocate(len)?;
+        let span = Span { job: roster.serial, rank: roster.rank(), start: extent.start(), len };
+        let claim = Claim::of(span);
+        let seal = claim.seal(roster.engine.record().cookie).into();
+        Ok(Self { extent, span, handle: zerocopy::transmute!(Handle { claim, seal }) })
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.span.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.span.is_empty()
+    }
+
+    /// All of it, for this rank's own operations.
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Bytes that any rank of the job can turn into a [`Span`], with [`Job::open`](crate::Job::open).
+    pub fn handle(&self) -> [u8; Self::HANDLE_LEN] {
+        self.handle
+    }
+
+    /// Fills `to` with the bytes from `offset` on.
+    pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
+        let from = self.place(offset, to.len())?;
+        // SAFETY: the range was checked.
+        unsafe { memory::copy(from, to.as_mut_ptr(), to.len()) };
+        Ok(())
+    }
+
+    /// Overwrites the bytes from `offset` on.
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        let to = self.place(offset, from.len())?;
+        // SAFETY: the range was checked, and no slice of a region exists.
+        unsafe { memory::copy(from.as_ptr(), to, from.len()) };
+        Ok(())
+    }
+
+    fn place(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        self.span.slice(offset..offset.saturating_add(len))?;
+        Ok(self.extent.memory().cast::<u8>().wrapping_add(offset))
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region").field("len", &self.len()).finish()
+    }
+}
+
+/// A [`Region`] on every rank, each known to all. It dereferences to this rank's.
+///
+/// Make one with [`Device::window`](crate::Device::window). Every device of the job can use it.
+#[derive(Debug)]
+pub struct Window {
+    pub(crate) own: Region,
+    pub(crate) spans: Vec<Span>,
+}
+
+impl Window {
+    /// All of `rank`'s part.
+    pub fn on(&self, rank: u32) -> Result<Span> {
+        let span = self.spans.get(rank as usize).copied();
+        span.ok_or_else(|| Error::no_such_rank(rank, self.spans.len() as u32))
+    }
+}
+
+impl Deref for Window {
+    type Target = Region;
+
+    fn deref(&self) -> &Region {
+        &self.own
+    }
+}
+
+/// A range of some rank's [`Region`]: the target of a put, get or atomic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    /// The [`Roster::serial`] of the job whose ranks it counts by.
+    pub(crate) job: u64,
+    pub(crate) rank: u32,
+    pub(crate) start: Remote,
+    pub(crate) len: usize,
+}
+
+impl Span {
+    /// Checks a [`Region::handle`].
+    pub(crate) fn open(roster: &Roster, handle: &[u8]) -> Result<Self> {
+        let invalid = || {
+            let remedy = "pass the bytes of `Region::handle` unchanged";
+            Error::Invalid(format!("this is not the handle of a region in this job; {remedy}"))
+        };
+        let Handle { claim, seal } = Handle::read_from_bytes(handle).map_err(|_| invalid())?;
+        let rank = claim.rank.get();
+        if rank >= roster.size || seal.get() != claim.seal(roster.record(rank)?.cookie) {
+            return Err(invalid());
+        }
+        Ok(claim.to_span(roster))
+    }
+
+    /// The rank whose memory it is.
+    pub fn rank(self) -> u32 {
+        self.rank
+    }
+
+    /// Its length in bytes.
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The part at `range`, counted from this span's start.
+    #[inline]
+    pub fn slice(self, range: Range<usize>) -> Result<Self> {
+        if range.start > range.end || range.end > self.len {
+            return Err(Error::Invalid(format!(
+                "bytes {range:?} do not lie within 0..{}",
+                self.len
+            )));
+        }
+        Ok(Self { start: self.start.offset(range.start), len: range.len(), ..self })
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Span").field("rank", &self.rank).field("len", &self.len).finish()
+    }
+}
+
+/// A [`Span`] as it travels.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Claim {
+    pub(crate) rank: U32,
+    start: [U64; 2],
+    len: U64,
+}
+
+impl Claim {
+    pub(crate) fn of(Span { rank, start, len, .. }: Span) -> Self {
+        Self { rank: rank.into(), start: start.to_words().map(U64::new), len: (len as u64).into() }
+    }
+
+    /// What a rank that has no region says.
+    pub(crate) fn nothing(rank: u32) -> Self {
+        Self { rank: rank.into(), ..Self::default() }
+    }
+
+    pub(crate) fn is_nothing(self) -> bool {
+        self.start == Self::default().start
+    }
+
+    /// Only for a claim that this library wrote, since operations trust a span.
+    pub(crate) fn to_span(self, roster: &Roster) -> Span {
+        let start = Remote::from_words(self.start.map(U64::get));
+        Span { job: roster.serial, rank: self.rank.get(), start, len: self.len.get() as usize }
+    }
+
+    /// The safe API never shows a cookie, so a program cannot make a handle for other memory.
+    fn seal(&self, owners: Cookie) -> u64 {
+        SipHasher24::new_with_key(owners.as_bytes()).hash(self.as_bytes())
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Handle {
+    claim: Claim,
+    seal: U64,
+}
