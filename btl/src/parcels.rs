@@ -1,5 +1,7 @@
 //! Private copies of messages, whose buffers are used again.
 
+use zerocopy::IntoBytes;
+
 use crate::transport::Outgoing;
 
 /// Buffers kept for reuse; the rest go back to the allocator after a burst.
@@ -10,35 +12,44 @@ const OVERHEAD: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Parcels {
-    buffers: Vec<Vec<u8>>,
+    buffers: Vec<Parcel>,
     free: Vec<usize>,
     weight: usize,
+}
+
+#[derive(Default)]
+struct Parcel {
+    /// Words, since messages are aligned to 8.
+    words: Vec<u64>,
+    len: usize,
 }
 
 impl Parcels {
     /// Copies `message`. The copy stays where it is until it is discarded.
     pub(crate) fn store(&mut self, message: &Outgoing<'_>) -> usize {
         let index = self.free.pop().unwrap_or_else(|| {
-            self.buffers.push(Vec::new());
+            self.buffers.push(Parcel::default());
             self.buffers.len() - 1
         });
-        // Even an empty message gets an allocated, and so aligned, address.
-        self.buffers[index].reserve(size_of::<u64>());
-        message.append_to(&mut self.buffers[index]);
+        let Parcel { words, len } = &mut self.buffers[index];
+        *len = message.len();
+        words.resize(words.len().max(len.div_ceil(size_of::<u64>())), 0);
+        // SAFETY: the words were just made long enough.
+        unsafe { message.copy_to(words.as_mut_ptr().cast()) };
         self.weight += message.len() + OVERHEAD;
         index
     }
 
     pub(crate) fn bytes(&self, index: usize) -> &[u8] {
-        &self.buffers[index]
+        let Parcel { words, len } = &self.buffers[index];
+        &words.as_bytes()[..*len]
     }
 
     pub(crate) fn discard(&mut self, index: usize) {
         let buffer = &mut self.buffers[index];
-        self.weight -= buffer.len() + OVERHEAD;
-        buffer.clear();
+        self.weight -= buffer.len + OVERHEAD;
         if index >= SPARE_BUFFERS {
-            buffer.shrink_to_fit();
+            *buffer = Parcel::default();
         }
         self.free.push(index);
     }

@@ -46,7 +46,10 @@ impl Link {
     }
 
     pub(super) fn fate(&self) -> Error {
-        self.fate.clone().unwrap_or_else(|| self.lost("its process on this node ended abruptly"))
+        let how = if self.epitaph.is_some() { "abruptly" } else { "before it answered" };
+        self.fate
+            .clone()
+            .unwrap_or_else(|| self.lost(format!("its process on this node ended {how}")))
     }
 
     pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
@@ -226,6 +229,15 @@ impl Links {
             Err(error) => {
                 self.sockets.remove(&socket);
                 _ = packet::send(&socket, &Packet::Refusal(error.to_string()));
+                // With no socket and no address, nothing else would ever end the link.
+                if let Some(link) = self.get_mut(peer)
+                    && link.sockets.is_empty()
+                    && link.undialled.is_none()
+                    && link.fate.is_none()
+                {
+                    link.fate = Some(link.lost(error));
+                    self.ended.push(peer);
+                }
             }
         }
     }
