@@ -14,13 +14,10 @@ pub(crate) struct Lane {
     pub(crate) free_transfers: Vec<Box<Transfer>>,
     /// Fragments that have gone out, and whose callbacks are to run in `progress`.
     pub(crate) sent: VecDeque<*mut Fragment>,
-    /// Sends, and puts, gets and atomics, whose callbacks have yet to run.
-    pub(crate) sends: usize,
+    /// Puts, gets and atomics whose callbacks have yet to run.
     pub(crate) transfers: usize,
-    /// The `descriptors` setting. The component applies it, since ob1 survives only some refusals.
+    /// The `descriptors` setting. It limits puts and atomics, and the fragments kept for reuse.
     pub(crate) limit: usize,
-    /// ob1 may have parked sends that were refused.
-    pub(crate) congested: bool,
     /// The last poll found nothing.
     pub(crate) was_idle: bool,
 }
@@ -36,21 +33,9 @@ impl Lane {
             free_fragments: Vec::new(),
             free_transfers: Vec::new(),
             sent: VecDeque::new(),
-            sends: 0,
             transfers: 0,
-            congested: false,
             was_idle: false,
         }
-    }
-
-    /// Whether a new message may start. ob1 retries the refused ones, in order, from the callback
-    /// of each send that completes, so a refusal is never the last word and nothing overtakes them.
-    #[inline(always)]
-    pub(crate) fn admits_message(&mut self) -> bool {
-        if self.sends >= self.limit {
-            self.congested = true;
-        }
-        self.sends < self.limit
     }
 
     /// # Safety
@@ -58,6 +43,9 @@ impl Lane {
     #[inline]
     pub(crate) unsafe fn recycle(&mut self, fragment: *mut Fragment) {
         // SAFETY: the caller's promise.
-        self.free_fragments.push(unsafe { Box::from_raw(fragment) });
+        let fragment = unsafe { Box::from_raw(fragment) };
+        if self.free_fragments.len() < self.limit {
+            self.free_fragments.push(fragment);
+        }
     }
 }

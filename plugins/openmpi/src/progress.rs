@@ -138,11 +138,9 @@ fn finish_sent<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
 
 fn finish_send<'a>(
     lock: &'a Lock<Lane>,
-    mut lane: Guard<'a, Lane>,
+    lane: Guard<'a, Lane>,
     fragment: *mut Fragment,
 ) -> Guard<'a, Lane> {
-    // Counted off first, so that the callback can start a parked send in its place.
-    lane.sends -= 1;
     drop(lane);
     // SAFETY: the fragment was sent, and is ours until the callback, which may free it if it is not
     // marked as ours to free.
@@ -157,7 +155,6 @@ fn finish_send<'a>(
             );
         }
         let mut lane = lock.lock();
-        lane.congested &= lane.sends > 0;
         if ours {
             lane.recycle(fragment);
         }

@@ -116,6 +116,11 @@ fn width(flags: c_int) -> Width {
     if flags as u32 & MCA_BTL_ATOMIC_FLAG_32BIT != 0 { Width::U32 } else { Width::U64 }
 }
 
+/// MPI lets a word lie anywhere. When an atomic is declined, osc/rdma locks, gets and puts.
+fn is_aligned(address: u64, flags: c_int) -> bool {
+    address.is_multiple_of(width(flags) as u64)
+}
+
 pub(crate) unsafe extern "C" fn put(
     module: *mut mca_btl_base_module_t,
     endpoint: *mut mca_btl_base_endpoint_t,
@@ -196,6 +201,9 @@ pub(crate) unsafe extern "C" fn atomic_fop(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
+    if !is_aligned(address, flags) {
+        return OPAL_ERR_NOT_SUPPORTED;
+    }
     let is_integer = flags as u32 & MCA_BTL_ATOMIC_FLAG_FLOAT == 0;
     let op = match op {
         MCA_BTL_ATOMIC_SWAP => AtomicOp::Swap(operand),
@@ -227,6 +235,9 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
+    if !is_aligned(address, flags) {
+        return OPAL_ERR_NOT_SUPPORTED;
+    }
     let (op, width) = (AtomicOp::CompareSwap { expected, new }, width(flags));
     let atomic = Atomic { op, width };
     let transfer =

@@ -1,4 +1,8 @@
 //! Sending, with and without a fragment.
+//!
+//! A fragment is never refused. ob1 would park the send and retry it out of turn, and with 65,536
+//! parked its sequence numbers would match the wrong receives. Each fragment belongs to a request
+//! that is still open, so the program bounds their number.
 
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
@@ -13,9 +17,6 @@ use crate::runtime::runtime;
 
 /// What `btl_send` returns when the fragment has gone and no callback will follow.
 const SENT: c_int = 1;
-
-/// The smallest header for which ob1 allocates to start a message. Its FIN is shorter.
-const RENDEZVOUS_HEADER: usize = 32;
 
 pub(crate) unsafe extern "C" fn sendi(
     _: *mut mca_btl_base_module_t,
@@ -38,7 +39,6 @@ pub(crate) unsafe extern "C" fn sendi(
     let mut lane = lane.lock();
     // An error other than a full queue will come up again in `send`.
     if let Some(payload) = payload
-        && lane.admits_message()
         && lane.device.send(peer, tag.into(), header, payload).is_ok()
     {
         return OPAL_SUCCESS;
@@ -46,24 +46,20 @@ pub(crate) unsafe extern "C" fn sendi(
     drop(lane);
     if !fallback.is_null() {
         // SAFETY: it is not null, so it is writable.
-        unsafe { *fallback = new_message(endpoint, flags, header_len + payload_len, &[]).cast() };
+        unsafe { *fallback = new_fragment(endpoint, flags, header_len + payload_len, &[]).cast() };
     }
     OPAL_ERR_OUT_OF_RESOURCE
 }
 
-/// A fragment for a new message, or null if too many are under way.
 #[inline]
-fn new_message(
+fn new_fragment(
     endpoint: &Endpoint,
     flags: u32,
     room: usize,
     user_data: *const [u8],
 ) -> *mut Fragment {
-    let mut lane = endpoint.home.0.lock();
-    if !lane.admits_message() {
-        return ptr::null_mut();
-    }
-    lane.free_fragments.pop().unwrap_or_default().prepare(endpoint, flags, room, user_data)
+    let spare = endpoint.home.0.lock().free_fragments.pop();
+    spare.unwrap_or_default().prepare(endpoint, flags, room, user_data)
 }
 
 pub(crate) unsafe extern "C" fn alloc(
@@ -74,15 +70,7 @@ pub(crate) unsafe extern "C" fn alloc(
     flags: u32,
 ) -> *mut mca_btl_base_descriptor_t {
     // SAFETY: Open MPI passes a live endpoint.
-    let endpoint = unsafe { Endpoint::from_raw(endpoint) };
-    // ob1's replies are never refused: it would park them where only the program's next MPI call
-    // could free them, and the peer would wait. Posted receives bound their number.
-    let is_reply = size < RENDEZVOUS_HEADER || flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK != 0;
-    if !is_reply {
-        return new_message(endpoint, flags, size, &[]).cast();
-    }
-    let fragment = endpoint.home.0.lock().free_fragments.pop().unwrap_or_default();
-    fragment.prepare(endpoint, flags, size, &[]).cast()
+    new_fragment(unsafe { Endpoint::from_raw(endpoint) }, flags, size, &[]).cast()
 }
 
 pub(crate) unsafe extern "C" fn prepare_src(
@@ -101,12 +89,9 @@ pub(crate) unsafe extern "C" fn prepare_src(
         if let Some(user_data) =
             convertor::in_place(convertor, *size).filter(|_| reserve <= MAX_HEAD)
         {
-            return new_message(endpoint, flags, reserve, user_data).cast();
+            return new_fragment(endpoint, flags, reserve, user_data).cast();
         }
-        let fragment = new_message(endpoint, flags, reserve + *size, &[]);
-        if fragment.is_null() {
-            return ptr::null_mut();
-        }
+        let fragment = new_fragment(endpoint, flags, reserve + *size, &[]);
         let room = (*fragment).own_bytes().cast::<u8>().cast_mut().add(reserve);
         let Some(packed) = convertor::pack(convertor, room, *size) else {
             free(module, fragment.cast());
@@ -128,7 +113,7 @@ pub(crate) unsafe extern "C" fn free(
     OPAL_SUCCESS
 }
 
-/// Never refuses: what does not fit waits in the engine's backlog.
+/// What does not fit waits in the engine's backlog.
 pub(crate) unsafe extern "C" fn send(
     _: *mut mca_btl_base_module_t,
     endpoint: *mut mca_btl_base_endpoint_t,
@@ -147,10 +132,8 @@ pub(crate) unsafe extern "C" fn send(
     // SAFETY: neither the fragment nor the user's data is reused until the callback.
     match unsafe { lane.device.post_send(peer, tag.into(), head, body, address as u64) } {
         Ok(Posted::Pending) => {}
-        // Told at once, ob1 would retry its parked sends by recursion, each a level deeper.
-        Ok(Posted::Done(_))
-            if lane.congested || fragment.has_flag(MCA_BTL_DES_SEND_ALWAYS_CALLBACK) =>
-        {
+        // Called back at once, ob1 would send a long message's pieces by recursion.
+        Ok(Posted::Done(_)) if fragment.has_flag(MCA_BTL_DES_SEND_ALWAYS_CALLBACK) => {
             lane.sent.push_back(address);
         }
         Ok(Posted::Done(_)) => {
@@ -165,6 +148,5 @@ pub(crate) unsafe extern "C" fn send(
             runtime().fail(&error);
         }
     }
-    lane.sends += 1;
     OPAL_SUCCESS
 }

@@ -44,3 +44,8 @@ fn three_on_one_without_cma() {
 fn three_on_one_with_four_descriptors() {
     three_on_one().env("BYTELANE_DESCRIPTORS", "4").assert_passes();
 }
+
+#[test]
+fn a_long_backlog_keeps_its_order_and_holds_up_no_other_peer() {
+    Job::new(c_program("backlog")).ranks(3).assert_passes();
+}

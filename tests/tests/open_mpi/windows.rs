@@ -84,3 +84,18 @@ fn threads_share_a_window() {
         job.arg("intrinsic").assert_passes();
     }
 }
+
+#[test]
+fn words_need_no_alignment() {
+    for job in jobs("window_unaligned", "world", &[Cma::Allowed]) {
+        job.assert_passes();
+        job.arg("intrinsic").assert_passes();
+    }
+}
+
+#[test]
+fn threads_share_a_window_through_several_devices() {
+    for job in jobs("window_threads", "world", &[Cma::Allowed]) {
+        job.env("BYTELANE_DEVICES", "3").arg("intrinsic").assert_passes();
+    }
+}
