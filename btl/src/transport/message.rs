@@ -72,6 +72,11 @@ impl<'a> Outgoing<'a> {
         self.len() == 0
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn parts(&self) -> (&[u8], *const [u8]) {
+        (self.head, self.body)
+    }
+
     /// Copies it to `place`.
     ///
     /// # Safety

@@ -17,6 +17,7 @@ mod ring;
 mod segment;
 mod shared_copy;
 mod socket;
+mod streaming;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;

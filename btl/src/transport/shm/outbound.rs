@@ -8,6 +8,7 @@ use super::packet::Introduction;
 use super::reach::Reach;
 use super::ring::{Header, Writer};
 use super::segment::{Layout, Ring, Segment};
+use super::streaming::{self, STREAM_FROM};
 use crate::Result;
 use crate::arena::View;
 use crate::os::Doorbell;
@@ -142,7 +143,13 @@ fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) 
         #[inline(always)]
         |place| {
             // SAFETY: the ring supplies room for `len` bytes.
-            unsafe { message.copy_to(place) }
+            unsafe {
+                if message.len() < STREAM_FROM {
+                    message.copy_to(place)
+                } else {
+                    streaming::copy(*message, place)
+                }
+            }
         },
     )
 }

@@ -1,0 +1,51 @@
+//! Writes long messages past the caches, where that is faster.
+//!
+//! AMD's cores come in groups that each have their own last-level cache. Taking a ring's lines from
+//! another group and handing them back is several times slower than going through memory, and
+//! within a group memory wins on bandwidth from about [`STREAM_FROM`].
+
+use crate::transport::Outgoing;
+
+pub(super) const STREAM_FROM: usize = 4 << 10;
+
+/// # Safety
+/// As for [`Outgoing::copy_to`].
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe { message.copy_to(place) }
+}
+
+/// # Safety
+/// As for [`Outgoing::copy_to`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::sync::LazyLock;
+
+    use crate::memory;
+
+    const LINE: usize = 64;
+    // Only AMD's processors have this extension.
+    static IS_AMD: LazyLock<bool> = LazyLock::new(|| is_x86_feature_detected!("sse4a"));
+
+    // SAFETY: the caller's promise. The three parts of the body make up its length, and the middle
+    // one is whole lines. The fence orders the streamed lines before the header's release store.
+    unsafe {
+        if !*IS_AMD {
+            return message.copy_to(place);
+        }
+        let (head, body) = message.parts();
+        memory::copy(head.as_ptr(), place, head.len());
+        let (from, to) = (body.cast::<u8>(), place.add(head.len()));
+        let start = to.align_offset(LINE).min(body.len());
+        let end = start + (body.len() - start) / LINE * LINE;
+        memory::copy(from, to, start);
+        memory::copy(from.add(end), to.add(end), body.len() - end);
+        for offset in (start..end).step_by(size_of::<__m128i>()) {
+            _mm_stream_si128(to.add(offset).cast(), _mm_loadu_si128(from.add(offset).cast()));
+        }
+        _mm_sfence();
+    }
+}
