@@ -1,0 +1,75 @@
+//! The examples and the safe API, under real launchers.
+//!
+//! The Slurm tests need a cluster:
+//! `scripts/with-slurm cargo test -p bytelane-examples -- --ignored slurm`.
+
+mod devices;
+mod examples;
+mod joining;
+
+/// Makes a module of tests, each of which calls the function of its name with the launcher.
+macro_rules! under {
+    ($(#[$ignore:meta])? $name:ident, $launcher:ident: $($module:ident::$test:ident),+ $(,)?) => {
+        mod $name {
+            under!(@tests [$($ignore)?] $launcher: $($module::$test),+);
+        }
+    };
+    (@tests $ignore:tt $launcher:ident: $($module:ident::$test:ident),+) => {
+        $(under!(@test $ignore $launcher $module $test);)+
+    };
+    (@test [$($ignore:meta)?] $launcher:ident $module:ident $test:ident) => {
+        #[test]
+        $(#[$ignore])?
+        fn $test() {
+            crate::$module::$test(bytelane_tests::Launcher::$launcher);
+        }
+    };
+}
+
+/// As `under`, with the tests that every launcher must pass.
+macro_rules! all_under {
+    ($(#[$ignore:meta])? $name:ident, $launcher:ident $(: $($more:tt)+)?) => {
+        under!($(#[$ignore])? $name, $launcher:
+            examples::ping_pong_echoes_every_size,
+            examples::halo_equals_the_serial_result,
+            examples::halo_runs_on_ranks_with_different_device_counts,
+            examples::tokio_task_awaits_every_tick,
+            devices::there_is_one_without_threads,
+            devices::unbound_ranks_divide_the_cores,
+            joining::the_launcher_is_recognised,
+            joining::an_absent_rank_gives_an_error_after_the_time_limit,
+            $($($more)+)?
+        );
+    };
+}
+
+all_under!(hydra, Hydra);
+all_under!(
+    #[ignore = "needs scripts/with-slurm"]
+    slurm_pmi2,
+    SrunPmi2
+);
+
+// Open MPI itself runs only under PMIx, or alone.
+all_under!(mpirun, Mpirun:
+    examples::rsmpi_exchange_agrees_with_mpi,
+    joining::one_bad_setting_fails_join_mpi_on_every_rank,
+);
+all_under!(#[ignore = "needs scripts/with-slurm"] slurm_pmix, SrunPmix:
+    examples::rsmpi_exchange_agrees_with_mpi,
+    joining::one_bad_setting_fails_join_mpi_on_every_rank,
+);
+
+under!(no_launcher, Direct:
+    examples::halo_equals_the_serial_result,
+    examples::rsmpi_exchange_agrees_with_mpi,
+    examples::tokio_task_awaits_every_tick,
+    devices::there_is_one_without_threads,
+    devices::unbound_ranks_divide_the_cores,
+    joining::the_launcher_is_recognised,
+);
+
+/// The job sizes to try.
+fn sizes(launcher: bytelane_tests::Launcher) -> &'static [usize] {
+    if launcher == bytelane_tests::Launcher::Direct { &[1] } else { &[2, 3] }
+}
