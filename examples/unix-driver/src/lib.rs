@@ -20,14 +20,14 @@ const MAX_MESSAGE: usize = 32 << 10;
 /// it is from and how to answer.
 const HEADER: usize = 16 + 4 + Address::MAX_TOKEN;
 
-/// The driver. Register it with [`Builder::driver`](bytelane::raw::Builder::driver).
+/// The driver. Register it with [`JobBuilder::driver`](bytelane::JobBuilder::driver).
 pub struct UnixSockets {
     /// Random, so that this process's sockets have names of their own.
     id: [u8; 16],
 }
 
 impl UnixSockets {
-    /// A driver for one engine.
+    /// A driver for one rank.
     pub fn new() -> Result<Self> {
         Ok(Self { id: *Cookie::random().map_err(system)?.as_bytes() })
     }
