@@ -17,8 +17,8 @@ use crate::{Error, InProcess, Launcher, Result};
 /// | No launcher, which makes a job of one | `in-process` |
 ///
 /// This waits for no other rank. `timeout` limits each later request to the launcher, such as a
-/// lookup. Dropping the result finalizes it, except during a panic, so that the launcher then
-/// sees a failure and ends the job.
+/// lookup. End with [`Launcher::finalize`]. Dropping the result does that only under PMIx, and not
+/// during a panic: Hydra ends a job only if the rank that failed has not finalized.
 ///
 /// A record is fetched when it is looked up, and PMIx may stop serving a node's records once its
 /// ranks have left. A fence before [`Launcher::finalize`] keeps them all available.

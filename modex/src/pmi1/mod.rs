@@ -142,14 +142,6 @@ impl Launcher for Pmi1 {
     }
 }
 
-impl Drop for Pmi1 {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            let _ = self.finalize();
-        }
-    }
-}
-
 fn part_key(rank: u32, index: usize) -> String {
     format!("bytelane-{rank}-{index}")
 }

@@ -96,7 +96,7 @@ pub fn an_absent_rank_times_out(launch: &Launch) {
         if ranks.next().unwrap() == "1" {
             thread::sleep(Duration::from_secs(3));
             // Only because `mpirun` fails a job in which some ranks never connect.
-            return drop(detect(LIMIT).unwrap());
+            return detect(LIMIT).unwrap().finalize().unwrap();
         }
         let mut launcher = detect(LIMIT).unwrap();
         launcher.put(b"here").unwrap();
