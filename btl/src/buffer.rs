@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
 use crate::Result;
-use crate::arena::{Arena, Extent};
+use crate::arena::{Arena, Extent, Purpose};
 use crate::transport::{Key, Remote};
 
 const SMALLEST: usize = 64;
@@ -129,7 +129,7 @@ impl Spares {
             return Ok(block);
         }
         let len = if is_small(capacity) { SLAB } else { capacity };
-        let extent = Arc::new(arena.allocate(len)?);
+        let extent = Arc::new(arena.allocate(len, Purpose::Buffers)?);
         let others = (capacity..len).step_by(capacity).rev();
         blocks.extend(others.map(|offset| Block { extent: extent.clone(), offset }));
         Ok(Block { extent, offset: 0 })

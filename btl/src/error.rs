@@ -1,7 +1,7 @@
 //! What can go wrong.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use rustix::io::Errno;
 
@@ -11,7 +11,7 @@ use crate::DeviceName;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call or an operation failed.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// There is no room just now. Nothing was sent or lost: poll the device and try again.
@@ -88,6 +88,13 @@ pub enum Error {
     /// The launcher or the address exchange failed.
     #[error(transparent)]
     Modex(Box<bytelane_modex::Error>),
+}
+
+/// The message, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

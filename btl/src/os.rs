@@ -83,10 +83,12 @@ impl Poller {
     }
 
     /// The tokens of some of the members that are readable now.
-    pub(crate) fn ready(&self) -> Vec<u64> {
+    pub(crate) fn ready(&self) -> impl Iterator<Item = u64> + use<> {
         let mut events = [MaybeUninit::uninit(); 64];
         let ready = epoll::wait(&self.0, &mut events, Some(&Timespec::default()));
-        ready.map_or(Vec::new(), |(ready, _)| ready.iter().map(|event| event.data.u64()).collect())
+        let ready = ready.map_or(&[][..], |(ready, _)| ready);
+        let tokens: [_; 64] = std::array::from_fn(|at| ready.get(at).map(|event| event.data.u64()));
+        tokens.into_iter().flatten()
     }
 }
 

@@ -14,6 +14,8 @@ const OVERHEAD: usize = 128;
 pub(crate) struct Parcels {
     buffers: Vec<Parcel>,
     free: Vec<usize>,
+    /// Free too, but without memory, so they are used last.
+    bare: Vec<usize>,
     weight: usize,
 }
 
@@ -27,7 +29,7 @@ struct Parcel {
 impl Parcels {
     /// Copies `message`. The copy stays where it is until it is discarded.
     pub(crate) fn store(&mut self, message: &Outgoing<'_>) -> usize {
-        let index = self.free.pop().unwrap_or_else(|| {
+        let index = self.free.pop().or_else(|| self.bare.pop()).unwrap_or_else(|| {
             self.buffers.push(Parcel::default());
             self.buffers.len() - 1
         });
@@ -48,10 +50,12 @@ impl Parcels {
     pub(crate) fn discard(&mut self, index: usize) {
         let buffer = &mut self.buffers[index];
         self.weight -= buffer.len + OVERHEAD;
-        if index >= SPARE_BUFFERS {
+        if index < SPARE_BUFFERS {
+            self.free.push(index);
+        } else {
             *buffer = Parcel::default();
+            self.bare.push(index);
         }
-        self.free.push(index);
     }
 
     /// Roughly the memory that the stored messages take.

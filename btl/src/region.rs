@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher24;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::arena::Extent;
+use crate::arena::{Extent, Purpose};
 use crate::job::Roster;
 use crate::transport::Remote;
 use crate::{Error, Result, memory};
@@ -42,7 +42,7 @@ impl Region {
     pub const HANDLE_LEN: usize = size_of::<Handle>();
 
     pub(crate) fn new(roster: &Roster, len: usize) -> Result<Self> {
-        let extent = roster.arena.allocate(len)?;
+        let extent = roster.arena.allocate(len, Purpose::Region)?;
         let span = Span { job: roster.serial, rank: roster.rank(), start: extent.start(), len };
         let claim = Claim::of(span);
         let seal = claim.seal(roster.engine.record().cookie).into();
@@ -144,7 +144,7 @@ impl Span {
         if rank >= roster.size || seal.get() != claim.seal(roster.record(rank)?.cookie) {
             return Err(invalid());
         }
-        Ok(claim.to_span(roster))
+        Some(claim.to_span(roster)).filter(|span| span.start.key.is_region()).ok_or_else(invalid)
     }
 
     /// The rank whose memory it is.
@@ -210,7 +210,8 @@ impl Claim {
         Span { job: roster.serial, rank: self.rank.get(), start, len: self.len.get() as usize }
     }
 
-    /// The safe API never shows a cookie, so a program cannot make a handle for other memory.
+    /// Tells a handle from damaged bytes and from another job's. Soundness does not rest on it,
+    /// since a span can name only a region, and no region is ever lent as a slice.
     fn seal(&self, owners: Cookie) -> u64 {
         SipHasher24::new_with_key(owners.as_bytes()).hash(self.as_bytes())
     }

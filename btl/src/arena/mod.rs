@@ -1,7 +1,7 @@
 //! Memory that local peers can map, so that moving it is a plain copy.
 //!
 //! A process has one arena: a file whose descriptor its peers get when they connect. Each
-//! [`Extent`] is a header page and its data, and its key is its offset in the file. Offsets are
+//! [`Extent`] is a header page and its data, and its key holds its offset in the file. Offsets are
 //! never used twice, so a peer that is late with a released extent writes to nobody's memory.
 
 mod view;
@@ -15,12 +15,38 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::param::page_size;
 
-pub(crate) use self::view::View;
+pub(crate) use self::view::{Miss, View};
+use crate::error::Doing;
+use crate::os::random;
 use crate::raw::Registration;
 use crate::raw::regions::Regions;
 use crate::transport::shm::mapping::{self, Mapping};
 use crate::transport::{Key, Remote};
 use crate::{Error, Result};
+
+/// Added to an extent's offset to make its key.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// The program sees it as slices, so peers use it only when a device has told them to.
+    Buffers = 0,
+    Region = 2,
+}
+
+impl Key {
+    /// Whether it is an extent's. Other keys are 0 or odd.
+    #[inline]
+    pub(crate) fn is_mappable(self) -> bool {
+        self != Self::ADDRESS_SPACE && self.0.is_multiple_of(2)
+    }
+
+    pub(crate) fn is_region(self) -> bool {
+        self.0 % 4 == Purpose::Region as u64
+    }
+
+    fn offset(self) -> u64 {
+        self.0 / 4 * 4
+    }
+}
 
 /// At the start of an extent's first page. A hole in the file reads as a released one.
 #[repr(C)]
@@ -28,6 +54,8 @@ struct Header {
     /// Where the owner has the data, or 0 once it is released.
     address: AtomicU64,
     len: AtomicU64,
+    /// The key, masked with the secret that starts the file, so that no data can pass for a header.
+    proof: AtomicU64,
 }
 
 /// An extent's pages, in any process.
@@ -46,7 +74,7 @@ impl Pages {
 
     fn give_memory_back(&self, file: impl AsFd, key: Key) {
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        _ = fallocate(file, punch, key.0, self.0.len() as u64);
+        _ = fallocate(file, punch, key.offset(), self.0.len() as u64);
     }
 }
 
@@ -60,6 +88,7 @@ pub(crate) struct Arena {
     file: OwnedFd,
     /// Relaxed: it only has to give each caller its own range.
     end: AtomicU64,
+    secret: u64,
     regions: Arc<Regions>,
     pid: u32,
 }
@@ -67,12 +96,15 @@ pub(crate) struct Arena {
 impl Arena {
     pub(crate) fn new(regions: Arc<Regions>) -> Result<Self> {
         let file = mapping::create_growing_file("bytelane-buffers")?;
-        // Offset 0 would be the address space's key.
-        Ok(Self { file, end: AtomicU64::new(page_size() as u64), regions, pid: process::id() })
+        let secret = random()?;
+        mapping::reserve(&file, 0..page_size())?;
+        rustix::io::pwrite(&file, &secret, 0).doing("write to shared memory")?;
+        let (secret, end) = (u64::from_ne_bytes(secret), AtomicU64::new(page_size() as u64));
+        Ok(Self { file, end, secret, regions, pid: process::id() })
     }
 
     /// `len` zeros, backed by memory and offered to peers.
-    pub(crate) fn allocate(self: &Arc<Self>, len: usize) -> Result<Extent> {
+    pub(crate) fn allocate(self: &Arc<Self>, len: usize, purpose: Purpose) -> Result<Extent> {
         // The kernel would try, until the out-of-memory killer stepped in.
         let system = rustix::system::sysinfo();
         let installed = system.totalram as usize * system.mem_unit as usize;
@@ -82,12 +114,13 @@ impl Arena {
             )));
         }
         let offset = self.end.fetch_add(footprint(len) as u64, Ordering::Relaxed) as usize;
-        let (key, range) = (Key(offset as u64), offset..offset + footprint(len));
+        let (key, range) = (Key(offset as u64 + purpose as u64), offset..offset + footprint(len));
         let pages = Pages(Mapping::of_range(&self.file, range.clone())?);
         mapping::reserve(&self.file, range)?;
         // Relaxed: whatever carries the key to a peer publishes these.
         pages.header().address.store(pages.data() as u64, Ordering::Relaxed);
         pages.header().len.store(len as u64, Ordering::Relaxed);
+        pages.header().proof.store(key.0 ^ self.secret, Ordering::Relaxed);
         let data = slice_from_raw_parts_mut(pages.data(), len);
         let registration = Registration::with_key(self.regions.clone(), key, data);
         Ok(Extent { registration, pages, len, arena: self.clone() })

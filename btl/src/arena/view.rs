@@ -36,26 +36,33 @@ pub(crate) struct Access<T> {
     pub(crate) intact: bool,
 }
 
+/// Why there was no access.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Miss {
+    /// No extent holds the range, or does any more.
+    NoSuchRange,
+    CannotMap,
+}
+
 impl View {
     pub(crate) fn new(file: OwnedFd) -> Self {
         Self { file, extents: Vec::new() }
     }
 
     /// Runs `access` on this device's mapping of a range, which is valid whatever the owner does.
-    /// Nothing if no extent holds the range, or it cannot be mapped.
     #[inline]
     pub(crate) fn with<T>(
         &mut self,
         start: Remote,
         len: usize,
         access: impl FnOnce(*mut u8) -> T,
-    ) -> Option<Access<T>> {
+    ) -> Result<Access<T>, Miss> {
         let extent = match self.position(start.key) {
             Ok(position) => &self.extents[position],
             Err(_) => self.map(start.key)?,
         };
-        let offset = start.address.checked_sub(extent.address)?;
-        let fits = offset.checked_add(len as u64)? <= extent.len;
+        let offset = start.address.wrapping_sub(extent.address);
+        let fits = offset.checked_add(len as u64).is_some_and(|end| end <= extent.len);
         let value = (fits && !extent.is_released())
             .then(|| access(extent.pages.data().wrapping_add(offset as usize)));
         // Pairs with the store in `Extent::drop`.
@@ -64,7 +71,7 @@ impl View {
         if !intact {
             self.forget_released();
         }
-        Some(Access { value: value?, intact })
+        Ok(Access { value: value.ok_or(Miss::NoSuchRange)?, intact })
     }
 
     fn position(&self, key: Key) -> Result<usize, usize> {
@@ -72,17 +79,25 @@ impl View {
     }
 
     #[cold]
-    fn map(&mut self, key: Key) -> Option<&Mapped> {
+    fn map(&mut self, key: Key) -> Result<&Mapped, Miss> {
         self.forget_released();
-        let mut header = [0u64; 2];
-        rustix::io::pread(&self.file, header.as_mut_bytes(), key.0).ok()?;
-        let [address, len] = header;
-        (address != 0).then_some(())?;
-        let range = key.0 as usize..key.0 as usize + footprint(len as usize);
-        let pages = Pages(Mapping::of_range(&self.file, range).ok()?);
-        let position = self.position(key).err()?;
+        let ([secret], [address, len, proof]) = (self.words_at(0), self.words_at(key.offset()));
+        if address == 0 || proof != key.0 ^ secret {
+            return Err(Miss::NoSuchRange);
+        }
+        let start = key.offset() as usize;
+        let mapping = Mapping::of_range(&self.file, start..start + footprint(len as usize));
+        let pages = Pages(mapping.map_err(|_| Miss::CannotMap)?);
+        let position = self.extents.partition_point(|extent| extent.key.0 < key.0);
         self.extents.insert(position, Mapped { key, address, len, pages });
-        self.extents.get(position)
+        Ok(&self.extents[position])
+    }
+
+    /// Zeros past the end of the file. Unlike a mapping, reading does not fill a hole.
+    fn words_at<const N: usize>(&self, offset: u64) -> [u64; N] {
+        let mut words = [0; N];
+        _ = rustix::io::pread(&self.file, words.as_mut_bytes(), offset);
+        words
     }
 
     /// Touching a hole fills it, so this device empties it again.

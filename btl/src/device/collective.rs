@@ -4,15 +4,17 @@ use std::collections::HashMap;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::operations::UNTRACKED;
 use super::wire::{self, Tag};
 use super::{Device, Endpoint, State};
 use crate::region::Claim;
 use crate::{Error, Peer, Region, Result, Window};
 
-// Tags. Those of signals and claims also hold the collective's parity, in the lowest bit.
+// Tags. All but a greeting's also hold the collective's parity, in the lowest bit.
 const GREETING: u16 = 0;
 const SIGNAL: u16 = 2;
 const CLAIM: u16 = 4;
+const FAILURE: u16 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
@@ -35,6 +37,8 @@ pub(super) struct Collectives {
     /// By parity, since a peer can be one collective ahead, and then by round.
     signals: [[Option<Call>; 32]; 2],
     claims: [HashMap<u32, Claim>; 2],
+    /// By parity: a rank that has given up, so that its signal may never come.
+    quitters: [Option<u32>; 2],
     /// The collective that is under way, or timed out.
     unfinished: Option<Call>,
     round: u32,
@@ -50,6 +54,9 @@ impl Collectives {
             (SIGNAL, &[round, call]) => {
                 *self.signals[parity].get_mut(usize::from(round))? =
                     Some(*Call::ALL.get(usize::from(call))?);
+            }
+            (FAILURE, _) => {
+                self.quitters[parity] = Some(u32::from_le_bytes(bytes.try_into().ok()?))
             }
             (CLAIM, _) => {
                 let claim =
@@ -121,6 +128,31 @@ impl Device {
 
 impl State {
     fn disseminate(&mut self, call: Call) -> Result<()> {
+        self.run_rounds(call).inspect_err(|error| {
+            if !matches!(error, Error::Timeout(_)) {
+                self.give_up();
+            }
+        })
+    }
+
+    /// Tells the ranks that would wait for this one's signals, and they tell theirs.
+    fn give_up(&mut self) {
+        let (size, parity) = (self.roster.size, self.collectives.parity());
+        let quitter = *self.collectives.quitters[parity].get_or_insert(self.roster.rank());
+        let label = Tag::new(FAILURE | parity as u16).on(wire::COLLECTIVE);
+        let mut round = self.collectives.round + u32::from(self.collectives.signalled);
+        while let Some(distance) = self.distance(round) {
+            if let Ok(peer) = self.peer_behind(size - distance) {
+                // SAFETY: there is no body. This fails only if the peer has gone.
+                _ = unsafe {
+                    self.raw.post_labelled(peer, label, &quitter.to_le_bytes(), &[], UNTRACKED)
+                };
+            }
+            round += 1;
+        }
+    }
+
+    fn run_rounds(&mut self, call: Call) -> Result<()> {
         match self.collectives.unfinished {
             None => self.greet_signallers()?,
             Some(Call::Barrier) if call == Call::Barrier => {}
@@ -196,12 +228,19 @@ impl State {
         let (parity, round) = (self.collectives.parity(), self.collectives.round as usize);
         self.tend_until(self.timeout, |state| {
             state.collectives.signals[parity][round].is_some()
+                || state.collectives.quitters[parity].is_some()
                 || state.directory.fates.contains_key(&peer)
         })?;
         match self.collectives.signals[parity][round].take_if(|theirs| *theirs == call) {
             Some(_) => Ok(()),
             None => Err(match self.collectives.signals[parity][round] {
-                None => self.directory.fates[&peer].clone(),
+                None => self.directory.fates.get(&peer).cloned().unwrap_or_else(|| {
+                    let quitter = self.collectives.quitters[parity].expect("one of the three");
+                    Error::System(format!(
+                        "`{}` failed on rank {quitter}; see its error",
+                        call.name()
+                    ))
+                }),
                 Some(theirs) => Error::Invalid(format!(
                     "rank {} called `{}` where this rank called `{}`; make the same collective calls on every rank",
                     self.rank_behind(distance),

@@ -55,7 +55,9 @@ use crate::{Buffer, Result, raw};
 /// # Waiting
 /// A blocked call polls for the time of the `spin` setting, and then sleeps until a peer wakes it.
 /// [`set_timeout`](Self::set_timeout) limits the wait. For an event loop, see [`arm`](Self::arm).
-/// If a peer dies, its operations fail, and a receive reports it once, after its last message.
+///
+/// If a peer that this device has exchanged anything with dies, its operations fail. A receive
+/// reports it after the peer's last message, and also for each long one that died with it.
 pub struct Device {
     /// Goes back to the garage when the device is dropped.
     state: ManuallyDrop<Box<State>>,
@@ -146,7 +148,8 @@ impl Drop for Device {
     }
 }
 
-/// Readable when there is something to do: see [`Device::arm`].
+/// Readable when there is something to do: see [`Device::arm`]. The descriptor stays the same, and
+/// open, for as long as the device does.
 impl AsFd for Device {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.state.raw.as_fd()

@@ -66,7 +66,7 @@ pub(super) struct Operations {
     pub(super) running_in_scope: usize,
     pub(super) scope_failure: Option<Error>,
     tickets: usize,
-    /// A ticket's operation has ended since the device was last armed.
+    /// Something that a `try_` call may be waiting for has ended since the device was last armed.
     pub(super) has_news: bool,
     running_limit: usize,
     ticket_limit: usize,
@@ -134,7 +134,10 @@ impl Operations {
                 let failure = self.claim(id).0.err();
                 self.scope_failure = self.scope_failure.take().or(failure);
             }
-            Owner::Nobody => drop(self.claim(id)),
+            Owner::Nobody => {
+                self.has_news = true;
+                drop(self.claim(id));
+            }
         }
     }
 

@@ -37,7 +37,9 @@ impl State {
         match event {
             None => return false,
             Some(Event::Message(message)) => self.sort(message),
-            Some(Event::Completion(Completion { context: UNTRACKED, .. })) => {}
+            Some(Event::Completion(Completion { context: UNTRACKED, .. })) => {
+                self.operations.has_news = true
+            }
             Some(Event::Completion(Completion { context, result })) => self.end(context, result),
             Some(Event::PeerGone(peer, error)) => self.mourn(peer, error),
             Some(Event::Fault(error)) => self.inbox.push(None, Tag::default(), Body::Bad(error)),

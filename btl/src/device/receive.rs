@@ -106,7 +106,7 @@ impl Device {
     /// Waits for the next message.
     ///
     /// # Errors
-    /// Besides a time-out: [`Error::Woken`], and once for each peer that has gone,
+    /// Besides a time-out: [`Error::Woken`], and for a peer that has gone,
     /// [`Error::PeerLost`] or [`Error::PeerLeft`]. The device can be used after all of them.
     #[inline]
     pub fn recv(&mut self) -> Result<Message<'_>> {
@@ -126,6 +126,7 @@ impl Device {
     }
 
     /// Hands at most `limit` messages that have arrived to `handle`, and returns how many.
+    /// An error ends the batch, and the messages before it have been handled.
     #[inline]
     pub fn try_recv_batch(
         &mut self,

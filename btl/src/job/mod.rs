@@ -17,8 +17,8 @@ use crate::{Device, Error, Region, Result, Settings, Span};
 
 /// This rank's place among the processes of a job. Threads share it, and take a [`Device`] each.
 ///
-/// End with [`leave`](Self::leave). A rank that only drops its job makes the calls of peers that
-/// are still at work fail with [`Error::PeerLeft`].
+/// End with [`leave`](Self::leave). If a rank only drops its job, peers that are still at work get
+/// [`Error::PeerLeft`], and a PMI-1 launcher takes it for a failure.
 pub struct Job {
     roster: Arc<Roster>,
     garage: Arc<Garage>,
@@ -80,6 +80,11 @@ impl Job {
         self.roster.engine.record().devices
     }
 
+    /// How many devices `rank` has.
+    pub fn devices_of(&self, rank: u32) -> Result<u16> {
+        Ok(self.roster.record(rank)?.devices)
+    }
+
     /// How the job was joined: `pmix`, `pmi-1`, `mpi` or `in-process`.
     pub fn launcher(&self) -> &'static str {
         self.roster.launcher().kind()
@@ -112,7 +117,8 @@ impl Job {
     }
 
     /// Waits for every rank to call this, and tells the launcher that all is well. Every device
-    /// must have been closed or dropped. Messages that nobody received are discarded.
+    /// must have been closed or dropped. Unreceived messages are discarded, but a peer whose send
+    /// waits for a device other than 0 never gets here.
     pub fn leave(self) -> Result<()> {
         if let Some(index) = self.garage.first_in_use() {
             let remedy = "close or drop every device before leaving the job";

@@ -13,12 +13,6 @@ impl Key {
     /// [`expose_address_space`](crate::raw::Engine::expose_address_space).
     pub const ADDRESS_SPACE: Self = Self(0);
 
-    /// Whether it is the offset of an extent in its process's arena. Other keys are 0 or odd.
-    #[inline]
-    pub(crate) fn is_mappable(self) -> bool {
-        self != Self::ADDRESS_SPACE && self.0.is_multiple_of(2)
-    }
-
     /// The key as a number, to send to a peer.
     pub fn to_bits(self) -> u64 {
         self.0

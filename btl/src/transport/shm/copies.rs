@@ -76,7 +76,7 @@ impl Plan {
         if !self.local.key.is_mappable() {
             return copy(self.local.address as _);
         }
-        let access = own_arena.and_then(|arena| arena.with(self.local, self.len, copy));
+        let access = own_arena.and_then(|arena| arena.with(self.local, self.len, copy).ok());
         access.is_some_and(|access| access.value && access.intact)
     }
 }
@@ -255,10 +255,14 @@ impl Copies {
                 None if !copy.failed && shared.step() == Step::Done => Started::Done(0),
                 None => Started::Unsupported,
             };
+            let target = (copy.plan.remote, copy.plan.len);
             match outcome {
                 Started::Pending => return true,
                 Started::Done(value) => host.finished(copy.id, Ok(value)),
-                _ => host.emulate(copy.id),
+                _ => match links.lacking(copy.peer, target) {
+                    Some(error) => host.finished(copy.id, Err(error)),
+                    None => host.emulate(copy.id),
+                },
             }
             self.free_slots.push(copy.slot);
             false

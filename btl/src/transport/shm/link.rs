@@ -19,6 +19,7 @@ use super::socket::{SocketName, peer_credentials};
 use crate::arena::Arena;
 use crate::error::Doing;
 use crate::os::{Doorbell, Poller, random};
+use crate::transport::Remote;
 use crate::{DeviceName, Error, Peer, Result};
 
 pub(super) struct Link {
@@ -144,6 +145,16 @@ impl Links {
     #[inline(always)]
     pub(super) fn peer_of(&self, source: u16) -> Option<Peer> {
         self.by_source.get(usize::from(source)).copied()
+    }
+
+    /// The error, if `peer` can be seen to have no such range.
+    pub(super) fn lacking(&mut self, peer: Peer, range: (Remote, usize)) -> Option<Error> {
+        let link = self.get_mut(peer)?;
+        link.outbound
+            .as_mut()?
+            .reach
+            .lacks(range)
+            .then_some(Error::NoSuchRegion { peer: link.name })
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {

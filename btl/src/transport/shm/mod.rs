@@ -305,7 +305,13 @@ unsafe impl Transport for Shm {
             return Started::Busy;
         };
         // SAFETY: the caller's promise.
-        unsafe { self.copies.start(&self.inbound.segment, outbound, (peer, id), operation) }
+        match unsafe { self.copies.start(&self.inbound.segment, outbound, (peer, id), operation) } {
+            Started::Unsupported => self
+                .links
+                .lacking(peer, operation.target())
+                .map_or(Started::Unsupported, Started::Failed),
+            started => started,
+        }
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {

@@ -1,7 +1,7 @@
 //! The two direct ways into a peer's memory: a mapping of its arena, and cross-memory attach.
 
 use super::cma::{Cma, Direction};
-use crate::arena::View;
+use crate::arena::{Miss, View};
 use crate::memory;
 use crate::transport::{Atomic, Key, Remote};
 
@@ -37,8 +37,14 @@ impl Reach {
             // SAFETY: the caller vouches for `local`, and the view for `mapped`.
             unsafe { memory::copy(from, to, len) }
         };
-        let access = self.arena.as_mut().and_then(|arena| arena.with(remote, len, copy));
+        let access = self.arena.as_mut().and_then(|arena| arena.with(remote, len, copy).ok());
         access.is_some_and(|access| access.intact || direction == Direction::Write)
+    }
+
+    /// Whether the peer's arena shows that it has no such range, so that asking it is pointless.
+    pub(super) fn lacks(&mut self, (start, len): (Remote, usize)) -> bool {
+        let arena = self.arena.as_mut().filter(|_| start.key.is_mappable());
+        arena.is_some_and(|arena| arena.with(start, len, drop).err() == Some(Miss::NoSuchRange))
     }
 
     /// The word's previous value, if it could be mapped. It must be aligned.
@@ -46,6 +52,6 @@ impl Reach {
         let arena = self.arena.as_mut().filter(|_| word.key.is_mappable())?;
         // SAFETY: the view vouches for the word, and maps it with the owner's alignment.
         let apply = |word| unsafe { atomic.apply(word) };
-        arena.with(word, atomic.width as usize, apply).map(|access| access.value)
+        arena.with(word, atomic.width as usize, apply).ok().map(|access| access.value)
     }
 }

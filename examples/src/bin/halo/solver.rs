@@ -17,9 +17,8 @@ const STEPS: usize = 50;
 /// Keeps a thread from waiting for ever for one that has failed.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-const THREAD_COUNT: Tag = Tag::new(1);
-const FROM_ABOVE: Tag = Tag::new(2);
-const FROM_BELOW: Tag = Tag::new(3);
+const FROM_ABOVE: Tag = Tag::new(1);
+const FROM_BELOW: Tag = Tag::new(2);
 
 /// Computes this rank's rows with a thread for each device, and compares them with a serial run.
 pub fn solve_and_check(job: &Job) -> Result<()> {
@@ -29,7 +28,8 @@ pub fn solve_and_check(job: &Job) -> Result<()> {
     };
 
     // Each thread's neighbours are the entries on either side of its own.
-    let mut ring = vec![last_thread_of_previous_rank(job)?];
+    let previous = (rank + job.size() - 1) % job.size();
+    let mut ring = vec![Endpoint::from((previous, job.devices_of(previous)? - 1))];
     ring.extend((0..threads).map(|thread| Endpoint::from((rank, thread))));
     ring.push(Endpoint::from((rank + 1) % job.size()));
 
@@ -50,17 +50,6 @@ pub fn solve_and_check(job: &Job) -> Result<()> {
     ensure!(rows.as_bytes() == expected.as_bytes(), "rank {rank} differs from the serial result");
     println!("rank {rank} equals the serial result, bit for bit (threads: {threads})");
     Ok(())
-}
-
-/// Ranks may have different numbers of threads, so each tells the next.
-fn last_thread_of_previous_rank(job: &Job) -> Result<Endpoint> {
-    let mut device = job.device(0)?;
-    device.send((job.rank() + 1) % job.size(), THREAD_COUNT, job.devices().as_bytes())?;
-    let mut threads = 0u16;
-    let previous = device.recv_into(threads.as_mut_bytes())?.source.rank;
-    // No rank may send a row while another still expects a count.
-    device.barrier()?;
-    Ok(Endpoint { rank: previous, device: threads - 1 })
 }
 
 fn solve(mut device: Device, mut strip: Strip, above: Endpoint, below: Endpoint) -> Result<Strip> {
