@@ -54,7 +54,13 @@ pub fn ranks_exchange_records(launch: &Launch) {
 }
 
 pub fn each_job_has_its_own_id(launch: &Launch) {
-    let job_ids = || launch.reports(2, || join().name().job.to_string());
+    let job_ids = || {
+        launch.reports(2, || {
+            let mut launcher = join();
+            launcher.finalize().unwrap();
+            launcher.name().job.to_string()
+        })
+    };
     if let Some(first) = job_ids() {
         let second = job_ids().unwrap();
         assert_eq!((&first[0], &second[0]), (&first[1], &second[1]));
@@ -69,6 +75,7 @@ pub fn a_record_outlasts_its_rank(launch: &Launch) {
             thread::sleep(Duration::from_secs(2));
             check_every_record(&mut *launcher);
         }
+        launcher.finalize().unwrap();
     });
 }
 
@@ -86,6 +93,7 @@ pub fn a_missing_record_is_reported_at_once(launch: &Launch) {
             let name = ProcessName { job, rank };
             assert_eq!(launcher.get(name), Err(Error::NotPublished(name)));
         }
+        launcher.finalize().unwrap();
     });
 }
 
@@ -122,6 +130,7 @@ pub fn a_fence_resumes_after_a_time_out(launch: &Launch) {
         }
         launcher.fence(Duration::MAX).unwrap();
         check_every_record(&mut *launcher);
+        launcher.finalize().unwrap();
     });
 }
 

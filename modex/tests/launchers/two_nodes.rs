@@ -28,6 +28,7 @@ pub fn records_cross_nodes(launch: &Launch) {
         assert_eq!(launcher.local_size(), [2, 2, 1][own.rank as usize]);
         check_every_record(&mut *launcher);
         launcher.fence(LIMIT).unwrap();
+        launcher.finalize().unwrap();
         own.job.to_string()
     });
     if let Some(ids) = job_ids {
@@ -45,6 +46,7 @@ pub fn a_missing_remote_record_is_reported_in_time(launch: &Launch) {
             assert!(error.to_string().contains("rank 2 of job"), "{error}");
         }
         launcher.fence(LIMIT).unwrap();
+        launcher.finalize().unwrap();
     });
 }
 
@@ -61,5 +63,6 @@ pub fn a_lookup_on_a_node_that_has_finished_ends_in_time(launch: &Launch) {
                 Err(error) => assert!(error.to_string().contains("left early"), "{error}"),
             }
         }
+        launcher.finalize().unwrap();
     });
 }
