@@ -1,0 +1,52 @@
+//! Starts the command, and reads what it printed.
+
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use bytelane_tests::{Outcome, run_with_time_limit};
+use serde_json::Value;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_bytelane");
+
+/// `arguments` are split at spaces.
+pub fn bytelane(arguments: &str) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.args(arguments.split_whitespace());
+    command
+}
+
+/// One at a time, since ranks spin and would starve each other.
+pub fn run(command: Command) -> Outcome {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    run_with_time_limit(command, Duration::from_secs(60))
+}
+
+#[track_caller]
+pub fn json(command: Command) -> Value {
+    let outcome = run(command);
+    serde_json::from_str(&outcome.assert_success().stdout)
+        .unwrap_or_else(|error| panic!("{error}: {outcome}"))
+}
+
+#[track_caller]
+pub fn assert_results(document: &Value, sizes: &[u64], unit: &str) {
+    let results = document["results"].as_array().expect("a list of results");
+    let found: Vec<_> = results.iter().map(|row| row["size"].as_u64().unwrap()).collect();
+    assert_eq!(found, sizes, "{document}");
+    for row in results {
+        assert_eq!(row["unit"], unit);
+        let [median, p99, mean] = ["value", "p99", "mean"].map(|name| row[name].as_f64().unwrap());
+        assert!(median > 0.0 && p99 > 0.0 && mean > 0.0, "{row}");
+        assert!(if unit == "us" { p99 >= median } else { p99 <= median }, "{row}");
+    }
+}
+
+#[track_caller]
+pub fn assert_refused(command: Command, explanation: &str) {
+    let outcome = run(command);
+    assert!(outcome.status.is_some_and(|status| !status.success()), "{outcome}");
+    assert!(outcome.stderr.contains(explanation), "no {explanation:?} in {outcome}");
+    assert!(!outcome.stderr.contains("panicked"), "{outcome}");
+}
