@@ -7,7 +7,7 @@ use bytelane_tests::{Btl, Cma, Job, compile_c, workspace_root};
 
 use crate::figure::Figure;
 
-const TIME_LIMIT_PER_FIGURE: Duration = Duration::from_secs(30);
+pub const TIME_LIMIT_PER_FIGURE: Duration = Duration::from_secs(30);
 
 /// Anything that can produce figures.
 pub trait Contender {

@@ -3,9 +3,11 @@
 mod comparison;
 mod contender;
 mod figure;
+mod native;
 mod size;
 mod table;
 mod target;
+mod ucx;
 
 use std::process::ExitCode;
 
@@ -14,6 +16,8 @@ use clap::Parser;
 
 use crate::contender::{Conditions, Contender, OpenMpi};
 use crate::figure::{Figure, Series};
+use crate::native::{Native, Traffic};
+use crate::ucx::UcxPerftest;
 
 /// Runs one MPI benchmark on bytelane and on vader by turns, and prints the median ratios.
 #[derive(Parser)]
@@ -29,6 +33,10 @@ struct Options {
     /// Run vader against itself, to see how far noise alone moves a ratio
     #[arg(long)]
     noise: bool,
+    /// Measure the Rust API instead: `bytelane bench` against ucx_perftest, its puts against vader,
+    /// and two threads against two processes
+    #[arg(long, conflicts_with_all = ["series", "noise", "Conditions"])]
+    native: bool,
     #[command(flatten)]
     conditions: Conditions,
 }
@@ -36,7 +44,7 @@ struct Options {
 impl Options {
     fn figures(&self) -> Vec<Figure> {
         if self.series.is_empty() {
-            target::AGAINST_VADER.iter().map(|entry| entry.0).collect()
+            target::figures(target::AGAINST_VADER)
         } else {
             let figures = self.series.iter().flat_map(|series| &series.0);
             figures.copied().collect()
@@ -44,7 +52,7 @@ impl Options {
     }
 }
 
-fn run(options: &Options) -> Result<(), String> {
+fn compare_btls(options: &Options) -> Result<(), String> {
     let (btl, targets) = if options.noise {
         (Btl::Vader, [].as_slice())
     } else if options.conditions == Conditions::default() {
@@ -59,8 +67,28 @@ fn run(options: &Options) -> Result<(), String> {
     Ok(())
 }
 
+fn compare_native(pairs: u32) -> Result<(), String> {
+    let program = native::install()?;
+    let [processes, threads, puts] =
+        [Traffic::BetweenProcesses, Traffic::BetweenThreads, Traffic::Puts]
+            .map(|traffic| Native { program: &program, traffic });
+    let vader = OpenMpi::new(Btl::Vader, Conditions::default());
+    let contests: [(&str, &dyn Contender, &dyn Contender, _); 3] = [
+        ("bytelane against UCX's lowest layer", &processes, &UcxPerftest, target::AGAINST_UCX),
+        ("bytelane's puts against MPI messages", &puts, &vader, target::PUTS_AGAINST_VADER),
+        ("bytelane against itself", &threads, &processes, target::THREADS_AGAINST_PROCESSES),
+    ];
+    for (title, subject, baseline, targets) in contests {
+        let comparisons = comparison::compare(subject, baseline, &target::figures(targets), pairs)?;
+        println!("\n{title}");
+        table::print(subject.name(), baseline.name(), &comparisons, targets);
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
-    match run(&Options::parse()) {
+    let options = Options::parse();
+    match if options.native { compare_native(options.pairs) } else { compare_btls(&options) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("compare: {error}");

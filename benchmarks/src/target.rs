@@ -1,4 +1,4 @@
-//! The ratios to vader that bytelane is held to.
+//! The ratios that bytelane is held to.
 
 use std::fmt;
 
@@ -15,10 +15,28 @@ pub const AGAINST_VADER: &[(Figure, Target)] = &[
     (Figure::new(Bandwidth, MIB), Target::AtLeast(1.5)),
 ];
 
+/// `bytelane bench` to `ucx_perftest`.
+pub const AGAINST_UCX: &[(Figure, Target)] =
+    &[(Figure::new(Latency, 8), Target::AtMost(0.9)), (Figure::new(Rate, 8), Target::AtLeast(2.0))];
+
+/// Puts between bytelane's own buffers to MPI messages on vader.
+pub const PUTS_AGAINST_VADER: &[(Figure, Target)] =
+    &[(Figure::new(Bandwidth, MIB), Target::AtLeast(2.5))];
+
+/// Two threads of one process to two processes.
+pub const THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
+    &[(Figure::new(Latency, 8), Target::Within(0.1)), (Figure::new(Rate, 8), Target::Within(0.1))];
+
+pub fn figures(targets: &[(Figure, Target)]) -> Vec<Figure> {
+    targets.iter().map(|entry| entry.0).collect()
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    /// No further than this from 1.
+    Within(f64),
 }
 
 impl Target {
@@ -26,6 +44,7 @@ impl Target {
         match self {
             Self::AtMost(limit) => ratio <= limit,
             Self::AtLeast(limit) => ratio >= limit,
+            Self::Within(margin) => (1.0 - margin..=1.0 + margin).contains(&ratio),
         }
     }
 }
@@ -35,6 +54,7 @@ impl fmt::Display for Target {
         match self {
             Self::AtMost(limit) => write!(f, "<= {limit:.2}"),
             Self::AtLeast(limit) => write!(f, ">= {limit:.2}"),
+            Self::Within(margin) => write!(f, "{:.2}-{:.2}", 1.0 - margin, 1.0 + margin),
         }
     }
 }
