@@ -1,10 +1,18 @@
 //! What the two ends do with the bytes that they move.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::hint::black_box;
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
+
+/// Validated payloads are made of pieces this long.
+const PIECE: usize = 4096;
+
+/// A prime, so that the pattern repeats in step with no ring or pipeline.
+const STARTS: u64 = 16381;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,8 +65,8 @@ impl Payloads {
         if self.handling == Handling::Touched {
             return bytes.fill(self.last_written as u8);
         }
-        for (chunk, word) in bytes.chunks_mut(8).zip(pattern(self.last_written)) {
-            chunk.copy_from_slice(&word[..chunk.len()]);
+        for (piece, place) in bytes.chunks_mut(PIECE).zip(0..) {
+            piece.copy_from_slice(pattern(self.last_written, place, piece.len()));
         }
     }
 
@@ -70,27 +78,36 @@ impl Payloads {
         }
         let (size, len) = (self.size, bytes.len());
         ensure!(len == size, "validation failed: {len} bytes arrived instead of {size}");
-        let expected = pattern(self.last_read).flatten();
-        match bytes.iter().zip(expected).position(|(&found, expected)| found != expected) {
-            Some(offset) => bail!("validation failed: byte {offset} of {size} arrived changed"),
-            None => Ok(()),
+        for (piece, place) in bytes.chunks(PIECE).zip(0..) {
+            let expected = pattern(self.last_read, place, piece.len());
+            if piece != expected {
+                let intact = piece.iter().zip(expected).take_while(|(a, b)| a == b).count();
+                let offset = place as usize * PIECE + intact;
+                bail!("validation failed: byte {offset} of {size} arrived changed");
+            }
         }
+        Ok(())
     }
 }
 
-/// Words that depend on the payload's number and their place, so stale or shifted bytes show.
-fn pattern(number: u64) -> impl Iterator<Item = [u8; 8]> {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let start = number.wrapping_mul(GOLDEN_RATIO);
-    // The high bytes are the best mixed, and short payloads get only the first.
-    (0..).map(move |place| start.wrapping_add(place).wrapping_mul(GOLDEN_RATIO).to_be_bytes())
+/// A stretch of noise chosen by the payload's number and the piece's place, so that stale or
+/// shifted bytes show, and yet writing and checking run at the speed of `memcpy` and `memcmp`.
+fn pattern(number: u64, place: u64, len: usize) -> &'static [u8] {
+    static NOISE: LazyLock<Vec<u8>> =
+        LazyLock::new(|| (0..STARTS as usize + PIECE).map(|index| hash(index) as u8).collect());
+    let start = (number + hash(place) % STARTS) % STARTS;
+    &NOISE[start as usize..][..len]
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const SIZE: usize = 21;
+    const SIZE: usize = PIECE + 21;
 
     fn end_of_lane(lane: u32) -> Payloads {
         Payloads::new(Handling::Validated, SIZE, lane)

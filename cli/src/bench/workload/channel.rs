@@ -64,9 +64,7 @@ impl Channel for Posted {
     fn send(&mut self, lane: &mut Lane) -> Result<()> {
         let mut buffer = self.outgoing.take(&mut lane.device)?;
         self.payloads.write(&mut buffer);
-        let ticket = lane.device.post_send(lane.partner, PAYLOAD, buffer);
-        self.outgoing.track(ticket.map_err(|failed| failed.error)?);
-        Ok(())
+        self.outgoing.post(buffer, |buffer| lane.device.post_send(lane.partner, PAYLOAD, buffer))
     }
 
     fn receive(&mut self, lane: &mut Lane) -> Result<()> {

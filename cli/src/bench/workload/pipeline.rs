@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use bytelane::{Buffer, Device, Ticket};
+use bytelane::{Buffer, Device, Error, Failed, Ticket};
 
 pub struct Pipeline {
     idle: Vec<Buffer>,
@@ -23,12 +23,24 @@ impl Pipeline {
             return Ok(buffer);
         }
         let oldest = self.in_flight.pop_front().expect("a buffer is idle or in flight");
-        Ok(device.wait(oldest).map_err(|failed| failed.error)?)
+        Ok(device.wait(oldest).map_err(Error::from)?)
     }
 
+    /// Puts `buffer` in flight. Incoming transfers take descriptors too, so it may have to retry.
     #[inline]
-    pub fn track(&mut self, ticket: Ticket<Buffer>) {
+    pub fn post(
+        &mut self,
+        mut buffer: Buffer,
+        mut post: impl FnMut(Buffer) -> Result<Ticket<Buffer>, Failed>,
+    ) -> Result<()> {
+        let ticket = loop {
+            match post(buffer) {
+                Err(Failed { error: Error::Full, buffer: Some(refused), .. }) => buffer = refused,
+                posted => break posted.map_err(Error::from)?,
+            }
+        };
         self.in_flight.push_back(ticket);
+        Ok(())
     }
 
     /// Waits for every buffer in flight, and shows them to `inspect`, oldest first.
@@ -38,7 +50,7 @@ impl Pipeline {
         mut inspect: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         while let Some(ticket) = self.in_flight.pop_front() {
-            let buffer = device.wait(ticket).map_err(|failed| failed.error)?;
+            let buffer = device.wait(ticket).map_err(Error::from)?;
             inspect(&buffer)?;
             self.idle.push(buffer);
         }

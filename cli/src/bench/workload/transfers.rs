@@ -43,17 +43,13 @@ impl Slots {
     fn put(&mut self, lane: &mut Lane, place: usize) -> Result<()> {
         let mut buffer = self.buffers.take(&mut lane.device)?;
         self.payloads.write(&mut buffer);
-        let ticket = lane.device.post_put(buffer, self.places[place]);
-        self.buffers.track(ticket.map_err(|failed| failed.error)?);
-        Ok(())
+        self.buffers.post(buffer, |buffer| lane.device.post_put(buffer, self.places[place]))
     }
 
     #[inline]
     fn get(&mut self, lane: &mut Lane, place: usize) -> Result<()> {
         let buffer = self.buffers.take(&mut lane.device)?;
-        let ticket = lane.device.post_get(buffer, self.places[place]);
-        self.buffers.track(ticket.map_err(|failed| failed.error)?);
-        Ok(())
+        self.buffers.post(buffer, |buffer| lane.device.post_get(buffer, self.places[place]))
     }
 
     fn finish(&mut self, lane: &mut Lane) -> Result<()> {
