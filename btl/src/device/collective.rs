@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::operations::UNTRACKED;
 use super::wire::{self, Tag};
@@ -10,7 +11,7 @@ use super::{Device, Endpoint, State};
 use crate::region::Claim;
 use crate::{Error, Peer, Region, Result, Window};
 
-// Tags. All but a greeting's also hold the collective's parity, in the lowest bit.
+// Tags. Those of signals and claims also hold the collective's parity, in the lowest bit.
 const GREETING: u16 = 0;
 const SIGNAL: u16 = 2;
 const CLAIM: u16 = 4;
@@ -31,14 +32,22 @@ impl Call {
     }
 }
 
+/// A rank has given up, so its signals may never come, in that collective or any later one.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Failure {
+    collective: U64,
+    rank: U32,
+}
+
 #[derive(Default)]
 pub(super) struct Collectives {
     finished: u64,
     /// By parity, since a peer can be one collective ahead, and then by round.
     signals: [[Option<Call>; 32]; 2],
     claims: [HashMap<u32, Claim>; 2],
-    /// By parity: a rank that has given up, so that its signal may never come.
-    quitters: [Option<u32>; 2],
+    /// The earliest that is known of.
+    failure: Option<Failure>,
     /// The collective that is under way, or timed out.
     unfinished: Option<Call>,
     round: u32,
@@ -55,9 +64,7 @@ impl Collectives {
                 *self.signals[parity].get_mut(usize::from(round))? =
                     Some(*Call::ALL.get(usize::from(call))?);
             }
-            (FAILURE, _) => {
-                self.quitters[parity] = Some(u32::from_le_bytes(bytes.try_into().ok()?))
-            }
+            (FAILURE, _) => _ = self.note(Failure::read_from_bytes(bytes).ok()?),
             (CLAIM, _) => {
                 let claim =
                     Claim::read_from_bytes(bytes).ok().filter(|claim| claim.rank.get() < size)?;
@@ -66,6 +73,17 @@ impl Collectives {
             _ => return None,
         }
         Some(())
+    }
+
+    fn note(&mut self, failure: Failure) -> Failure {
+        let earlier = self.failure.filter(|known| known.collective <= failure.collective);
+        *self.failure.insert(earlier.unwrap_or(failure))
+    }
+
+    /// The rank on which the current collective, or one before it, has failed.
+    fn quitter(&self) -> Option<u32> {
+        let failure = self.failure.filter(|failure| failure.collective.get() <= self.finished);
+        failure.map(|failure| failure.rank.get())
     }
 
     fn parity(&self) -> usize {
@@ -128,6 +146,16 @@ impl Device {
 
 impl State {
     fn disseminate(&mut self, call: Call) -> Result<()> {
+        match self.collectives.unfinished {
+            None => {}
+            Some(Call::Barrier) if call == Call::Barrier => {}
+            Some(earlier) => {
+                let (earlier, call) = (earlier.name(), call.name());
+                return Err(Error::Invalid(format!(
+                    "`{call}` cannot start, since an earlier `{earlier}` on this device failed and is unfinished"
+                )));
+            }
+        }
         self.run_rounds(call).inspect_err(|error| {
             if !matches!(error, Error::Timeout(_)) {
                 self.give_up();
@@ -137,15 +165,15 @@ impl State {
 
     /// Tells the ranks that would wait for this one's signals, and they tell theirs.
     fn give_up(&mut self) {
-        let (size, parity) = (self.roster.size, self.collectives.parity());
-        let quitter = *self.collectives.quitters[parity].get_or_insert(self.roster.rank());
-        let label = Tag::new(FAILURE | parity as u16).on(wire::COLLECTIVE);
-        let mut round = self.collectives.round + u32::from(self.collectives.signalled);
+        let (collective, rank) = (self.collectives.finished.into(), self.roster.rank().into());
+        let failure = self.collectives.note(Failure { collective, rank });
+        let (size, label) = (self.roster.size, Tag::new(FAILURE).on(wire::COLLECTIVE));
+        let mut round = 0;
         while let Some(distance) = self.distance(round) {
             if let Ok(peer) = self.peer_behind(size - distance) {
                 // SAFETY: there is no body. This fails only if the peer has gone.
                 _ = unsafe {
-                    self.raw.post_labelled(peer, label, &quitter.to_le_bytes(), &[], UNTRACKED)
+                    self.raw.post_labelled(peer, label, failure.as_bytes(), &[], UNTRACKED)
                 };
             }
             round += 1;
@@ -153,15 +181,8 @@ impl State {
     }
 
     fn run_rounds(&mut self, call: Call) -> Result<()> {
-        match self.collectives.unfinished {
-            None => self.greet_signallers()?,
-            Some(Call::Barrier) if call == Call::Barrier => {}
-            Some(earlier) => {
-                let (earlier, call) = (earlier.name(), call.name());
-                return Err(Error::Invalid(format!(
-                    "`{call}` cannot start, since an earlier `{earlier}` on this device failed and is unfinished"
-                )));
-            }
+        if self.collectives.unfinished.is_none() {
+            self.greet_signallers()?;
         }
         self.collectives.unfinished = Some(call);
         while let Some(distance) = self.distance(self.collectives.round) {
@@ -228,14 +249,14 @@ impl State {
         let (parity, round) = (self.collectives.parity(), self.collectives.round as usize);
         self.tend_until(self.timeout, |state| {
             state.collectives.signals[parity][round].is_some()
-                || state.collectives.quitters[parity].is_some()
+                || state.collectives.quitter().is_some()
                 || state.directory.fates.contains_key(&peer)
         })?;
         match self.collectives.signals[parity][round].take_if(|theirs| *theirs == call) {
             Some(_) => Ok(()),
             None => Err(match self.collectives.signals[parity][round] {
                 None => self.directory.fates.get(&peer).cloned().unwrap_or_else(|| {
-                    let quitter = self.collectives.quitters[parity].expect("one of the three");
+                    let quitter = self.collectives.quitter().expect("one of the three");
                     Error::System(format!(
                         "`{}` failed on rank {quitter}; see its error",
                         call.name()
