@@ -282,13 +282,15 @@ impl Links {
             if link.sockets.is_empty() {
                 continue;
             }
-            for socket in std::mem::take(&mut link.sockets) {
-                if link.hear(&socket, &self.own, &mut nudged) {
-                    link.sockets.push(socket);
-                } else {
-                    self.sockets.remove(&socket);
+            let mut sockets = std::mem::take(&mut link.sockets);
+            sockets.retain(|socket| {
+                let is_open = link.hear(socket, &self.own, &mut nudged);
+                if !is_open {
+                    self.sockets.remove(socket);
                 }
-            }
+                is_open
+            });
+            link.sockets = sockets;
             if link.sockets.is_empty() {
                 link.epitaph = link.outbound.take().as_ref().map(Outbound::describe);
                 link.fate = Some(link.fate());

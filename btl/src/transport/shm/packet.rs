@@ -71,6 +71,7 @@ pub(super) enum Received {
 
 /// Never blocks.
 pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result<(), Errno> {
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     let (bytes, introduction) = match packet {
         Packet::Hello(callee, own) => {
             let parts =
@@ -79,7 +80,8 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
         }
         Packet::Welcome(own) => ([&[WELCOME], own.card.as_bytes()].concat(), Some(own)),
         Packet::Refusal(reason) => ([&[REFUSAL], reason.as_bytes()].concat(), None),
-        Packet::Nudge => (vec![NUDGE], None),
+        // Sent in the steady state, so it must not allocate.
+        Packet::Nudge => return rustix::net::send(socket, &[NUDGE], flags).map(drop),
         Packet::Goodbye => (vec![GOODBYE], None),
     };
     let files =
@@ -89,7 +91,6 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
     if let Some(files) = &files {
         control.push(SendAncillaryMessage::ScmRights(files));
     }
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, flags).map(drop)
 }
 
