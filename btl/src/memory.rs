@@ -17,7 +17,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             8..=16 => copy_ends::<u64>(from, to, len),
             17..=32 => copy_ends::<u128>(from, to, len),
-            33.. => _ = black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len),
+            33..=64 => copy_ends::<[u128; 2]>(from, to, len),
+            65.. => _ = black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len),
             4.. => copy_ends::<u32>(from, to, len),
             2.. => copy_ends::<u16>(from, to, len),
             1 => copy_ends::<u8>(from, to, len),

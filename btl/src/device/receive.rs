@@ -1,7 +1,7 @@
 //! Receiving messages, in place or into the program's memory.
 
 use std::time::Duration;
-use std::{fmt, ptr};
+use std::{fmt, hint, ptr};
 
 use super::inbox::{Body, Letter};
 use super::progress::BATCH;
@@ -11,6 +11,12 @@ use super::{Device, Endpoint, State};
 use crate::raw::{self, Glance};
 use crate::transport::Key;
 use crate::{Buffer, Error, Result};
+
+/// After this many messages with no send between them, more are taken to be on their way.
+const STREAM: u32 = 16;
+
+/// Pauses, of some 20 ns each, for a stream's writer to get ahead in.
+const STAND_BACK: u32 = 40;
 
 /// What is known of a received message besides its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,12 +85,15 @@ impl fmt::Debug for Message<'_> {
 pub(super) struct Lent {
     envelope: Envelope,
     address: usize,
+    /// Messages received since the last send.
+    pub(super) in_a_row: u32,
     /// At most one of these keeps the bytes. The usual one is apart, to be cheap to take.
-    in_place: Option<raw::Message>,
+    glanced_slot: Option<u64>,
     holder: Option<Holder>,
 }
 
 enum Holder {
+    InPlace(raw::Message),
     Parcel(usize),
     Buffer(Buffer),
 }
@@ -183,11 +192,25 @@ impl Device {
 impl State {
     #[inline(always)]
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Message<'_>> {
-        let mut wait = Wait::for_message(timeout);
-        while !self.lend_next()? {
-            wait.pause(self)?;
+        if !self.lend_next()? {
+            self.await_message(timeout)?;
         }
+        self.lent.in_a_row = self.lent.in_a_row.saturating_add(1);
         Ok(Message(self))
+    }
+
+    fn await_message(&mut self, timeout: Option<Duration>) -> Result<()> {
+        if self.lent.in_a_row >= STREAM {
+            // A reader on the writer's heels takes each line away while it is being written.
+            (0..STAND_BACK).for_each(|_| hint::spin_loop());
+        }
+        let mut wait = Wait::for_message(timeout);
+        loop {
+            wait.pause(self)?;
+            if self.lend_next()? {
+                return Ok(());
+            }
+        }
     }
 
     #[inline(always)]
@@ -199,7 +222,7 @@ impl State {
                 Glance::Message(message) if message.label.channel == wire::WHOLE => {
                     let source = self.endpoint_of(message.peer);
                     self.lent.show(source, Tag::new(message.tag()), message.bytes);
-                    self.lent.in_place = Some(message);
+                    self.lent.glanced_slot = Some(message.into_glanced_slot());
                     return Ok(true);
                 }
                 Glance::Message(message) => self.sort(message),
@@ -248,7 +271,11 @@ impl State {
 
     fn lend(&mut self, Letter { peer, tag, body }: Letter) -> Result<()> {
         let bytes = match body {
-            Body::InPlace(message) => self.lent.in_place.insert(message).bytes,
+            Body::InPlace(message) => {
+                let bytes = message.bytes;
+                self.lent.holder = Some(Holder::InPlace(message));
+                bytes
+            }
             Body::Parcel(parcel) => {
                 self.lent.holder = Some(Holder::Parcel(parcel));
                 self.inbox.parcels.bytes(parcel)
@@ -271,9 +298,9 @@ impl State {
     /// Takes back the room of the last message. No [`Message`] may exist.
     #[inline(always)]
     pub(super) fn retire_lent(&mut self) {
-        if let Some(message) = self.lent.in_place.take() {
+        if let Some(slot) = self.lent.glanced_slot.take() {
             // SAFETY: it came from this device, and its borrow has ended.
-            unsafe { self.raw.release(message) };
+            unsafe { self.raw.release_glanced(slot) };
         } else if self.lent.holder.is_some() {
             self.retire_holder();
         }
@@ -281,8 +308,11 @@ impl State {
 
     #[cold]
     fn retire_holder(&mut self) {
-        if let Some(Holder::Parcel(parcel)) = self.lent.holder.take() {
-            self.inbox.parcels.discard(parcel);
+        match self.lent.holder.take() {
+            // SAFETY: it came from this device, and its borrow has ended.
+            Some(Holder::InPlace(message)) => unsafe { self.raw.release(message) },
+            Some(Holder::Parcel(parcel)) => self.inbox.parcels.discard(parcel),
+            Some(Holder::Buffer(_)) | None => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{Buffer, Error, Peer, Result};
 impl Device {
     /// Sends a message of any size, and returns once it needs nothing more from this rank.
     /// A short message that times out has not been sent.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
         if self.state.send_quickly(to, tag, bytes) {
@@ -28,7 +28,7 @@ impl Device {
     /// # Errors
     /// [`Error::Full`] if there is no room yet, which is also so while the first connection to a
     /// peer is being made. [`Error::TooLarge`] above the `eager_limit` setting, or the transport's.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
         if self.state.send_quickly(to, tag, bytes) {
@@ -81,6 +81,7 @@ impl Device {
     ///
     /// # Errors
     /// [`Error::Full`] at the limit of the `descriptors` or the `completion_queue` setting.
+    /// Long messages that this device is fetching count as descriptors too.
     pub fn post_send(
         &mut self,
         to: impl Into<Endpoint>,
@@ -117,6 +118,17 @@ impl Device {
 impl State {
     #[inline(always)]
     fn send_quickly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+        self.lent.in_a_row = 0;
+        if let Some(peer) = self.known_peer(to)
+            && self.raw.send_one_line(peer, &Outgoing::new(tag.on(wire::WHOLE), &[], bytes))
+        {
+            return true;
+        }
+        self.send_at_once(to, tag, bytes)
+    }
+
+    #[inline(never)]
+    fn send_at_once(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
         let message = Outgoing::new(tag.on(wire::WHOLE), &[], bytes);
         bytes.len() <= self.eager_limit
             && self
@@ -126,6 +138,10 @@ impl State {
 
     #[cold]
     fn send_slowly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+        // Those that timed out are still running, and each holds a copy.
+        if self.timeout.is_some() && bytes.len() > self.eager_limit {
+            self.tend_until(self.timeout, |state| state.operations.has_room_for(Owner::Device))?;
+        }
         // SAFETY: a borrowing operation is waited for, whatever happens.
         let Some(id) = (unsafe { self.send_or_offer(to, tag, bytes, Owner::Device) })? else {
             return Ok(());

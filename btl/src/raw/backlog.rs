@@ -4,7 +4,7 @@ use super::descriptors::{Descriptor, DescriptorIndex, MAX_HEAD, Stage, Work};
 use super::event::Posted;
 use super::routes::Route;
 use super::state::{BATCH, State};
-use crate::transport::{Label, Operation, Outgoing, Started, Transport, shm};
+use crate::transport::{Label, Operation, Outgoing, Started, shm};
 use crate::{Error, Peer, Result};
 
 /// Where an operation stands after an attempt to move it on.
@@ -22,19 +22,25 @@ impl State {
     /// Sends a message now if the transport has room and nothing is ahead of it.
     #[inline(always)]
     pub(super) fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+        if self.send_quickly(peer, message) {
+            Ok(())
+        } else {
+            self.send_otherwise(peer, &message.spill())
+        }
+    }
+
+    /// The usual case of [`send`](Self::send). False says nothing about the others.
+    #[inline(always)]
+    pub(super) fn send_quickly(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         let entry = &self.peers[peer];
-        if entry.route == Route::Shm
+        entry.route == Route::Shm
             && entry.sends.is_empty()
             && message.len() <= shm::MAX_MESSAGE
-            && self.routes.shm.send(peer, message)
-        {
-            return Ok(());
-        }
-        self.send_otherwise(peer, *message)
+            && self.routes.shm.send_privately(peer, message)
     }
 
     #[cold]
-    fn send_otherwise(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<()> {
+    fn send_otherwise(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
         self.stir();
         let entry = &self.peers[peer];
         let (len, limit) = (message.len(), self.routes.get(entry.route).max_message());
@@ -42,7 +48,7 @@ impl State {
             Err(fate.clone())
         } else if len > limit {
             Err(Error::TooLarge { len, limit })
-        } else if self.drain_sends(peer) && self.transmit(peer, &message) {
+        } else if self.drain_sends(peer) && self.transmit(peer, message) {
             Ok(())
         } else {
             Err(Error::Full)

@@ -7,12 +7,13 @@ use std::{fmt, mem};
 
 use super::descriptors::MAX_HEAD;
 use super::engine::Engine;
-use super::event::{Event, Glance, Message, Posted};
+use super::event::{Event, Glance, Message, Place, Posted};
 use super::handover::Entered;
+use super::routes::Route;
 use super::state::State;
 use super::station::Station;
 use crate::os::Doorbell;
-use crate::transport::{Label, Operation, Outgoing};
+use crate::transport::{Label, Operation, Outgoing, shm};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
 /// One thread's way into the job, with its own queues, descriptors and peers. `&mut` is its lock.
@@ -90,6 +91,12 @@ impl Device {
         self.fast_path().send(peer, message)
     }
 
+    /// Sends a message that fits one cache line, in the usual case, with no call at all.
+    #[inline(always)]
+    pub(crate) fn send_one_line(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        message.len() <= shm::INLINE && self.fast_path().send_quickly(peer, message)
+    }
+
     /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog.
     /// `head`, of at most [`MAX_HEAD`] bytes, is copied. [`Error::Full`] means that a limit on
     /// descriptors or completions has been reached.
@@ -164,6 +171,13 @@ impl Device {
     #[inline(always)]
     pub unsafe fn release(&mut self, message: Message) {
         self.fast_path().release(message.place);
+    }
+
+    /// # Safety
+    /// As for [`release`](Self::release), of the message that gave `slot`.
+    #[inline(always)]
+    pub(crate) unsafe fn release_glanced(&mut self, slot: u64) {
+        self.fast_path().release(Place::Transport(Route::Shm, slot));
     }
 
     /// Makes progress, and says whether every operation posted to `peer`, or to anyone, has ended.

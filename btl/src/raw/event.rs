@@ -69,6 +69,15 @@ pub(super) enum Place {
 unsafe impl Send for Message {}
 
 impl Message {
+    /// All that it takes to release a message from [`Glance`], in one word.
+    #[inline(always)]
+    pub(crate) fn into_glanced_slot(self) -> u64 {
+        let Place::Transport(Route::Shm, slot) = self.place else {
+            unreachable!("a glance looks only at shared memory");
+        };
+        slot
+    }
+
     /// Who sent it.
     #[inline]
     pub fn peer(&self) -> Peer {

@@ -55,6 +55,12 @@ impl<'a> Outgoing<'a> {
         Self { label, head, body, borrow: PhantomData }
     }
 
+    /// A copy to hand to a slow path, so that the fast path can keep the original in registers.
+    #[inline(always)]
+    pub(crate) fn spill(&self) -> Self {
+        std::hint::black_box(*self)
+    }
+
     /// What the receiver must be given with it.
     #[inline]
     pub fn label(&self) -> Label {

@@ -11,7 +11,7 @@ use crate::{Result, memory};
 const BURST: u32 = 32;
 
 /// How many slots ahead to fetch. Much further, and the reader takes lines from under the writer.
-const PREFETCH: u32 = 2;
+const PREFETCH: u32 = 3;
 
 pub(super) struct Inbound {
     pub(super) segment: Segment,

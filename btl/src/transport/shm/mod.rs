@@ -27,6 +27,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 pub(crate) use self::listener::{Caller, Listener};
+pub(crate) use self::ring::INLINE;
 pub(crate) use self::segment::PRIVATE_RINGS;
 
 use self::copies::Copies;
@@ -132,6 +133,16 @@ impl Shm {
 
     pub(crate) fn has_message(&self) -> bool {
         self.inbound.peek().is_some()
+    }
+
+    /// Sends a message if `peer` has granted a private ring, and that has room.
+    #[inline(always)]
+    pub(crate) fn send_privately(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        let streaming = std::mem::replace(&mut self.streaming, true);
+        self.links.outbound(peer).is_some_and(
+            #[inline(always)]
+            |outbound| outbound.send_privately(message, streaming),
+        )
     }
 
     /// The next message if it is the program's, and in a private ring.
@@ -266,16 +277,9 @@ unsafe impl Transport for Shm {
         }
     }
 
-    #[inline(always)]
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         match self.links.outbound(peer) {
-            Some(outbound) => {
-                let sent = outbound.send(message);
-                if std::mem::replace(&mut self.streaming, true) {
-                    outbound.expect_more();
-                }
-                sent
-            }
+            Some(outbound) => outbound.send(message),
             None => {
                 self.dial(peer);
                 false

@@ -48,27 +48,26 @@ impl Outbound {
         })
     }
 
-    #[inline(always)]
     pub(super) fn send(&mut self, message: &Outgoing<'_>) -> bool {
-        let Some(ring) = self.private_ring else {
-            return self.send_before_private_ring(*message);
-        };
-        let sent = write(&mut self.writer, &self.segment.rings[ring], self.source, message);
-        self.note(sent)
-    }
-
-    /// Readies the ring for a stream of messages.
-    #[inline(always)]
-    pub(super) fn expect_more(&self) {
-        if let Some(ring) = self.private_ring {
-            self.writer.claim_lines(&self.segment.rings[ring]);
+        match self.private_ring {
+            Some(_) => self.send_privately(message, false),
+            None => self.send_before_private_ring(message),
         }
     }
 
-    /// Takes the message by value, so that the fast path can keep it in registers.
-    #[cold]
-    fn send_before_private_ring(&mut self, message: Outgoing<'_>) -> bool {
-        let message = &message;
+    /// Sends only through a private ring, and readies it if more messages are likely to follow.
+    #[inline(always)]
+    pub(super) fn send_privately(&mut self, message: &Outgoing<'_>, more_to_come: bool) -> bool {
+        let Some(ring) = self.private_ring else { return false };
+        let ring = &self.segment.rings[ring];
+        let sent = write(&mut self.writer, ring, self.source, message);
+        if more_to_come {
+            self.writer.claim_lines(ring);
+        }
+        self.note(sent)
+    }
+
+    fn send_before_private_ring(&mut self, message: &Outgoing<'_>) -> bool {
         let Some(ring) = self.segment.granted_to(self.source) else {
             return self.send_to_inbox(message);
         };
@@ -147,7 +146,7 @@ fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) 
                 if message.len() < STREAM_FROM {
                     message.copy_to(place)
                 } else {
-                    streaming::copy(*message, place)
+                    streaming::copy(message.spill(), place)
                 }
             }
         },
