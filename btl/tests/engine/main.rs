@@ -7,4 +7,8 @@ mod limits;
 mod node;
 mod process;
 mod quiet_owners;
+#[path = "../common/rerun.rs"]
+mod rerun;
 mod sleeping;
+#[path = "../common/time_limit.rs"]
+mod time_limit;

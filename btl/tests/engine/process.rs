@@ -1,35 +1,19 @@
-//! Time limits, and second processes, which are this program running the same test again.
+//! Second processes, which know the address of the test that started them.
 
 use std::io::{self, Read};
-use std::process::{self, Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-use std::{env, panic, thread};
+use std::process::{self, Stdio};
+use std::{env, thread};
 
 use bytelane::Address;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::node::Node;
-
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub use crate::rerun::Child;
+use crate::rerun::this_test_again;
+pub use crate::time_limit::limited;
 
 /// Holds the parent's token in hexadecimal, and is set only in a child.
 const PARENT: &str = "ENGINE_TEST_PARENT";
-
-fn test_name() -> String {
-    thread::current().name().expect("a test's thread is named after it").into()
-}
-
-/// Fails the test if `body` hangs.
-pub fn limited(body: impl FnOnce() + Send + 'static) {
-    let (running, ended) = mpsc::channel::<()>();
-    let thread = thread::Builder::new().name(test_name()).spawn(move || {
-        let _running = running;
-        body();
-    });
-    assert_ne!(ended.recv_timeout(TIME_LIMIT), Err(RecvTimeoutError::Timeout), "the test hangs");
-    thread.unwrap().join().unwrap_or_else(|failure| panic::resume_unwind(failure));
-}
 
 /// Runs `parent`; or, in a [`Child`] that it has spawned, `child` with the parent's address.
 pub fn two_sides(parent: impl FnOnce() + Send + 'static, child: impl FnOnce(Address)) {
@@ -51,17 +35,12 @@ pub fn go_quiet() -> ! {
     }
 }
 
-/// Killed with SIGKILL when dropped.
-pub struct Child(process::Child);
-
 impl Child {
     pub fn spawn(parent: &Node) -> Self {
         let token = parent.address().to_token();
-        let child = Command::new(env::current_exe().unwrap())
-            .args(["--exact", &test_name(), "--nocapture"])
+        let child = this_test_again()
             .env(PARENT, token.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
             .stdin(Stdio::piped())
-            .stdout(Stdio::null())
             .spawn();
         Self(child.unwrap())
     }
@@ -84,12 +63,5 @@ impl Child {
         let waited = waitpid(Some(Pid::from_child(&self.0)), WaitOptions::UNTRACED);
         let (_, status) = waited.unwrap().unwrap();
         assert!(status.stopped(), "the child ended: {status:?}");
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
     }
 }
