@@ -1,0 +1,32 @@
+//! The safe API, as a program sees it.
+
+/// Like `assert!(matches!(..))`, but shows the value.
+macro_rules! assert_matches {
+    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $value {
+            $pattern $(if $guard)? => {}
+            other => panic!("{other:?} does not match {}", stringify!($pattern $(if $guard)?)),
+        }
+    };
+}
+
+mod collectives;
+mod deaths;
+mod devices;
+mod launcher;
+mod limits;
+mod messages;
+mod order;
+mod ownership;
+mod pressure;
+#[path = "../common/ranks.rs"]
+mod ranks;
+mod regions;
+#[path = "../common/rerun.rs"]
+mod rerun;
+mod rma;
+mod sleeping;
+mod support;
+#[path = "../common/time_limit.rs"]
+mod time_limit;
+mod timeouts;

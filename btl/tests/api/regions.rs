@@ -1,0 +1,159 @@
+//! Regions, their handles, and the end of their lives.
+
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use bytelane::{AtomicOp, Error, Job, Region};
+
+use crate::launcher::processes;
+use crate::support::*;
+
+#[test]
+fn a_handle_travels_in_a_message() {
+    processes(2, &[], &[], |job| {
+        let (mut device, other) = (job.device(0).unwrap(), 1 - job.rank());
+        let region = job.region(5000).unwrap();
+        device.send(other, TAG, &region.handle()).unwrap();
+        let span = job.open(device.recv().unwrap().bytes()).unwrap();
+        assert_eq!((span.rank(), span.len()), (other, 5000));
+        device.put(payload(other as usize, 5000), span).unwrap();
+        device.barrier().unwrap();
+        assert_same(&contents(&region), payload(job.rank() as usize, 5000));
+    });
+}
+
+#[test]
+fn a_changed_handle_is_refused() {
+    pair(&[], |Pair { jobs, .. }| {
+        let region = jobs[1].region(64).unwrap();
+        for bit in 0..8 * Region::HANDLE_LEN {
+            let mut handle = region.handle();
+            handle[bit / 8] ^= 1 << (bit % 8);
+            assert_matches!(jobs[0].open(&handle), Err(Error::Invalid(_)));
+        }
+        let twice = region.handle().repeat(2);
+        for len in [0, Region::HANDLE_LEN - 1, Region::HANDLE_LEN + 1] {
+            assert_matches!(jobs[0].open(&twice[..len]), Err(Error::Invalid(_)));
+        }
+        assert_matches!(jobs[0].open(&[0; Region::HANDLE_LEN]), Err(Error::Invalid(_)));
+    });
+}
+
+#[test]
+fn another_jobs_handles_and_spans_are_refused() {
+    pair(&[], |Pair { jobs, mut zero, .. }| {
+        let stranger = Job::in_process(1).unwrap().remove(0);
+        let (foreign, ours) = (stranger.region(8).unwrap(), jobs[0].region(8).unwrap());
+        assert_matches!(jobs[0].open(&foreign.handle()), Err(Error::Invalid(_)));
+        assert_matches!(zero.put(&[1; 8], foreign.span()), Err(Error::Invalid(_)));
+        assert_matches!(zero.atomic(foreign.span(), AtomicOp::Add(1)), Err(Error::Invalid(_)));
+        assert_eq!([contents(&foreign), contents(&ours)], [[0; 8]; 2]);
+    });
+}
+
+#[test]
+fn ranges_outside_a_region_are_refused() {
+    pair(&[], |Pair { jobs, .. }| {
+        let region = jobs[0].region(10).unwrap();
+        for (start, end) in [(0, 11), (11, 11), (5, 4), (usize::MAX, 0), (1, usize::MAX)] {
+            assert_matches!(region.span().slice(Range { start, end }), Err(Error::Invalid(_)));
+        }
+        assert_matches!(region.span().slice(4..8).unwrap().slice(0..5), Err(Error::Invalid(_)));
+        for offset in [9, 11, usize::MAX] {
+            assert_matches!(region.write(offset, &[1; 2]), Err(Error::Invalid(_)));
+            assert_matches!(region.read(offset, &mut [0; 2]), Err(Error::Invalid(_)));
+        }
+        assert_matches!(region.write(10, &[]), Ok(()));
+        assert_eq!(contents(&region), [0; 10]);
+    });
+}
+
+#[test]
+fn a_released_region_is_an_error_and_its_successor_is_untouched() {
+    pair(&[], |Pair { jobs, mut zero, .. }| {
+        for (owner, len, was_used) in
+            [(0, 8, true), (1, 8, false), (1, 8, true), (1, MIB, false), (1, MIB, true)]
+        {
+            let region = jobs[owner].region(len).unwrap();
+            let span = jobs[0].open(&region.handle()).unwrap();
+            if was_used {
+                zero.put(payload(0, len), span).unwrap();
+            }
+            drop(region);
+            let successor = jobs[owner].region(len).unwrap();
+
+            assert_matches!(zero.put(payload(0, len), span), Err(Error::NoSuchRegion { .. }));
+            assert_matches!(zero.get(&mut vec![0; len], span), Err(Error::NoSuchRegion { .. }));
+            let atomic = zero.atomic(span.slice(0..8).unwrap(), AtomicOp::Add(1));
+            assert_matches!(atomic, Err(Error::NoSuchRegion { .. }));
+            let scoped = zero.scope(|scope| scope.put(payload(0, len), span));
+            assert_matches!(scoped, Err(Error::NoSuchRegion { .. }));
+            let buffer = buffer_of(&mut zero, payload(0, len));
+            let failed = zero.post_put(buffer, span).and_then(|put| zero.wait(put)).unwrap_err();
+            assert_matches!(failed.error, Error::NoSuchRegion { .. });
+            assert_same(&failed.buffer.unwrap(), payload(0, len));
+            assert_same(&contents(&successor), &vec![0; len]);
+        }
+    });
+}
+
+#[test]
+fn a_put_to_a_released_region_fails_while_its_owner_holds_a_message() {
+    pair(&[], |Pair { jobs, mut zero, mut one }| {
+        let span = jobs[0].open(&jobs[1].region(MIB).unwrap().handle()).unwrap();
+        // Enough for the last to lie in a private ring, where the put would follow it.
+        for _ in 0..20 {
+            zero.send(1, TAG, b"held").unwrap();
+            expect(&mut one, b"held");
+        }
+        assert_matches!(zero.put(payload(0, MIB), span), Err(Error::NoSuchRegion { .. }));
+    });
+}
+
+#[test]
+fn a_get_that_races_with_a_release_is_whole_or_fails() {
+    pair(&[], |Pair { jobs, mut zero, .. }| {
+        let mut found = vec![0; MIB];
+        for round in 0..50 {
+            let region = jobs[1].region(MIB).unwrap();
+            region.write(0, payload(round, MIB)).unwrap();
+            let span = jobs[0].open(&region.handle()).unwrap();
+            let releaser = std::thread::spawn(|| drop(region));
+            let error = loop {
+                match zero.get(&mut found, span) {
+                    Ok(()) => assert_same(&found, payload(round, MIB)),
+                    Err(error) => break error,
+                }
+            };
+            assert_matches!(error, Error::NoSuchRegion { .. });
+            releaser.join().unwrap();
+        }
+    });
+}
+
+/// The memory behind the largest arena that this process has open, its own or a peer's.
+fn largest_arena() -> usize {
+    let files = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    let arenas = files.filter(|file| {
+        fs::read_link(file).is_ok_and(|name| name.to_string_lossy().contains("bytelane-buffers"))
+    });
+    arenas.flat_map(fs::metadata).map(|file| file.blocks() as usize * 512).max().unwrap()
+}
+
+#[test]
+fn a_released_window_goes_back_to_the_system_though_a_peer_has_mapped_it() {
+    processes(2, &[], &[], |job| {
+        let mut device = job.device(0).unwrap();
+        let window = device.window(5 * MIB).unwrap();
+        let theirs = window.on(1 - job.rank()).unwrap();
+        device.put(payload(0, 5 * MIB), theirs).unwrap();
+        assert!(largest_arena() >= 5 * MIB);
+        device.barrier().unwrap();
+        drop(window);
+        device.barrier().unwrap();
+        assert_matches!(device.put(payload(0, 5 * MIB), theirs), Err(Error::NoSuchRegion { .. }));
+        device.barrier().unwrap();
+        assert!(largest_arena() < MIB, "{} bytes are left", largest_arena());
+    });
+}
