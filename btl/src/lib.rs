@@ -28,6 +28,8 @@ mod device;
 mod error;
 mod job;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
 mod os;
 mod parcels;
 pub mod raw;
