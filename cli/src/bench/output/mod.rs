@@ -31,7 +31,7 @@ impl<'a> Output<'a> {
             1 => ProgressBar::hidden(),
             sizes => ProgressBar::new(sizes as u64),
         };
-        let style = ProgressStyle::with_template("{bar:40} {pos} of {len} sizes, {eta} left")?;
+        let style = ProgressStyle::with_template("{bar:40} {pos} of {len} sizes")?;
         let progress = progress.with_style(style).with_finish(ProgressFinish::AndClear);
         progress.tick();
         Ok(Self { plan, pairs, rows: Vec::new(), progress })
