@@ -22,7 +22,11 @@ const PAGE: usize = 4096;
 const SHARE_FROM: usize = 16 << 10;
 
 /// Below this, one core's `memcpy` is over before the other has heard of it.
-const SHARE_MAPPED_FROM: usize = 128 << 10;
+const SHARE_MAPPED_PUT_FROM: usize = 128 << 10;
+
+/// What the helper writes must cross to the reader's cache later, so sharing pays only once the
+/// bytes no longer fit there.
+const SHARE_MAPPED_GET_FROM: usize = 1 << 20;
 
 /// Larger chunks save system calls; smaller ones let a late helper join in.
 const LARGEST_CHUNK: usize = 256 << 10;
@@ -56,7 +60,12 @@ impl Plan {
     }
 
     fn is_worth_sharing(&self) -> bool {
-        self.len >= if self.remote.key.is_mappable() { SHARE_MAPPED_FROM } else { SHARE_FROM }
+        self.len
+            >= match (self.remote.key.is_mappable(), self.direction) {
+                (false, _) => SHARE_FROM,
+                (true, Direction::Write) => SHARE_MAPPED_PUT_FROM,
+                (true, Direction::Read) => SHARE_MAPPED_GET_FROM,
+            }
     }
 
     /// # Safety
