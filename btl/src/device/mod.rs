@@ -4,6 +4,7 @@ mod collective;
 mod directory;
 mod garage;
 mod inbox;
+mod naps;
 mod operations;
 mod progress;
 mod receive;
@@ -25,6 +26,7 @@ use self::directory::Directory;
 pub use self::directory::Endpoint;
 pub(crate) use self::garage::Garage;
 use self::inbox::Inbox;
+use self::naps::Naps;
 use self::operations::Operations;
 use self::receive::Lent;
 pub use self::receive::{Envelope, Message};
@@ -54,6 +56,7 @@ use crate::{Buffer, Result, raw};
 ///
 /// # Waiting
 /// A blocked call polls for the time of the `spin` setting, and then sleeps until a peer wakes it.
+/// After a run of very short sleeps it stays awake for 20 ms, to fall into step with its peer.
 /// [`set_timeout`](Self::set_timeout) limits the wait. For an event loop, see [`arm`](Self::arm).
 ///
 /// If a peer that this device has exchanged anything with dies, its operations fail. A receive
@@ -78,6 +81,7 @@ struct State {
     roster: Arc<Roster>,
     eager_limit: usize,
     timeout: Option<Duration>,
+    naps: Naps,
     /// An event has been handled since a waiter last looked.
     active: bool,
 }
@@ -97,6 +101,7 @@ impl State {
             roster: roster.clone(),
             eager_limit: settings.eager_limit,
             timeout: None,
+            naps: Naps::default(),
             active: false,
             raw,
         }))

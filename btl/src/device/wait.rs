@@ -123,11 +123,16 @@ impl Wait {
         let (waited, idle) = (now - *start, now - *last_active);
         let expired = self.timeout.filter(|&timeout| waited >= timeout);
         let spin = state.roster.engine.settings().values.spin;
-        let sleepy = expired.is_none() && !active && idle >= spin && state.raw.arm();
+        let sleepy = expired.is_none()
+            && !active
+            && idle >= spin
+            && state.naps.allow_one(now)
+            && state.raw.arm();
         if self.wakeable && state.waker.take() {
             return Err(Error::Woken);
         }
         if sleepy {
+            state.naps.count_one(now);
             wait_readable(&state.raw, self.timeout.map(|timeout| timeout - waited));
         } else if idle >= YIELD_AFTER {
             thread::yield_now();
