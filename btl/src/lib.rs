@@ -48,3 +48,7 @@ pub use raw::peers::Peer;
 pub use region::{Region, Span, Window};
 pub use settings::Settings;
 pub use transport::AtomicOp;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
