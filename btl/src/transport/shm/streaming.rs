@@ -21,7 +21,7 @@ pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
 #[cfg(target_arch = "x86_64")]
 #[inline(never)]
 pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::arch::asm;
     use std::sync::LazyLock;
 
     use crate::memory;
@@ -43,9 +43,25 @@ pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
         let end = start + (body.len() - start) / LINE * LINE;
         memory::copy(from, to, start);
         memory::copy(from.add(end), to.add(end), body.len() - end);
-        for offset in (start..end).step_by(size_of::<__m128i>()) {
-            _mm_stream_si128(to.add(offset).cast(), _mm_loadu_si128(from.add(offset).cast()));
-        }
-        _mm_sfence();
+        // Assembly, since the body may lie in a window that peers are changing.
+        asm!(
+            "jmp 3f",
+            "2:",
+            ".irp part, 0, 16, 32, 48",
+            "movdqu {word}, [{from} + {offset} + \\part]",
+            "movntdq [{to} + {offset} + \\part], {word}",
+            ".endr",
+            "add {offset}, 64",
+            "3:",
+            "cmp {offset}, {end}",
+            "jb 2b",
+            "sfence",
+            from = in(reg) from,
+            to = in(reg) to,
+            end = in(reg) end,
+            offset = inout(reg) start => _,
+            word = out(xmm_reg) _,
+            options(nostack),
+        );
     }
 }
