@@ -117,8 +117,8 @@ impl Device {
     /// ```
     ///
     /// # Errors
-    /// If one rank cannot allocate, all fail. A time-out cannot be resumed, and makes this device's
-    /// later collectives fail.
+    /// If one rank cannot allocate, all fail. A time-out cannot be resumed, and makes this and
+    /// later collectives fail on every rank.
     pub fn window(&mut self, len: usize) -> Result<Window> {
         let state = &mut **self.state;
         let (rank, parity) = (state.roster.rank(), state.collectives.parity());
@@ -147,6 +147,7 @@ impl Device {
 impl State {
     fn disseminate(&mut self, call: Call) -> Result<()> {
         match self.collectives.unfinished {
+            _ if self.collectives.quitter().is_some() => {}
             None => {}
             Some(Call::Barrier) if call == Call::Barrier => {}
             Some(earlier) => {
@@ -157,7 +158,8 @@ impl State {
             }
         }
         self.run_rounds(call).inspect_err(|error| {
-            if !matches!(error, Error::Timeout(_)) {
+            let can_resume = call == Call::Barrier || self.collectives.unfinished.is_none();
+            if !(can_resume && matches!(error, Error::Timeout(_))) {
                 self.give_up();
             }
         })
@@ -181,6 +183,9 @@ impl State {
     }
 
     fn run_rounds(&mut self, call: Call) -> Result<()> {
+        if let Some(quitter) = self.collectives.quitter() {
+            return Err(failed_on(quitter));
+        }
         if self.collectives.unfinished.is_none() {
             self.greet_signallers()?;
         }
@@ -256,11 +261,7 @@ impl State {
             Some(_) => Ok(()),
             None => Err(match self.collectives.signals[parity][round] {
                 None => self.directory.fates.get(&peer).cloned().unwrap_or_else(|| {
-                    let quitter = self.collectives.quitter().expect("one of the three");
-                    Error::System(format!(
-                        "`{}` failed on rank {quitter}; see its error",
-                        call.name()
-                    ))
+                    failed_on(self.collectives.quitter().expect("one of the three"))
                 }),
                 Some(theirs) => Error::Invalid(format!(
                     "rank {} called `{}` where this rank called `{}`; make the same collective calls on every rank",
@@ -271,4 +272,10 @@ impl State {
             }),
         }
     }
+}
+
+fn failed_on(rank: u32) -> Error {
+    Error::System(format!(
+        "a collective has failed on rank {rank}, so no more can finish on this device; see its error"
+    ))
 }

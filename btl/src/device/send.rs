@@ -138,8 +138,9 @@ impl State {
 
     #[cold]
     fn send_slowly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+        let peer = self.peer(to)?;
         // Those that timed out are still running, and each holds a copy.
-        if self.timeout.is_some() && bytes.len() > self.eager_limit {
+        if self.timeout.is_some() && bytes.len() > self.longest_whole(peer) {
             self.tend_until(self.timeout, |state| state.operations.has_room_for(Owner::Device))?;
         }
         // SAFETY: a borrowing operation is waited for, whatever happens.

@@ -109,11 +109,14 @@ fn a_barrier_resumes_after_a_time_out_and_counts_once() {
 }
 
 #[test]
-fn a_window_that_times_out_makes_later_collectives_fail() {
-    pair(&[], |Pair { mut zero, .. }| {
+fn a_window_that_times_out_makes_later_collectives_fail_on_every_rank() {
+    pair(&[], |Pair { mut zero, mut one, .. }| {
         zero.set_timeout(Some(BRIEF));
         assert_matches!(zero.window(8), Err(Error::Timeout(_)));
-        assert_matches!(zero.window(8), Err(Error::Invalid(_)));
-        assert_matches!(zero.barrier(), Err(Error::Invalid(_)));
+        assert_matches!(zero.window(8), Err(Error::System(why)) if why.contains("rank 0"));
+        assert_matches!(zero.barrier(), Err(Error::System(_)));
+        // Rank 0's signal was sent, so the window itself may or may not succeed here.
+        _ = one.window(8);
+        assert_matches!(one.barrier(), Err(Error::System(why)) if why.contains("rank 0"));
     });
 }
