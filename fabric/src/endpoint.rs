@@ -1,0 +1,72 @@
+//! Opens and names an endpoint.
+
+use std::ptr;
+use std::sync::Arc;
+
+use crate::address_vector::MAX_NAME;
+use crate::error::check;
+use crate::object::{Object, Parent, call};
+use crate::{AddressVector, CompletionQueue, Domain, Error, Limits, Result, sys};
+
+/// A reliable-datagram endpoint.
+///
+/// # Posting
+/// Every method that posts an operation requires that:
+/// - its [`Peer`](crate::Peer) came from this endpoint's address vector;
+/// - its [`Context`](crate::Context) and [`Buffer`](crate::Buffer) stay valid and in place until
+///   the operation *ends*, and so does the buffer's region, which was registered with this endpoint;
+/// - until then the context serves no other operation and no `&mut` covers it, nothing writes the
+///   buffer, and nothing reads a buffer that the operation fills.
+///
+/// An operation ends when its completion or failure has been read, or when the endpoint closes, which
+/// reports nothing. It never starts if the method returns anything but
+/// [`Posted::Accepted`](crate::Posted::Accepted).
+///
+/// The endpoint closes when it is dropped, unless the provider binds regions to endpoints: then it
+/// closes once its regions have been dropped too, so read every completion before dropping those.
+#[derive(Debug)]
+pub struct Endpoint {
+    pub(crate) object: Arc<Object<sys::fid_ep>>,
+    pub(crate) domain: Domain,
+}
+
+impl Endpoint {
+    /// Opens an endpoint at the domain's address, which reports to `queue` in both directions.
+    pub fn open(domain: &Domain, peers: &AddressVector, queue: &CompletionQueue) -> Result<Self> {
+        if !domain.is(&peers.domain) || !domain.is(&queue.domain) {
+            return Err(Error::Invalid("the address vector or queue belongs to another domain"));
+        }
+        let parents: Vec<Parent> =
+            vec![queue.object.clone(), peers.object.clone(), domain.object.clone()];
+        let (raw, info) = (domain.object.raw(), domain.offer().info.raw());
+        // SAFETY: the domain was opened from this entry, and all that is bound is kept as a parent.
+        let object = unsafe {
+            let object = Object::open("fi_endpoint", parents, |out| {
+                call!((*raw).ops, endpoint(raw, info, out, ptr::null_mut()))
+            })?;
+            object.bind("fi_ep_bind", &peers.object, 0)?;
+            object.bind("fi_ep_bind", &queue.object, sys::FI_TRANSMIT | sys::FI_RECV)?;
+            object
+        };
+        object.enable("fi_enable")?;
+        Ok(Self { object: Arc::new(object), domain: domain.clone() })
+    }
+
+    /// What peers pass to [`AddressVector::insert`] to reach it.
+    pub fn name(&self) -> Result<Vec<u8>> {
+        let (mut name, mut len) = (vec![0_u8; MAX_NAME], MAX_NAME);
+        // SAFETY: the endpoint is open, and the buffer has that length.
+        let status = unsafe {
+            let table = (*self.object.raw()).cm;
+            call!(table, getname(self.object.fid(), name.as_mut_ptr().cast(), &mut len))
+        };
+        check("fi_getname", status)?;
+        name.truncate(len);
+        Ok(name)
+    }
+
+    /// The limits of its domain's offer.
+    pub fn limits(&self) -> &Limits {
+        self.domain.offer().limits()
+    }
+}

@@ -1,0 +1,51 @@
+//! Owned handles for the system's libfabric, 1.17 or later.
+//!
+//! This is an internal layer of bytelane, and no transport uses it yet. It has run over loopback
+//! on libfabric 1.17's `tcp;ofi_rxm`, `net` and `sockets` providers, and on no RDMA hardware.
+//!
+//! The library is never linked: the first [`Query::offers`] loads it. Every handle keeps alive what
+//! it was opened from or bound to, so handles may be dropped in any order. They may also move to
+//! other threads, since only thread-safe providers are asked for.
+//!
+//! ```
+//! use bytelane_fabric::{AddressVector, CompletionQueue, Domain, Endpoint, Query, Waiting};
+//!
+//! let query = Query::new().provider("tcp").source([127, 0, 0, 1].into());
+//! if let Some(offer) = query.offers()?.first() {
+//!     let domain = Domain::open(offer)?;
+//!     let peers = AddressVector::open(&domain)?;
+//!     let queue = CompletionQueue::open(&domain, 256, Waiting::Poll)?;
+//!     let endpoint = Endpoint::open(&domain, &peers, &queue)?;
+//!     peers.insert(&endpoint.name()?)?;
+//! }
+//! # Ok::<(), bytelane_fabric::Error>(())
+//! ```
+
+mod address_vector;
+mod atomic;
+mod completion;
+mod context;
+mod domain;
+mod endpoint;
+mod error;
+mod info;
+mod library;
+mod object;
+mod offer;
+mod post;
+mod query;
+mod region;
+mod sys;
+mod wait;
+
+pub use address_vector::{AddressVector, Peer};
+pub use atomic::{AtomicOp, Width};
+pub use completion::{Completion, CompletionQueue, Failure, Polled, Waiting};
+pub use context::Context;
+pub use domain::Domain;
+pub use endpoint::Endpoint;
+pub use error::{Code, Error, Result};
+pub use offer::{Limits, Offer};
+pub use post::{Buffer, Posted, Remote};
+pub use query::Query;
+pub use region::{Access, Region};

@@ -1,0 +1,140 @@
+//! Loads libfabric and finds the few functions that it exports.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{mem, ptr};
+
+use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
+
+use crate::sys::{fi_fabric_attr, fi_info, fid_fabric};
+use crate::{Error, Result};
+
+const SONAME: &str = "libfabric.so.1";
+const OLDEST_API: u32 = 1 << 16 | 17;
+const WANTED_API: u32 = 1 << 16 | 18;
+/// Fixes the layout of `fi_info` at that of 1.17. An unversioned look-up would find the newest.
+const INFO_ABI: &CStr = c"FABRIC_1.3";
+
+type GetInfo = unsafe extern "C" fn(
+    u32,
+    *const c_char,
+    *const c_char,
+    u64,
+    *const fi_info,
+    *mut *mut fi_info,
+) -> c_int;
+type OpenFabric =
+    unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int;
+
+#[derive(Debug)]
+pub(crate) struct Library {
+    /// The version of the interface to ask for.
+    pub api: u32,
+    pub getinfo: GetInfo,
+    pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
+    pub freeinfo: unsafe extern "C" fn(*mut fi_info),
+    pub fabric: OpenFabric,
+    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
+}
+
+/// Loads libfabric at the first call. It is never unloaded, since providers run threads.
+pub(crate) fn library() -> Result<&'static Library> {
+    static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
+        // The bare name comes first, as it finds the copy that an MPI library has loaded.
+        Library::load(Path::new(SONAME)).or_else(|first| {
+            Library::load(&Path::new(env!("FABRIC_LIBRARY_DIR")).join(SONAME)).map_err(|_| first)
+        })
+    });
+    LIBRARY.as_ref().map_err(Error::clone)
+}
+
+impl Library {
+    fn load(path: &Path) -> Result<Self> {
+        // SAFETY: libfabric may be loaded at any time.
+        let open = || unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
+        let opened = keeping_signal_handlers(open);
+        let handle = opened.map_err(|cause| Error::Load(cause.to_string()))?.into_raw();
+        // SAFETY: the handle stays open, and each type is that of the symbol at that version.
+        unsafe {
+            let version: unsafe extern "C" fn() -> u32 =
+                function(handle, c"fi_version", c"FABRIC_1.0")?;
+            Ok(Self {
+                api: api_for(version())?,
+                getinfo: function(handle, c"fi_getinfo", INFO_ABI)?,
+                dupinfo: function(handle, c"fi_dupinfo", INFO_ABI)?,
+                freeinfo: function(handle, c"fi_freeinfo", INFO_ABI)?,
+                fabric: function(handle, c"fi_fabric", c"FABRIC_1.1")?,
+                strerror: function(handle, c"fi_strerror", c"FABRIC_1.0")?,
+            })
+        }
+    }
+
+    pub fn describe(&self, error: c_int) -> String {
+        // SAFETY: any number yields a terminated string, which is copied at once.
+        unsafe { CStr::from_ptr((self.strerror)(error)) }.to_string_lossy().into_owned()
+    }
+}
+
+fn api_for(version: u32) -> Result<u32> {
+    if version < OLDEST_API {
+        return Err(Error::Load(format!("found version {}.{}", version >> 16, version & 0xffff)));
+    }
+    Ok(version.min(WANTED_API))
+}
+
+/// # Safety
+/// `handle` must come from `dlopen`, and `F` must be the symbol's function pointer type.
+unsafe fn function<F>(handle: *mut c_void, name: &CStr, version: &CStr) -> Result<F> {
+    // SAFETY: the handle is open and both strings are terminated.
+    let address = unsafe { libc::dlvsym(handle, name.as_ptr(), version.as_ptr()) };
+    if address.is_null() {
+        return Err(Error::Load(format!("it has no {name:?} of version {version:?}")));
+    }
+    // SAFETY: the caller vouches for the type.
+    Ok(unsafe { mem::transmute_copy(&address) })
+}
+
+/// Some builds link libinfinipath, which takes these signals from the program as it loads.
+fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
+    use libc::{SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
+    let saved = [SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM].map(|signal| {
+        // SAFETY: zeroes are a valid `sigaction`, and a null new action only reads.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            (signal, action)
+        }
+    });
+    let loaded = load();
+    for (signal, action) in saved {
+        // SAFETY: this is the action that the program had installed.
+        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+    }
+    loaded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_library_names_the_remedy() {
+        let message = Library::load(Path::new("libabsent.so.1")).unwrap_err().to_string();
+        assert!(message.contains("libabsent.so.1"), "{message}");
+        assert!(message.contains("LD_LIBRARY_PATH"), "{message}");
+    }
+
+    #[test]
+    fn a_library_without_the_symbols_is_refused() {
+        let message = Library::load(Path::new("libc.so.6")).unwrap_err().to_string();
+        assert!(message.contains("fi_version"), "{message}");
+    }
+
+    #[test]
+    fn asks_for_1_18_where_the_library_has_it() {
+        assert_eq!(api_for(0x1_0010), Err(Error::Load("found version 1.16".into())));
+        assert_eq!(api_for(0x1_0011), Ok(0x1_0011));
+        assert_eq!(api_for(0x2_0006), Ok(0x1_0012));
+    }
+}
