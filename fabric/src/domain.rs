@@ -42,3 +42,14 @@ impl Domain {
         Arc::ptr_eq(&self.object, &other.object)
     }
 }
+
+#[cfg(test)]
+impl Domain {
+    pub(crate) fn from_parts(
+        object: Arc<Object<sys::fid_domain>>,
+        fabric: Arc<Object<sys::fid_fabric>>,
+        offer: Offer,
+    ) -> Self {
+        Self { object, fabric, offer }
+    }
+}

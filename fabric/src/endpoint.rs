@@ -23,7 +23,8 @@ use crate::{AddressVector, CompletionQueue, Domain, Error, Limits, Result, sys};
 /// [`Posted::Accepted`](crate::Posted::Accepted).
 ///
 /// The endpoint closes when it is dropped, unless the provider binds regions to endpoints: then it
-/// closes once its regions have been dropped too, so read every completion before dropping those.
+/// closes once its regions have been dropped too, so their operations must end first; see
+/// [`cancel`](Self::cancel).
 #[derive(Debug)]
 pub struct Endpoint {
     pub(crate) object: Arc<Object<sys::fid_ep>>,

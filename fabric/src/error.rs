@@ -46,6 +46,8 @@ pub struct Code(i32);
 impl Code {
     /// A message was longer than the buffer that received it.
     pub const TRUNCATED: Self = Self(sys::FI_ETRUNC as i32);
+    /// A receive was canceled.
+    pub const CANCELED: Self = Self(sys::FI_ECANCELED as i32);
     /// Another region of the domain has the requested key.
     pub const KEY_IN_USE: Self = Self(sys::FI_ENOKEY as i32);
     /// The provider lacks the function.
@@ -57,6 +59,7 @@ impl Code {
     pub(crate) const NO_DATA: Self = Self(sys::FI_ENODATA as i32);
     pub(crate) const NO_KEY: Self = Self(sys::FI_EKEYREJECTED as i32);
     pub(crate) const NO_MEMORY: Self = Self(sys::FI_ENOMEM as i32);
+    pub(crate) const NOT_FOUND: Self = Self(sys::FI_ENOENT as i32);
     pub(crate) const TIMED_OUT: Self = Self(sys::FI_ETIMEDOUT as i32);
 
     /// Takes either sign, since providers disagree on that of an error entry.

@@ -1,7 +1,8 @@
 //! Owned handles for the system's libfabric, 1.17 or later.
 //!
 //! This is an internal layer of bytelane, and no transport uses it yet. It has run over loopback
-//! on libfabric 1.17's `tcp;ofi_rxm`, `net` and `sockets` providers, and on no RDMA hardware.
+//! on the `tcp;ofi_rxm` and `sockets` providers of libfabric 1.17 and 2.6 and on 1.17's `net`, and
+//! on no RDMA hardware. Those demand no registration mode, so only a stand-in has checked the modes.
 //!
 //! The library is never linked: the first [`Query::offers`] loads it. Every handle keeps alive what
 //! it was opened from or bound to, so handles may be dropped in any order. They may also move to
@@ -35,6 +36,8 @@ mod offer;
 mod post;
 mod query;
 mod region;
+#[cfg(test)]
+mod stand_in;
 mod sys;
 mod wait;
 

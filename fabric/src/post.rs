@@ -132,6 +132,21 @@ impl Endpoint {
         })
     }
 
+    /// Asks to end a posted receive early. It still ends through the queue: as a failure with
+    /// [`Code::CANCELED`], or as usual if a message got there first.
+    ///
+    /// # Safety
+    /// `context` must be that of a receive on this endpoint which has not ended.
+    pub unsafe fn cancel(&self, context: Pin<&Context>) -> Result<()> {
+        // SAFETY: the endpoint is open, and the caller vouches for the context.
+        let status =
+            unsafe { call!((*self.object.raw()).ops, cancel(self.object.fid(), context.raw())) };
+        match outcome(status) {
+            Ok(_) | Err(Code::NOT_FOUND) => Ok(()),
+            Err(code) => Err(code.during("fi_cancel")),
+        }
+    }
+
     /// Checks what providers merely assert, and yields the buffer's descriptor.
     pub(crate) fn admit(&self, buffer: Buffer) -> Result<*mut c_void> {
         within(buffer.len, self.limits().max_transfer)?;

@@ -115,3 +115,65 @@ impl Region {
 fn cut(key: u64, bytes: usize) -> u64 {
     if (1..8).contains(&bytes) { key & ((1 << (8 * bytes)) - 1) } else { key }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use super::*;
+    use crate::stand_in::{self, PROVIDER_KEY};
+    use crate::{Context, Posted};
+
+    const WANTED_KEY: u64 = 0x1122_3344_5566_7788;
+
+    fn register(endpoint: &Endpoint) -> Region {
+        let memory = vec![0_u8; 64].leak();
+        // SAFETY: the memory is leaked.
+        unsafe { Region::register(endpoint, memory, Access::Remote, WANTED_KEY) }.unwrap()
+    }
+
+    #[test]
+    fn the_key_is_cut_to_size_unless_the_provider_chooses() {
+        assert_eq!(register(&stand_in::endpoint(0)).key(), 0x5566_7788);
+        assert_eq!(register(&stand_in::endpoint(sys::FI_MR_PROV_KEY)).key(), PROVIDER_KEY);
+    }
+
+    #[test]
+    fn the_base_is_an_address_only_on_demand() {
+        assert_eq!(register(&stand_in::endpoint(0)).base(), 0);
+        let region = register(&stand_in::endpoint(sys::FI_MR_VIRT_ADDR));
+        assert_eq!(region.base(), region.memory.addr() as u64);
+    }
+
+    #[test]
+    fn a_bound_region_is_enabled_and_closes_before_its_endpoint() {
+        let endpoint = stand_in::endpoint(sys::FI_MR_ENDPOINT | sys::FI_MR_PROV_KEY);
+        let region = register(&endpoint);
+        assert_eq!(region.key(), PROVIDER_KEY);
+        drop(endpoint);
+        assert_eq!(stand_in::take_calls(), ["register", "bind", "enable"]);
+        drop(region);
+        let closed = ["close region", "close endpoint", "close domain", "close fabric"];
+        assert_eq!(stand_in::take_calls(), closed);
+    }
+
+    #[test]
+    fn an_unbound_region_keeps_only_the_domain() {
+        let endpoint = stand_in::endpoint(0);
+        let region = register(&endpoint);
+        drop(endpoint);
+        assert_eq!(stand_in::take_calls(), ["register", "close endpoint"]);
+        drop(region);
+        assert_eq!(stand_in::take_calls(), ["close region", "close domain", "close fabric"]);
+    }
+
+    #[test]
+    fn local_buffers_carry_their_descriptor_or_are_refused() {
+        let endpoint = stand_in::endpoint(sys::FI_MR_LOCAL);
+        let (region, context) = (register(&endpoint), pin!(Context::new()));
+        // SAFETY: the stand-in keeps neither buffer nor context.
+        let receive = |buffer| unsafe { endpoint.receive(buffer, context.as_ref()) };
+        assert_eq!(receive(region.buffer(8..16).unwrap()), Ok(Posted::Accepted));
+        assert!(matches!(receive(Buffer::unregistered(region.memory)), Err(Error::Invalid(_))));
+    }
+}

@@ -73,6 +73,17 @@ pub fn a_long_message_is_a_truncation_failure(offer: &Offer) {
     assert_eq!(inbox.contents()[8..], [0; 24]);
 }
 
+pub fn a_canceled_receive_ends_as_a_failure(offer: &Offer) {
+    let mut pair = Pair::open(offer, Waiting::Poll);
+    let inbox = pair.target.memory(&[0; 8], 1);
+    let receive = pair.target.post_receive(inbox.whole());
+    // SAFETY: nothing was sent, so the receive has not ended.
+    unsafe { pair.target.endpoint.cancel(receive) }.unwrap();
+    pair.until(|pair| !pair.target.failed.is_empty());
+    assert_eq!(pair.target.failed[0].code, Code::CANCELED);
+    assert_eq!(pair.target.failed[0].context, Some(NonNull::from(&*receive)));
+}
+
 pub fn a_completed_write_is_visible(offer: &Offer) {
     let mut pair = Pair::open(offer, Waiting::Poll);
     for len in [8, 1 << 20] {

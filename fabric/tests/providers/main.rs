@@ -10,6 +10,7 @@ macro_rules! on_provider {
             messages_arrive_in_order,
             injects_are_copied_and_bounded,
             a_long_message_is_a_truncation_failure,
+            a_canceled_receive_ends_as_a_failure,
             a_completed_write_is_visible,
             a_read_fetches,
             atomics_work_where_the_probe_says,
