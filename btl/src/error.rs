@@ -1,7 +1,7 @@
 //! What can go wrong.
 
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, panic, process};
 
 use rustix::io::Errno;
 
@@ -112,6 +112,11 @@ impl From<bytelane_modex::Error> for Error {
     fn from(error: bytelane_modex::Error) -> Self {
         Self::Modex(Box::new(error))
     }
+}
+
+/// For work that must not be left half done.
+pub(crate) fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(panic::AssertUnwindSafe(work)).unwrap_or_else(|_| process::abort())
 }
 
 /// Turns a failed system call into an [`Error`] that says what it was for.

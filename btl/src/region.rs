@@ -192,7 +192,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn of(Span { rank, start, len, .. }: Span) -> Self {
-        Self { rank: rank.into(), start: start.to_words().map(U64::new), len: (len as u64).into() }
+        Self { rank: rank.into(), start: start.to_wire(), len: (len as u64).into() }
     }
 
     /// What a rank that has no region says.
@@ -206,7 +206,7 @@ impl Claim {
 
     /// Only for a claim that this library wrote, since operations trust a span.
     pub(crate) fn to_span(self, roster: &Roster) -> Span {
-        let start = Remote::from_words(self.start.map(U64::get));
+        let start = Remote::from_wire(self.start);
         Span { job: roster.serial, rank: self.rank.get(), start, len: self.len.get() as usize }
     }
 

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::operations::UNTRACKED;
 use super::wire::{self, Tag};
 use super::{Device, Endpoint, State};
 use crate::region::Claim;
@@ -146,8 +145,11 @@ impl Device {
 
 impl State {
     fn disseminate(&mut self, call: Call) -> Result<()> {
+        if let Some(quitter) = self.collectives.quitter() {
+            self.give_up();
+            return Err(failed_on(quitter));
+        }
         match self.collectives.unfinished {
-            _ if self.collectives.quitter().is_some() => {}
             None => {}
             Some(Call::Barrier) if call == Call::Barrier => {}
             Some(earlier) => {
@@ -170,27 +172,19 @@ impl State {
         let (collective, rank) = (self.collectives.finished.into(), self.roster.rank().into());
         let failure = self.collectives.note(Failure { collective, rank });
         let (size, label) = (self.roster.size, Tag::new(FAILURE).on(wire::COLLECTIVE));
-        let mut round = 0;
-        while let Some(distance) = self.distance(round) {
+        for distance in self.distances() {
             if let Ok(peer) = self.peer_behind(size - distance) {
-                // SAFETY: there is no body. This fails only if the peer has gone.
-                _ = unsafe {
-                    self.raw.post_labelled(peer, label, failure.as_bytes(), &[], UNTRACKED)
-                };
+                _ = self.post_note(peer, label, failure.as_bytes());
             }
-            round += 1;
         }
     }
 
     fn run_rounds(&mut self, call: Call) -> Result<()> {
-        if let Some(quitter) = self.collectives.quitter() {
-            return Err(failed_on(quitter));
-        }
-        if self.collectives.unfinished.is_none() {
+        if self.collectives.finished == 0 && self.collectives.unfinished.is_none() {
             self.greet_signallers()?;
         }
         self.collectives.unfinished = Some(call);
-        while let Some(distance) = self.distance(self.collectives.round) {
+        for distance in self.distances().skip(self.collectives.round as usize) {
             if !self.collectives.signalled {
                 self.signal(call, distance)?;
                 self.collectives.signalled = true;
@@ -204,8 +198,10 @@ impl State {
         Ok(())
     }
 
-    fn distance(&self, round: u32) -> Option<u32> {
-        1u32.checked_shl(round).filter(|&distance| distance < self.roster.size)
+    /// By round: how far each rank's signal goes.
+    fn distances(&self) -> impl Iterator<Item = u32> + use<> {
+        let size = self.roster.size;
+        (0..u32::BITS).map(|round| 1 << round).take_while(move |&distance| distance < size)
     }
 
     fn rank_behind(&self, distance: u32) -> u32 {
@@ -219,13 +215,9 @@ impl State {
 
     /// Only a connected peer's death is noticed, so this connects to those that will be waited for.
     fn greet_signallers(&mut self) -> Result<()> {
-        let mut round = 0;
-        while self.collectives.finished == 0
-            && let Some(distance) = self.distance(round)
-        {
+        for distance in self.distances() {
             let peer = self.peer_behind(distance)?;
             self.send_when_there_is_room(peer, Tag::new(GREETING).on(wire::COLLECTIVE), &[])?;
-            round += 1;
         }
         Ok(())
     }

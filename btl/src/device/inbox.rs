@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use zerocopy::little_endian::U64;
-
 use super::State;
 use super::operations::{Id, Kind, Operation, Owner};
 use super::wire::{Offer, Tag};
@@ -165,7 +163,7 @@ impl State {
         (to, local_key): (*mut [u8], Key),
         buffer: Option<Buffer>,
     ) -> Id {
-        let from = Remote::from_words(offer.start.map(U64::get));
+        let from = Remote::from_wire(offer.start);
         let id = self.operations.begin(Operation {
             owner: Owner::Device,
             kind: Kind::Fetch(offer.id),

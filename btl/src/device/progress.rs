@@ -101,9 +101,8 @@ impl State {
 
     pub(super) fn end(&mut self, id: Id, result: Result<u64>) {
         if let Some(&Operation { kind: Kind::Fetch(offer), peer, .. }) = self.operations.get(id) {
-            let label = Tag::default().on(wire::RECEIPT);
-            // SAFETY: there is no body. This fails only if the sender has gone, and needs no receipt.
-            _ = unsafe { self.raw.post_labelled(peer, label, offer.as_bytes(), &[], UNTRACKED) };
+            // A sender that has gone needs no receipt.
+            _ = self.post_note(peer, Tag::default().on(wire::RECEIPT), offer.as_bytes());
         }
         self.operations.end(id, result);
     }

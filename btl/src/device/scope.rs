@@ -5,8 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 use super::operations::{Kind, Operation, Owner};
 use super::rma::Access;
-use super::wait::abort_on_panic;
 use super::{Device, Endpoint, Envelope, Message, State, Tag};
+use crate::error::abort_on_panic;
 use crate::transport::Key;
 use crate::{Result, Span};
 
@@ -49,8 +49,10 @@ impl<'env> Scope<'_, 'env> {
     /// Starts a [`Device::send`]. It waits only for room in the queues.
     pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &'env [u8]) -> Result<()> {
         let to = to.into();
+        let state = self.with_room()?;
+        let peer = state.peer(to)?;
         // SAFETY: `bytes` outlives the scope, which outlives the operation.
-        unsafe { self.with_room()?.send_or_offer(to, tag, bytes, Owner::Scope) }.map(drop)
+        unsafe { state.send_or_offer(peer, tag, bytes, Owner::Scope) }.map(drop)
     }
 
     /// Starts a [`Device::put`].

@@ -1,7 +1,6 @@
 //! Sending messages of any size.
 
 use zerocopy::IntoBytes;
-use zerocopy::little_endian::U64;
 
 use super::operations::{Id, Kind, Operation, Owner, UNTRACKED};
 use super::wait::Wait;
@@ -144,7 +143,7 @@ impl State {
             self.tend_until(self.timeout, |state| state.operations.has_room_for(Owner::Device))?;
         }
         // SAFETY: a borrowing operation is waited for, whatever happens.
-        let Some(id) = (unsafe { self.send_or_offer(to, tag, bytes, Owner::Device) })? else {
+        let Some(id) = (unsafe { self.send_or_offer(peer, tag, bytes, Owner::Device) })? else {
             return Ok(());
         };
         if self.timeout.is_none() {
@@ -190,12 +189,11 @@ impl State {
     /// Unless a time-out is set, the operation borrows `bytes` until it ends.
     pub(super) unsafe fn send_or_offer(
         &mut self,
-        to: Endpoint,
+        peer: Peer,
         tag: Tag,
         bytes: &[u8],
         owner: Owner,
     ) -> Result<Option<Id>> {
-        let peer = self.peer(to)?;
         if bytes.len() <= self.longest_whole(peer) {
             return self.send_when_there_is_room(peer, tag.on(wire::WHOLE), bytes).map(|()| None);
         }
@@ -214,11 +212,13 @@ impl State {
     /// Offers memory under the next operation's id. That operation must keep it.
     fn offer(&mut self, peer: Peer, tag: Tag, start: Remote, len: usize) -> Result<()> {
         let id = self.operations.next_id().into();
-        let offer = Offer { id, start: start.to_words().map(U64::new), len: (len as u64).into() };
-        // SAFETY: there is no body.
-        unsafe {
-            self.raw.post_labelled(peer, tag.on(wire::OFFER), offer.as_bytes(), &[], UNTRACKED)
-        }
-        .map(drop)
+        let offer = Offer { id, start: start.to_wire(), len: (len as u64).into() };
+        self.post_note(peer, tag.on(wire::OFFER), offer.as_bytes())
+    }
+
+    /// Sends a few bytes of this layer's own, without waiting. It fails only if `peer` has gone.
+    pub(super) fn post_note(&mut self, peer: Peer, label: Label, note: &[u8]) -> Result<()> {
+        // SAFETY: there is no body, and the head is copied.
+        unsafe { self.raw.post_labelled(peer, label, note, &[], UNTRACKED) }.map(drop)
     }
 }

@@ -1,13 +1,13 @@
 //! Spinning, sleeping and being woken.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{mem, process, task, thread};
+use std::{mem, task, thread};
 
 use super::operations::Id;
 use super::{Device, State};
+use crate::error::abort_on_panic;
 use crate::os::{Doorbell, wait_readable};
 use crate::{Error, Result};
 
@@ -169,12 +169,8 @@ impl State {
 
     /// Waits, however long it takes, for an operation that borrows the caller's memory.
     pub(super) fn finish_lending(&mut self, id: Id, step: impl Fn(&mut Self)) -> Result<u64> {
+        // Unwinding would free memory that a peer may still be copying.
         abort_on_panic(|| self.repeat_until(step, None, |state| !state.operations.is_running(id)))?;
         self.operations.claim(id).0
     }
-}
-
-/// Unwinding would free memory that a peer may still be copying.
-pub(super) fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| process::abort())
 }

@@ -15,11 +15,11 @@ use super::event::{Event, Place};
 use super::routes::Route;
 use super::state::{BATCH, State};
 use crate::transport::{
-    Arrival, Atomic, AtomicOp, Key, Label, Operation, OperationId, Outgoing, Remote, Width,
+    Arrival, Atomic, AtomicOp, Label, Operation, OperationId, Outgoing, Remote, Width,
 };
 use crate::{Error, Peer, memory};
 
-const CHANNEL: u8 = u8::MAX - 1;
+const CHANNEL: u8 = Label::EMULATION_CHANNEL;
 
 // Tags of requests. An atomic's follows from its kind: see `atomic_to_wire`.
 const PUT: u16 = 0;
@@ -42,8 +42,8 @@ const SLOWEST_NUDGES: Duration = Duration::from_millis(100);
 #[repr(C)]
 struct Request {
     id: U64,
-    key: U64,
-    address: U64,
+    /// A key and an address.
+    start: [U64; 2],
     len: U64,
     /// A piece's offset, or an atomic's operands.
     arguments: [U64; 2],
@@ -131,8 +131,7 @@ impl State {
         let (remote, len) = operation.target();
         let request = Request {
             id: self.descriptors.id(index).0.into(),
-            key: remote.key.0.into(),
-            address: remote.address.into(),
+            start: remote.to_wire(),
             len: (len as u64).into(),
             arguments: arguments.map(U64::new),
         };
@@ -215,9 +214,9 @@ impl State {
     }
 
     fn take_request(&mut self, peer: Peer, tag: u16, bytes: &[u8]) -> Option<()> {
-        let (Request { id, key, address, len, arguments }, piece) =
+        let (Request { id, start, len, arguments }, piece) =
             Request::read_from_prefix(bytes).ok()?;
-        let at = Remote { key: Key(key.get()), address: address.get() };
+        let at = Remote::from_wire(start);
         let (len, arguments) = (usize::try_from(len.get()).ok()?, arguments.map(U64::get));
         let reply = match tag {
             PUT => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{mem, panic, process, ptr};
+use std::{mem, ptr};
 
 use super::engine::Core;
 use super::handover;
@@ -13,7 +13,7 @@ use super::state::State;
 use super::station::{Errand, Station};
 use super::watch::Verdict;
 use crate::Result;
-use crate::error::Doing;
+use crate::error::{Doing, abort_on_panic};
 use crate::os::{Poller, wait_readable};
 use crate::transport::shm::Listener;
 
@@ -41,12 +41,8 @@ pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()
     core.poller.add(&*core.doorbell, token(DOORBELL, 0))?;
     core.poller.add(&listener, token(LISTENER, 0))?;
     let mut service = Service { core, listener, tick: FASTEST_TICK, next_tick: None };
-    let body = move || {
-        // Without this thread peers would hang, which is worse than a crash.
-        if panic::catch_unwind(panic::AssertUnwindSafe(|| service.run())).is_err() {
-            process::abort();
-        }
-    };
+    // Without this thread peers would hang, which is worse than a crash.
+    let body = move || abort_on_panic(|| service.run());
     with_signals_blocked(|| thread::Builder::new().name("bytelane".into()).spawn(body))
         .doing("start the service thread")
 }

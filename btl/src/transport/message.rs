@@ -12,10 +12,14 @@ pub struct Label {
 }
 
 impl Label {
-    /// The last two channels are the engine's own.
+    /// For a transport's own messages, which the engine never sees.
+    pub(crate) const TRANSPORT_CHANNEL: u8 = u8::MAX;
+    /// For the requests and answers of emulated puts, gets and atomics.
+    pub(crate) const EMULATION_CHANNEL: u8 = u8::MAX - 1;
+
     #[inline]
     pub(crate) fn is_reserved(self) -> bool {
-        self.channel >= u8::MAX - 1
+        matches!(self.channel, Self::TRANSPORT_CHANNEL | Self::EMULATION_CHANNEL)
     }
 
     /// The label as a number below 2^24.

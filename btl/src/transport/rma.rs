@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use zerocopy::little_endian::U64;
+
 use crate::{Error, memory};
 
 /// Names a region of a process's memory.
@@ -34,12 +36,12 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub(crate) fn to_words(self) -> [u64; 2] {
-        [self.key.0, self.address]
+    pub(crate) fn to_wire(self) -> [U64; 2] {
+        [self.key.0.into(), self.address.into()]
     }
 
-    pub(crate) fn from_words([key, address]: [u64; 2]) -> Self {
-        Self { key: Key(key), address }
+    pub(crate) fn from_wire([key, address]: [U64; 2]) -> Self {
+        Self { key: Key(key.get()), address: address.get() }
     }
 
     /// The place `bytes` further on.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use zerocopy::native_endian::U64;
+use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::INVITATION;
@@ -209,8 +209,8 @@ impl Copies {
         let Some(&slot) = self.free_slots.last() else { return Started::Busy };
         let invitation = Invitation {
             generation: own.copies[slot].begin(len.div_ceil(plan.chunk_len())).into(),
-            initiator: local.to_words().map(U64::new),
-            helper: remote.to_words().map(U64::new),
+            initiator: local.to_wire(),
+            helper: remote.to_wire(),
             len: (len as u64).into(),
             slot: slot as u8,
             helper_writes: (direction == Direction::Read).into(),
@@ -235,8 +235,8 @@ impl Copies {
             } else {
                 Direction::Read
             },
-            local: Remote::from_words(invitation.helper.map(U64::get)),
-            remote: Remote::from_words(invitation.initiator.map(U64::get)),
+            local: Remote::from_wire(invitation.helper),
+            remote: Remote::from_wire(invitation.initiator),
             len: invitation.len.get() as usize,
         };
         let slot = usize::from(invitation.slot);

@@ -48,8 +48,7 @@ use crate::{Address, DeviceName, Error, Peer, Result};
 pub(crate) const NAME: &str = "shm";
 pub(crate) const MAX_MESSAGE: usize = Ring::MAX_MESSAGE;
 
-/// The channel of the transport's own messages, which the engine never sees.
-const CONTROL: u8 = u8::MAX;
+const CONTROL: u8 = Label::TRANSPORT_CHANNEL;
 /// The sender's later messages are in the private ring that it was granted.
 const SWITCH: Label = Label { channel: CONTROL, tag: 0 };
 /// The sender would like help with a copy.
