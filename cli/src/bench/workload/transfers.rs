@@ -4,7 +4,7 @@
 //! order. Touched ones move in bursts, with a place each, and signals say whose turn it is.
 
 use anyhow::Result;
-use bytelane::{Job, Span};
+use bytelane::{Job, Span, Window};
 
 use super::pipeline::Pipeline;
 use super::target::Target;
@@ -52,6 +52,27 @@ impl Slots {
         self.buffers.post(buffer, |buffer| lane.device.post_get(buffer, self.places[place]))
     }
 
+    /// The follower's part: between two signals, it handles the offset of each place in a burst.
+    fn take_turns(
+        &mut self,
+        lane: &mut Lane,
+        rounds: usize,
+        handle: impl Fn(&Window, usize, &mut [u8], &mut Payloads) -> Result<()>,
+    ) -> Result<()> {
+        let Self { target, places, staging, payloads, .. } = self;
+        if !payloads.are_touched() {
+            return Ok(());
+        }
+        for burst in bursts(rounds, places.len()) {
+            lane.await_signal()?;
+            for place in 0..burst {
+                handle(&target.own, place * staging.len(), staging, payloads)?;
+            }
+            lane.signal()?;
+        }
+        Ok(())
+    }
+
     fn finish(&mut self, lane: &mut Lane) -> Result<()> {
         self.buffers.drain(&mut lane.device, |_| Ok(()))
     }
@@ -76,19 +97,10 @@ impl Workload for Puts {
     }
 
     fn follow(&mut self, lane: &mut Lane, rounds: usize) -> Result<()> {
-        let Slots { target, places, staging, payloads, .. } = &mut self.0;
-        if !payloads.are_touched() {
-            return Ok(());
-        }
-        for burst in bursts(rounds, places.len()) {
-            lane.await_signal()?;
-            for place in 0..burst {
-                target.own.read(place * staging.len(), staging)?;
-                payloads.read(staging)?;
-            }
-            lane.signal()?;
-        }
-        Ok(())
+        self.0.take_turns(lane, rounds, |window, offset, staging, payloads| {
+            window.read(offset, staging)?;
+            payloads.read(staging)
+        })
     }
 }
 
@@ -111,18 +123,9 @@ impl Workload for Gets {
     }
 
     fn follow(&mut self, lane: &mut Lane, rounds: usize) -> Result<()> {
-        let Slots { target, places, staging, payloads, .. } = &mut self.0;
-        if !payloads.are_touched() {
-            return Ok(());
-        }
-        for burst in bursts(rounds, places.len()) {
-            lane.await_signal()?;
-            for place in 0..burst {
-                payloads.write(staging);
-                target.own.write(place * staging.len(), staging)?;
-            }
-            lane.signal()?;
-        }
-        Ok(())
+        self.0.take_turns(lane, rounds, |window, offset, staging, payloads| {
+            payloads.write(staging);
+            Ok(window.write(offset, staging)?)
+        })
     }
 }
