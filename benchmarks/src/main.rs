@@ -68,7 +68,7 @@ fn compare_btls(options: &Options) -> Result<(), String> {
 }
 
 fn compare_native(pairs: u32) -> Result<(), String> {
-    let program = native::install()?;
+    let program = bytelane_tests::installed_command()?;
     let [processes, threads, puts] =
         [Traffic::BetweenProcesses, Traffic::BetweenThreads, Traffic::Puts]
             .map(|traffic| Native { program: &program, traffic });

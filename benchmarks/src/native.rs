@@ -1,25 +1,13 @@
 //! `bytelane bench`, which measures the Rust API with no MPI above it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use bytelane_tests::{run_with_time_limit, work_dir, workspace_root};
+use bytelane_tests::run_with_time_limit;
 use serde_json::Value;
 
 use crate::contender::{Contender, TIME_LIMIT_PER_FIGURE};
 use crate::figure::Figure;
-
-const BUILD_TIME_LIMIT: Duration = Duration::from_secs(600);
-
-/// Builds the command from the current source, and returns the executable.
-pub fn install() -> Result<PathBuf, String> {
-    let prefix = work_dir().join("prefix");
-    let mut install = Command::new(workspace_root().join("scripts/install"));
-    install.arg(&prefix);
-    let outcome = run_with_time_limit(install, BUILD_TIME_LIMIT);
-    if outcome.succeeded() { Ok(prefix.join("bin/bytelane")) } else { Err(outcome.to_string()) }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Traffic {

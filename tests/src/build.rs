@@ -46,14 +46,27 @@ pub fn compile_c(source: &Path) -> PathBuf {
     executable
 }
 
+fn prefix() -> PathBuf {
+    work_dir().join("prefix")
+}
+
+static INSTALLATION: LazyLock<Outcome> = LazyLock::new(|| {
+    let mut install = Command::new(workspace_root().join("scripts/install"));
+    install.arg(prefix());
+    run_with_time_limit(install, TIME_LIMIT)
+});
+
+/// A freshly installed `bytelane` command, or the output of the failed installation.
+pub fn installed_command() -> Result<PathBuf, String> {
+    if INSTALLATION.succeeded() {
+        Ok(prefix().join("bin/bytelane"))
+    } else {
+        Err(INSTALLATION.to_string())
+    }
+}
+
 /// The `mca_base_component_path` that adds a freshly installed component to Open MPI's own.
 pub(crate) fn component_path() -> &'static str {
-    static INSTALLATION: LazyLock<Outcome> = LazyLock::new(|| {
-        let mut install = Command::new(workspace_root().join("scripts/install"));
-        install.arg(work_dir().join("prefix"));
-        run_with_time_limit(install, TIME_LIMIT)
-    });
-
     // Taking the path from the script's advice also proves that the advice works.
     INSTALLATION
         .assert_success()

@@ -19,7 +19,7 @@ mod skip;
 mod tools;
 
 pub use btl::Btl;
-pub use build::{c_program, compile_c, workspace_root};
+pub use build::{c_program, compile_c, installed_command, workspace_root};
 pub use cma::{Cma, Ranks};
 pub use job::Job;
 pub use launch::{Launch, Launcher};
