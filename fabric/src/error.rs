@@ -37,6 +37,12 @@ pub enum Error {
     /// An argument was refused before libfabric saw it.
     #[error("{0}")]
     Invalid(&'static str),
+    /// A variable that holds one of the site's credentials is malformed; this names it.
+    #[error("{0}")]
+    Credentials(String),
+    /// No network serves this process, or none reaches a peer; this holds the cause and the remedy.
+    #[error("{0}")]
+    NoRoute(String),
 }
 
 /// One of libfabric's error numbers, which extend `errno`.

@@ -34,8 +34,11 @@ mod library;
 mod object;
 mod offer;
 mod post;
+mod provider;
 mod query;
 mod region;
+mod route;
+mod socket_name;
 #[cfg(test)]
 mod stand_in;
 mod sys;
@@ -52,3 +55,4 @@ pub use offer::{Limits, Offer};
 pub use post::{Buffer, Posted, Remote};
 pub use query::Query;
 pub use region::{Access, Region};
+pub use route::{Choice, Credentials, Filter, MAX_NICS, Route, Wishes};

@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::info::Info;
-use crate::sys;
+use crate::{Code, Result, provider, socket_name, sys};
 
 /// A provider on one interface, found by a [`Query`](crate::Query).
 #[derive(Clone, Debug)]
@@ -38,6 +38,15 @@ pub struct Limits {
     pub needs_local_registration: bool,
     /// Whether the provider claims atomics, truthfully or not.
     pub claims_atomics: bool,
+    /// How many endpoints, each with a completion queue, the NIC can give all processes together;
+    /// `usize::MAX` where they are made in software.
+    pub contexts: usize,
+    /// Whether it claims atomics and carries them out with the target CPU's atomic instructions,
+    /// which makes them atomic against the target's local ranks too.
+    pub has_cpu_atomics: bool,
+    /// Whether a write's completion proves that its bytes are visible. If not, only a read that
+    /// follows it does.
+    pub confirms_delivery: bool,
 }
 
 impl Offer {
@@ -49,8 +58,10 @@ impl Offer {
         unsafe {
             let mr_mode = (*(*raw).domain_attr).mr_mode as u64;
             let source = (*raw).src_addr.cast::<u8>();
+            let provider = text((*(*raw).fabric_attr).prov_name);
+            let claims_atomics = (*raw).caps & sys::FI_ATOMIC != 0;
+            let counts = [(*(*raw).domain_attr).ep_cnt, (*(*raw).domain_attr).cq_cnt];
             Self {
-                provider: text((*(*raw).fabric_attr).prov_name),
                 domain: text((*(*raw).domain_attr).name),
                 address_format: (*raw).addr_format,
                 address: if source.is_null() {
@@ -65,8 +76,12 @@ impl Offer {
                     receive_depth: (*(*raw).rx_attr).size,
                     key_size: (*(*raw).domain_attr).mr_key_size,
                     needs_local_registration: mr_mode & sys::FI_MR_LOCAL != 0,
-                    claims_atomics: (*raw).caps & sys::FI_ATOMIC != 0,
+                    claims_atomics,
+                    contexts: provider::contexts(&provider, counts),
+                    has_cpu_atomics: claims_atomics && provider::has_cpu_atomics(&provider),
+                    confirms_delivery: provider::confirms_delivery(&provider),
                 },
+                provider,
                 mr_mode,
                 info: Arc::new(info),
             }
@@ -95,21 +110,51 @@ impl Offer {
 
     /// The local address, if it is an IP address.
     pub fn ip(&self) -> Option<IpAddr> {
-        if ![sys::FI_SOCKADDR, sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6]
-            .contains(&self.address_format)
-        {
-            return None;
-        }
-        match u16::from_ne_bytes(*self.address.first_chunk()?).into() {
-            libc::AF_INET => Some((*self.address.get(4..)?.first_chunk::<4>()?).into()),
-            libc::AF_INET6 => Some((*self.address.get(8..)?.first_chunk::<16>()?).into()),
-            _ => None,
-        }
+        let formats = [sys::FI_SOCKADDR, sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6];
+        let address = socket_name::parse(&self.address)?;
+        formats.contains(&self.address_format).then_some(address.ip())
     }
 
     /// Its sizes and demands.
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The link's speed in Mbit/s, if the provider knows it.
+    pub(crate) fn speed(&self) -> Option<u64> {
+        // SAFETY: each pointer is null or belongs to the entry.
+        let link = unsafe { (*self.info.raw()).nic.as_ref()?.link_attr.as_ref()? };
+        Some(link.speed as u64 / 1_000_000).filter(|&speed| speed > 0)
+    }
+
+    /// The NIC's address, such as `0000:4f:00.0`, if the provider knows it.
+    pub(crate) fn pci(&self) -> Option<String> {
+        // SAFETY: each pointer is null or belongs to the entry, and the union has one member.
+        let (bus_type, pci) = unsafe {
+            let bus = (*self.info.raw()).nic.as_ref()?.bus_attr.as_ref()?;
+            (bus.bus_type, bus.attr.pci)
+        };
+        let sys::fi_pci_attr { domain_id, bus_id, device_id, function_id } = pci;
+        (bus_type == sys::FI_BUS_PCI)
+            .then(|| format!("{domain_id:04x}:{bus_id:02x}:{device_id:02x}.{function_id:x}"))
+    }
+
+    /// A copy whose domains, and so their endpoints, have this authorization key.
+    pub(crate) fn with_auth_key(&self, key: &[u8]) -> Result<Self> {
+        let info = self.info.entries()?.remove(0);
+        // SAFETY: nothing shares the copy. The library frees its key, which is thus from malloc.
+        unsafe {
+            let copy = libc::malloc(key.len()).cast::<u8>();
+            if copy.is_null() {
+                return Err(Code::NO_MEMORY.during("malloc"));
+            }
+            copy.copy_from(key.as_ptr(), key.len());
+            let domain = (*info.raw()).domain_attr;
+            libc::free((*domain).auth_key.cast());
+            (*domain).auth_key = copy;
+            (*domain).auth_key_size = key.len();
+        }
+        Ok(Self::new(info))
     }
 }
 

@@ -1,0 +1,173 @@
+//! What a process tells its peers of its choice.
+//!
+//! A card holds a version, the provider, the credentials' fingerprint, the network stack, the number
+//! of NICs and the address format. For each IP NIC there follow its prefix length, speed, port and
+//! address; with any other format, only the first NIC's name.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::MAX_NICS;
+use crate::{Error, Result, provider};
+
+/// What the modex record has room for.
+const MAX_LEN: usize = 71;
+const HEADER_LEN: usize = 11;
+const VERSION: u8 = 1;
+/// In place of libfabric's address format.
+const IP_FORMAT: u8 = u8::MAX;
+/// Added to the prefix length of an IPv6 address, which sets it apart from any of IPv4.
+const IPV6_MARK: u8 = 64;
+/// A card's speeds are logarithms, with this many steps to a doubling.
+pub(super) const SPEED_DOUBLING: u8 = 8;
+
+/// A digest of the credentials that peers must share; zeroes if there are none.
+pub(super) type Fingerprint = [u8; 3];
+/// Equal for processes to which an IP address means the same.
+pub(super) type StackId = [u8; 4];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Card {
+    pub provider: ProviderId,
+    pub credentials: Fingerprint,
+    pub stack: StackId,
+    pub doors: Doors,
+}
+
+/// Where a process listens: on 1 to [`MAX_NICS`] NICs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Doors {
+    Ip(Vec<Link>),
+    Opaque { format: u8, count: usize, first: Vec<u8> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Link {
+    pub address: IpNet,
+    pub port: u16,
+    /// See [`SPEED_DOUBLING`]; 0 if unknown.
+    pub speed: u8,
+}
+
+/// A provider's place among the preferred ones, or else a digest of its name with the top bit set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ProviderId(u8);
+
+impl ProviderId {
+    pub fn of(name: &str) -> Self {
+        let place = provider::PREFERRED.iter().position(|&known| known == name);
+        Self(place.map_or_else(|| 0x80 | digest::<1>(&[name.as_bytes()])[0], |place| place as u8))
+    }
+}
+
+impl Link {
+    pub fn new(address: IpNet, megabits: u64) -> Self {
+        let speed = ((megabits as f64).log2() * f64::from(SPEED_DOUBLING)).round() as u8;
+        Self { address, port: 0, speed }
+    }
+
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.address.addr(), self.port)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let (mark, ip) = match self.address.addr() {
+            IpAddr::V4(ip) => (0, ip.octets().to_vec()),
+            IpAddr::V6(ip) => (IPV6_MARK, ip.octets().to_vec()),
+        };
+        [&[mark + self.address.prefix_len(), self.speed], &self.port.to_be_bytes(), &ip[..]]
+            .concat()
+    }
+
+    fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let [prefix, speed] = take(bytes)?;
+        let port = u16::from_be_bytes(take(bytes)?);
+        let address = match prefix.checked_sub(IPV6_MARK) {
+            None => IpNet::new(take::<4>(bytes)?.into(), prefix),
+            Some(prefix) => IpNet::new(take::<16>(bytes)?.into(), prefix),
+        };
+        Some(Self { address: address.ok()?, port, speed })
+    }
+}
+
+impl Card {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let (count, format, doors) = match &self.doors {
+            Doors::Ip(links) => {
+                (links.len(), IP_FORMAT, links.iter().flat_map(Link::encode).collect())
+            }
+            Doors::Opaque { format, count, first } => (*count, *format, first.clone()),
+        };
+        if doors.is_empty() || HEADER_LEN + doors.len() > MAX_LEN {
+            return Err(Error::NoRoute(format!(
+                "the provider's addresses have {} bytes, and 1 to {} fit; \
+                 choose another with BYTELANE_PROVIDERS",
+                doors.len(),
+                MAX_LEN - HEADER_LEN,
+            )));
+        }
+        let (start, shape) = ([VERSION, self.provider.0], [count as u8, format]);
+        Ok([&start[..], &self.credentials, &self.stack, &shape, &doors].concat())
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let fits = (HEADER_LEN + 1..=MAX_LEN).contains(&bytes.len());
+        let bytes = &mut bytes;
+        let [version, provider] = take(bytes)?;
+        let (credentials, stack) = (take(bytes)?, take(bytes)?);
+        let [count, format] = take(bytes)?;
+        let count = usize::from(count);
+        if !fits || version != VERSION || !(1..=MAX_NICS).contains(&count) {
+            return None;
+        }
+        let doors = if format == IP_FORMAT {
+            let links = (0..count).map(|_| Link::decode(bytes)).collect::<Option<_>>()?;
+            bytes.is_empty().then_some(Doors::Ip(links))?
+        } else {
+            Doors::Opaque { format, count, first: bytes.to_vec() }
+        };
+        Some(Self { provider: ProviderId(provider), credentials, stack, doors })
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let provider = provider::PREFERRED.get(usize::from(self.provider.0));
+        write!(f, "{} on ", provider.unwrap_or(&"a provider that it was told to use"))?;
+        match &self.doors {
+            Doors::Ip(links) => {
+                let addresses: Vec<_> = links.iter().map(|link| link.address.to_string()).collect();
+                f.write_str(&addresses.join(", "))
+            }
+            Doors::Opaque { format, count, .. } => {
+                write!(f, "{count} NIC(s) with address format {format}")
+            }
+        }
+    }
+}
+
+/// How many of the NICs with these addresses a card can hold, from the first on.
+pub(super) fn room_for(nics: impl Iterator<Item = Option<IpAddr>>) -> usize {
+    let mut len = HEADER_LEN;
+    let fits = |ip: &Option<IpAddr>| {
+        len += ip.map_or(0, |ip| Link::new(ip.into(), 0).encode().len());
+        len <= MAX_LEN
+    };
+    nics.take(MAX_NICS).take_while(fits).count()
+}
+
+/// Up to 8 bytes of the FNV-1a hash, which unlike the standard library's is the same in every build.
+pub(super) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash = parts.iter().copied().flatten().fold(0xcbf2_9ce4_8422_2325, step);
+    let folded = (hash ^ hash >> 32).to_le_bytes();
+    std::array::from_fn(|at| folded[at])
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}

@@ -1,0 +1,96 @@
+//! Lists of providers or interfaces, as users type them.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// Which providers or interfaces may serve. The default, `auto`, leaves that to bytelane.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    patterns: Vec<Pattern>,
+    includes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Pattern {
+    Name(String),
+    Prefix(String),
+    Subnet(IpNet),
+}
+
+/// What a filter says of something that it lets through. Better ones sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Admission {
+    /// The user asked for it, at this place in the list.
+    Named(usize),
+    Unnamed,
+}
+
+impl Filter {
+    /// Reads `auto`, `a,b` (only these, in that order of preference) or `^a,b` (all but these).
+    ///
+    /// Case and spaces do not matter. An item is a name, the start of names followed by `*`, an IP
+    /// address or a subnet such as `10.1.0.0/16`. A layer's name matches every provider that has
+    /// the layer: `tcp` matches `tcp;ofi_rxm` too.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim().to_ascii_lowercase();
+        if text == "auto" {
+            return Some(Self::default());
+        }
+        let excluded = text.strip_prefix('^');
+        let patterns = excluded.unwrap_or(&text).split(',').map(Pattern::parse);
+        Some(Self { patterns: patterns.collect::<Option<_>>()?, includes: excluded.is_none() })
+    }
+
+    /// Judges something that goes by any of `names`.
+    pub(super) fn admit(&self, names: &[&str], ip: Option<IpAddr>) -> Option<Admission> {
+        let place = self.patterns.iter().position(|pattern| pattern.matches(names, ip));
+        if self.includes {
+            place.map(Admission::Named)
+        } else {
+            place.is_none().then_some(Admission::Unnamed)
+        }
+    }
+}
+
+impl Pattern {
+    fn parse(item: &str) -> Option<Self> {
+        let item = item.split(';').map(str::trim).collect::<Vec<_>>().join(";");
+        if let Ok(subnet) = item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from)) {
+            return Some(Self::Subnet(subnet));
+        }
+        let is_plain = |name: &str| {
+            !name.contains(|c: char| "*^/".contains(c) || c.is_whitespace() || c.is_control())
+        };
+        match item.strip_suffix('*') {
+            Some(prefix) => is_plain(prefix).then(|| Self::Prefix(prefix.into())),
+            None => (is_plain(&item) && !item.is_empty()).then_some(Self::Name(item)),
+        }
+    }
+
+    fn matches(&self, names: &[&str], ip: Option<IpAddr>) -> bool {
+        let mut names = names.iter().map(|name| name.to_ascii_lowercase());
+        match self {
+            Self::Name(wanted) => names.any(|name| name == *wanted),
+            Self::Prefix(prefix) => names.any(|name| name.starts_with(prefix)),
+            Self::Subnet(subnet) => ip.is_some_and(|ip| subnet.contains(&ip)),
+        }
+    }
+}
+
+/// Shows what [`Filter::parse`] reads.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.patterns.is_empty() {
+            return f.write_str("auto");
+        }
+        let items = self.patterns.iter().map(|pattern| match pattern {
+            Pattern::Name(name) => name.clone(),
+            Pattern::Prefix(prefix) => format!("{prefix}*"),
+            Pattern::Subnet(subnet) => subnet.to_string(),
+        });
+        let sign = if self.includes { "" } else { "^" };
+        write!(f, "{sign}{}", items.collect::<Vec<_>>().join(","))
+    }
+}

@@ -1,0 +1,73 @@
+//! What the kernel knows of this host's interfaces.
+
+use std::fs;
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use if_addrs::{IfAddr, Interface};
+use ipnet::IpNet;
+
+use super::card::{StackId, digest};
+use super::selection::Candidate;
+use crate::{Error, Offer, Result};
+
+#[derive(Debug)]
+pub(super) struct Host {
+    pub stack: StackId,
+    interfaces: Vec<Interface>,
+}
+
+impl Host {
+    pub fn survey() -> Result<Self> {
+        let interfaces = if_addrs::get_if_addrs().map_err(|cause| {
+            Error::NoRoute(format!("this host's network interfaces cannot be listed: {cause}"))
+        })?;
+        // A namespace's number is unique only within one run of one kernel.
+        let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
+        Ok(Self { stack: digest(&[&boot, &namespace.to_le_bytes()]), interfaces })
+    }
+
+    /// The addresses of all interfaces, chosen or not.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.interfaces.iter().map(Interface::ip).collect()
+    }
+
+    pub fn describe(&self, offer: &Offer) -> Candidate {
+        let interface = self.interfaces.iter().find(|known| Some(known.ip()) == offer.ip());
+        // The label `eth0:1` stands for a further address of `eth0`.
+        let name = interface.and_then(|known| known.name.split(':').next());
+        let name = name.unwrap_or(offer.domain());
+        let directory = Path::new("/sys/class/net").join(name);
+        let speed = || fs::read_to_string(directory.join("speed")).ok()?.trim().parse().ok();
+        Candidate {
+            provider: offer.provider().into(),
+            domain: offer.domain().into(),
+            interface: name.into(),
+            address: interface.and_then(with_prefix).or(offer.ip().map(IpNet::from)),
+            speed: offer.speed().or_else(speed).unwrap_or(0),
+            pci: offer.pci().or_else(|| pci_address(&directory)),
+            is_up: interface.is_none_or(|known| known.is_oper_up()),
+            is_rdma_device: Path::new("/sys/class/infiniband").join(offer.domain()).exists(),
+            max_transfer: offer.limits().max_transfer,
+        }
+    }
+}
+
+fn with_prefix(interface: &Interface) -> Option<IpNet> {
+    let length = match &interface.addr {
+        IfAddr::V4(address) => address.prefixlen,
+        IfAddr::V6(address) => address.prefixlen,
+    };
+    IpNet::new(interface.ip(), length).ok()
+}
+
+/// The nearest PCI function above an interface; a virtio device lies between the two.
+fn pci_address(interface: &Path) -> Option<String> {
+    let device = interface.join("device").canonicalize().ok()?;
+    let is_pci = |path: &&Path| {
+        path.join("subsystem").read_link().is_ok_and(|subsystem| subsystem.ends_with("pci"))
+    };
+    Some(device.ancestors().find(is_pci)?.file_name()?.to_str()?.into())
+}

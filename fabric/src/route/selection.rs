@@ -1,0 +1,161 @@
+//! Picks one provider and its NICs from all that libfabric offers.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::filter::Admission;
+use super::{Filter, Wishes, card};
+use crate::{Error, Result, provider};
+
+/// How the names of the interfaces that container and VM managers make begin.
+const BRIDGES: [&str; 14] = [
+    "docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vboxnet", "vmnet",
+    "flannel", "cali", "cilium_", "kube-",
+];
+
+/// The facts about an offer that decide whether it is chosen.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Candidate {
+    pub provider: String,
+    pub domain: String,
+    /// The kernel's interface, such as `ib0` for the domain `mlx5_0`; else the domain again.
+    pub interface: String,
+    /// Its own address, with the length of its subnet's prefix.
+    pub address: Option<IpNet>,
+    /// In Mbit/s; 0 if unknown.
+    pub speed: u64,
+    pub pci: Option<String>,
+    pub is_up: bool,
+    pub is_rdma_device: bool,
+    pub max_transfer: usize,
+}
+
+/// How likely an interface is to lead to other hosts. Only the best kind that exists serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Network,
+    Bridge,
+    Loopback,
+}
+
+/// All chosen candidates share the best of these. The fields are in order of weight.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Class<'a> {
+    provider_admission: Admission,
+    reach: Reach,
+    provider_rank: usize,
+    provider: &'a str,
+    lacks_ip: bool,
+    is_far: bool,
+}
+
+/// The indexes of the candidates to use, best first; at least one. `library_filter` is the value of
+/// `FI_PROVIDER`, which libfabric has applied already.
+pub(super) fn select(
+    seen: &[Candidate],
+    wishes: &Wishes,
+    library_filter: Option<&str>,
+) -> Result<Vec<usize>> {
+    let library_names = library_filter.and_then(Filter::parse).unwrap_or_default();
+    let mut usable: Vec<_> = (seen.iter().enumerate())
+        .filter_map(|(at, candidate)| {
+            let (class, admission) = candidate.judge(wishes, &library_names)?;
+            let is_ipv6 = candidate.ip().is_some_and(|ip| ip.is_ipv6());
+            Some((class, admission, Reverse(candidate.speed), is_ipv6, at))
+        })
+        .collect();
+    usable.sort();
+    let &(best, ..) = usable.first().ok_or_else(|| nothing_usable(seen, wishes, library_filter))?;
+
+    let mut interfaces = HashSet::new();
+    let mut chosen: Vec<_> = (usable.into_iter())
+        .filter(|&(class, .., at)| class == best && interfaces.insert(&seen[at].interface))
+        .map(|(.., at)| at)
+        .collect();
+    chosen.truncate(card::room_for(chosen.iter().map(|&at| seen[at].ip())));
+    Ok(chosen)
+}
+
+impl Candidate {
+    fn ip(&self) -> Option<IpAddr> {
+        self.address.map(|address| address.addr())
+    }
+
+    /// Its class and what the filter of interfaces says; none if it must not serve.
+    fn judge(&self, wishes: &Wishes, library_names: &Filter) -> Option<(Class<'_>, Admission)> {
+        let layers: Vec<_> = self.provider.split(';').chain([self.provider.as_str()]).collect();
+        let provider_admission = wishes.providers.admit(&layers, None)?;
+        let admission = wishes.interfaces.admit(&[&self.interface, &self.domain], self.ip())?;
+
+        let is_named = [Some(provider_admission), library_names.admit(&layers, None)]
+            .iter()
+            .any(|admission| matches!(admission, Some(Admission::Named(_))));
+        let rank = (provider::PREFERRED.iter().position(|&known| known == self.provider))
+            .filter(|_| self.is_rdma_device || !provider::may_lack_hardware(&self.provider));
+        // A link-local address needs a scope, which means nothing on another host.
+        let is_link_local = matches!(self.ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local());
+        let works = self.is_up && !is_link_local && self.max_transfer >= wishes.least_message;
+
+        let is_this =
+            |pci: &String| self.pci.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(pci));
+        let class = Class {
+            provider_admission,
+            reach: if admission == Admission::Unnamed { self.reach() } else { Reach::Network },
+            provider_rank: rank.or(is_named.then_some(usize::MAX))?,
+            provider: &self.provider,
+            lacks_ip: self.address.is_none(),
+            is_far: !wishes.nearest.iter().any(is_this),
+        };
+        works.then_some((class, admission))
+    }
+
+    fn reach(&self) -> Reach {
+        if self.interface == "lo" || self.ip().is_some_and(|ip| ip.is_loopback()) {
+            Reach::Loopback
+        } else if BRIDGES.iter().any(|start| self.interface.starts_with(start)) {
+            Reach::Bridge
+        } else {
+            Reach::Network
+        }
+    }
+}
+
+impl fmt::Display for Candidate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.interface)?;
+        match self.address {
+            _ if !self.is_up => f.write_str(" (down)"),
+            Some(address) => write!(f, " ({address})"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn nothing_usable(seen: &[Candidate], wishes: &Wishes, library_filter: Option<&str>) -> Error {
+    let list = |name: fn(&Candidate) -> String| {
+        Vec::from_iter(seen.iter().map(name).collect::<BTreeSet<_>>()).join(", ")
+    };
+    let library_filter = library_filter.map(|value| format!(" with FI_PROVIDER={value}"));
+    let library_filter = library_filter.unwrap_or_default();
+    Error::NoRoute(if seen.is_empty() {
+        format!(
+            "libfabric offers no provider of reliable messages and RMA{library_filter}; \
+             see what `fi_info -t FI_EP_RDM` lists, and unset FI_PROVIDER or name one of those"
+        )
+    } else {
+        format!(
+            "no network fits BYTELANE_PROVIDERS={} and BYTELANE_INTERFACES={} and carries messages \
+             of {} bytes: libfabric{library_filter} offers {} on {}; name some of those, \
+             or unset the settings",
+            wishes.providers,
+            wishes.interfaces,
+            wishes.least_message,
+            list(|candidate| candidate.provider.clone()),
+            list(Candidate::to_string),
+        )
+    })
+}
