@@ -6,9 +6,9 @@ BUILD_PACKAGES=(
     openmpi-bin libopenmpi-dev libhwloc-dev libudev-dev libpmix-dev libfabric-dev
 )
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
-TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich shellcheck)
+TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck)
 # shellcheck disable=SC2034
-SLURM_PACKAGES=(slurm-wlm munge iproute2)
+SLURM_PACKAGES=(slurm-wlm munge)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]

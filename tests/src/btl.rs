@@ -9,6 +9,8 @@ pub enum Btl {
     Bytelane,
     /// Open MPI's own shared-memory transport.
     Vader,
+    /// Open MPI's own transport between hosts.
+    Tcp,
 }
 
 impl Btl {
@@ -26,14 +28,16 @@ impl Btl {
         match self {
             Self::Bytelane => "bytelane",
             Self::Vader => "vader",
+            Self::Tcp => "tcp",
         }
     }
 
-    /// The environment variable, and its value, that keep it from using CMA.
-    pub(crate) fn setting_without_cma(self) -> (&'static str, &'static str) {
+    /// The environment variable, and its value, that keep it from using CMA, if it does.
+    pub(crate) fn setting_without_cma(self) -> Option<(&'static str, &'static str)> {
         match self {
-            Self::Bytelane => ("BYTELANE_SINGLE_COPY", "off"),
-            Self::Vader => ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+            Self::Bytelane => Some(("BYTELANE_SINGLE_COPY", "off")),
+            Self::Vader => Some(("OMPI_MCA_btl_vader_single_copy_mechanism", "none")),
+            Self::Tcp => None,
         }
     }
 }

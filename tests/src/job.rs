@@ -2,22 +2,25 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use crate::btl::Btl;
 use crate::build::component_path;
 use crate::cma::Cma;
+use crate::hosts::TwoHosts;
 use crate::process::{Outcome, run_with_time_limit};
 use crate::tools::{mpirun, take_turn};
 
-/// A job on this machine, whose messages can travel by one BTL only.
+/// A job whose messages can travel by one BTL only.
 #[derive(Clone, Debug)]
 #[must_use = "a job does nothing until it is run"]
 pub struct Job {
     btl: Btl,
     fallback: Option<Btl>,
     ranks: usize,
-    binding: &'static str,
+    bound: bool,
+    hosts: Option<TwoHosts>,
     launcher_args: Vec<OsString>,
     program: PathBuf,
     args: Vec<OsString>,
@@ -37,7 +40,8 @@ impl Job {
             btl,
             fallback: None,
             ranks: 2,
-            binding: "none",
+            bound: false,
+            hosts: None,
             launcher_args: Vec::new(),
             program: program.as_ref().to_owned(),
             args: Vec::new(),
@@ -53,8 +57,13 @@ impl Job {
 
     /// Gives each rank a core of its own.
     pub fn bind_to_cores(self) -> Self {
-        let binding = "core";
-        Self { binding, ..self }
+        Self { bound: true, ..self }
+    }
+
+    /// Divides the ranks between two hosts. Vader leaves the traffic between them to the tcp BTL.
+    pub fn across(self, hosts: TwoHosts) -> Self {
+        let fallback = self.fallback.or((self.btl == Btl::Vader).then_some(Btl::Tcp));
+        Self { hosts: Some(hosts), fallback, ..self }
     }
 
     /// Lets Open MPI use a second BTL.
@@ -102,7 +111,7 @@ impl Job {
         let (moment, ranks) = match cma {
             Cma::Allowed => return self,
             Cma::SwitchedOff => {
-                let (name, value) = self.btl.setting_without_cma();
+                let Some((name, value)) = self.btl.setting_without_cma() else { return self };
                 return self.env(name, value);
             }
             Cma::Denied(ranks) => ("start", ranks),
@@ -124,7 +133,7 @@ impl Job {
         // Takes with it the files that a killed launcher leaves.
         let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
 
-        let mut command = mpirun();
+        let mut command = self.launcher();
         if self.btl == Btl::Bytelane {
             command.env("OMPI_MCA_mca_base_component_path", component_path());
         }
@@ -132,14 +141,27 @@ impl Job {
             .env("TMPDIR", scratch.path())
             .envs(self.environment.iter().cloned())
             .args(["--allow-run-as-root", "--oversubscribe"])
-            .args(["--mca", "oob_tcp_if_include", "lo"])
             .args(["--mca", "pml", "ob1", "--mca", "btl", &btls.join(",")])
-            .args(["--bind-to", self.binding, "-n", &self.ranks.to_string()])
+            .args([
+                "--bind-to",
+                if self.bound { "core" } else { "none" },
+                "-n",
+                &self.ranks.to_string(),
+            ])
             .args(&self.launcher_args)
             .arg(&self.program)
             .args(&self.args);
 
         let _turn = take_turn("job");
         run_with_time_limit(command, self.time_limit)
+    }
+
+    fn launcher(&self) -> Command {
+        let mut command = mpirun();
+        if let Some(hosts) = self.hosts {
+            return hosts.pinned(self.bound).around(&command);
+        }
+        command.args(["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"]);
+        command
     }
 }

@@ -7,6 +7,7 @@ use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, thread};
 
+use crate::hosts::TwoHosts;
 use crate::process::{Outcome, run_with_time_limit};
 use crate::skip::find_or_skip;
 use crate::tools::{mpirun, take_turn};
@@ -16,10 +17,12 @@ const IS_RANK: &str = "TEST_IS_RANK";
 const ANSWER: &str = "rank answers: ";
 
 /// Keeps Open MPI, as a launcher and as a library, to this machine and to its own transports.
-const OPEN_MPI_SETTINGS: [(&str, &str); 5] = [
+/// The two hosts replace the interfaces with their own.
+const OPEN_MPI_SETTINGS: [(&str, &str); 6] = [
+    ("OMPI_MCA_btl_tcp_if_include", "lo"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("OMPI_MCA_pml", "ob1"),
-    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_btl", "self,vader,tcp"),
     ("OMPI_MCA_ess_singleton_isolated", "1"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
 ];
@@ -33,6 +36,8 @@ pub enum Launcher {
     Mpirun,
     /// Open MPI's `mpirun`, with each rank bound to one core.
     MpirunBound,
+    /// Open MPI's `mpirun`, across [`TwoHosts`].
+    MpirunOnTwoHosts,
     /// MPICH's `mpiexec`.
     Hydra,
     /// `srun --mpi=pmix`, inside `scripts/with-slurm`.
@@ -62,6 +67,7 @@ impl Launcher {
             }
             Self::Mpirun => open_mpi("none"),
             Self::MpirunBound => open_mpi("core:overload-allowed"),
+            Self::MpirunOnTwoHosts => TwoHosts::or_skip()?.around(&open_mpi("none")),
             Self::Hydra => {
                 optional("mpiexec.hydra", "mpich", &["-iface", "lo", "-hosts", "localhost"])?
             }

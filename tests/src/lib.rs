@@ -6,12 +6,13 @@
 //! Job::new(c_program("collectives")).ranks(8).assert_passes();
 //! ```
 //!
-//! `TEST_BTL=vader` runs the same jobs on Open MPI's own shared-memory transport, which tells a
-//! broken test from a broken component.
+//! `TEST_BTL=vader` runs the same jobs on Open MPI's own transports, which tells a broken test
+//! from a broken component.
 
 mod btl;
 mod build;
 mod cma;
+mod hosts;
 mod job;
 mod launch;
 mod process;
@@ -21,6 +22,7 @@ mod tools;
 pub use btl::Btl;
 pub use build::{c_program, compile_c, installed_command, workspace_root};
 pub use cma::{Cma, Ranks};
+pub use hosts::TwoHosts;
 pub use job::Job;
 pub use launch::{Launch, Launcher};
 pub use process::{Outcome, run_with_time_limit};

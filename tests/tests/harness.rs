@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bytelane_tests::run_with_time_limit;
+use bytelane_tests::{Btl, Job, TwoHosts, c_program, run_with_time_limit};
 
 fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
@@ -36,5 +36,40 @@ fn the_time_limit_kills_children_in_other_process_groups() {
     while is_running(child) {
         assert!(Instant::now() < deadline, "process {child} survived");
         thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// What each rank prints for `shell_words`, in order of rank.
+fn echoed_by_ranks(job: impl FnOnce(Job) -> Job, shell_words: &str) -> Vec<String> {
+    let echo = Job::on(Btl::Tcp, "sh").args(["-c", &format!("echo $PMIX_RANK {shell_words}")]);
+    let outcome = job(echo).run();
+    let mut lines: Vec<_> = outcome.assert_success().stdout.lines().map(String::from).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn two_hosts_divide_the_ranks() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let places = echoed_by_ranks(|job| job.across(hosts).ranks(4), "$(hostname)");
+    assert_eq!(places, ["0 hosta", "1 hosta", "2 hostb", "3 hostb"]);
+}
+
+#[test]
+fn bound_ranks_on_two_hosts_have_different_cores() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let cpus = "$(grep Cpus_allowed_list /proc/self/status)";
+    let lines = echoed_by_ranks(|job| job.across(hosts).bind_to_cores(), cpus);
+    assert_ne!(lines[0].strip_prefix('0').unwrap(), lines[1].strip_prefix('1').unwrap());
+}
+
+#[test]
+fn two_hosts_count_what_their_links_carry() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let job = Job::on(Btl::Tcp, c_program("pair")).across(hosts.with_second_link());
+    let outcome = job.mca("btl_tcp_if_include", "eth2").run();
+    for host in TwoHosts::NAMES {
+        let sent = ["eth1", "eth2"].map(|link| outcome.assert_success().bytes_sent(host, link));
+        assert!(sent[0] < 1 << 16 && sent[1] > 1 << 20, "{outcome}");
     }
 }

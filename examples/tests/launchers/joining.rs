@@ -18,7 +18,10 @@ pub fn the_launcher_is_recognised(launcher: Launcher) {
     let Some(answers) = answers else { return };
     let kind = match launcher {
         Launcher::Direct => "in-process",
-        Launcher::Mpirun | Launcher::MpirunBound | Launcher::SrunPmix => "pmix",
+        Launcher::Mpirun
+        | Launcher::MpirunBound
+        | Launcher::MpirunOnTwoHosts
+        | Launcher::SrunPmix => "pmix",
         Launcher::Hydra | Launcher::SrunPmi2 => "pmi-1",
     };
     assert_eq!(
