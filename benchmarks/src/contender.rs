@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Cma, Job, compile_c, workspace_root};
+use bytelane_tests::{Btl, Cma, Job, TwoHosts, compile_c, workspace_root};
 
 use crate::figure::Figure;
 
@@ -35,13 +35,19 @@ pub struct Conditions {
 pub struct OpenMpi {
     btl: Btl,
     conditions: Conditions,
+    hosts: Option<TwoHosts>,
     program: PathBuf,
 }
 
 impl OpenMpi {
     pub fn new(btl: Btl, conditions: Conditions) -> Self {
         let program = compile_c(&workspace_root().join("benchmarks/mpi_bench.c"));
-        Self { btl, conditions, program }
+        Self { btl, conditions, hosts: None, program }
+    }
+
+    /// Puts one rank on each host, if there are any.
+    pub fn across(self, hosts: Option<TwoHosts>) -> Self {
+        Self { hosts, ..self }
     }
 
     fn job(&self, figures: &[Figure]) -> Job {
@@ -52,6 +58,7 @@ impl OpenMpi {
             .args(self.conditions.touch.then_some("--touch"))
             .args(self.conditions.threads.then_some("--threads"))
             .args(figures.iter().map(argument));
+        let job = self.hosts.into_iter().fold(job, Job::across);
         if self.conditions.no_cma { job.cma(Cma::SwitchedOff) } else { job }
     }
 }

@@ -11,7 +11,7 @@ mod ucx;
 
 use std::process::ExitCode;
 
-use bytelane_tests::Btl;
+use bytelane_tests::{Btl, TwoHosts};
 use clap::Parser;
 
 use crate::contender::{Conditions, Contender, OpenMpi};
@@ -30,39 +30,41 @@ struct Options {
     /// How many times each contender runs
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
     pairs: u32,
-    /// Run vader against itself, to see how far noise alone moves a ratio
+    /// Put the ranks on two hosts (network namespaces), where the peer is Open MPI's tcp BTL
+    #[arg(long, conflicts_with = "no_cma")]
+    hosts: bool,
+    /// Run the peer against itself, to see how far noise alone moves a ratio
     #[arg(long)]
     noise: bool,
     /// Measure the Rust API instead: `bytelane bench` against ucx_perftest, its puts against vader,
     /// and two threads against two processes
-    #[arg(long, conflicts_with_all = ["series", "noise", "Conditions"])]
+    #[arg(long, conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
     native: bool,
     #[command(flatten)]
     conditions: Conditions,
 }
 
 impl Options {
-    fn figures(&self) -> Vec<Figure> {
-        if self.series.is_empty() {
-            target::figures(target::AGAINST_VADER)
-        } else {
-            let figures = self.series.iter().flat_map(|series| &series.0);
-            figures.copied().collect()
-        }
+    fn chosen_figures(&self) -> Option<Vec<Figure>> {
+        let figures = self.series.iter().flat_map(|series| &series.0);
+        (!self.series.is_empty()).then(|| figures.copied().collect())
     }
 }
 
 fn compare_btls(options: &Options) -> Result<(), String> {
-    let (btl, targets) = if options.noise {
-        (Btl::Vader, [].as_slice())
-    } else if options.conditions == Conditions::default() {
-        (Btl::Bytelane, target::AGAINST_VADER)
+    let hosts = options.hosts.then(TwoHosts::new).transpose()?;
+    let (peer, targets) = if options.hosts {
+        (Btl::Tcp, target::AGAINST_TCP)
     } else {
-        (Btl::Bytelane, [].as_slice())
+        (Btl::Vader, target::AGAINST_VADER)
     };
-    let subject = OpenMpi::new(btl, options.conditions);
-    let baseline = OpenMpi::new(Btl::Vader, options.conditions);
-    let comparisons = comparison::compare(&subject, &baseline, &options.figures(), options.pairs)?;
+    let [subject, baseline] = [if options.noise { peer } else { Btl::Bytelane }, peer]
+        .map(|btl| OpenMpi::new(btl, options.conditions).across(hosts));
+    let figures = options.chosen_figures().unwrap_or_else(|| target::figures(targets));
+    let comparisons = comparison::compare(&subject, &baseline, &figures, options.pairs)?;
+
+    let targets_apply = !options.noise && options.conditions == Conditions::default();
+    let targets = if targets_apply { targets } else { &[] };
     table::print(subject.name(), baseline.name(), &comparisons, targets);
     Ok(())
 }

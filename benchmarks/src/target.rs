@@ -15,6 +15,13 @@ pub const AGAINST_VADER: &[(Figure, Target)] = &[
     (Figure::new(Bandwidth, MIB), Target::AtLeast(1.5)),
 ];
 
+/// Across two hosts, to Open MPI's tcp BTL.
+pub const AGAINST_TCP: &[(Figure, Target)] = &[
+    (Figure::new(Latency, 8), Target::AtMost(1.1)),
+    (Figure::new(Rate, 8), Target::AtLeast(3.0)),
+    (Figure::new(Bandwidth, MIB), Target::AtLeast(0.9)),
+];
+
 /// `bytelane bench` to `ucx_perftest`.
 pub const AGAINST_UCX: &[(Figure, Target)] =
     &[(Figure::new(Latency, 8), Target::AtMost(0.9)), (Figure::new(Rate, 8), Target::AtLeast(2.0))];
