@@ -9,6 +9,8 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck)
 # shellcheck disable=SC2034
 SLURM_PACKAGES=(slurm-wlm munge)
+# shellcheck disable=SC2034
+SOFT_ROCE_PACKAGES=(qemu-system-x86 busybox-static kmod ibverbs-providers iproute2)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]

@@ -8,9 +8,18 @@ use std::time::Duration;
 use crate::btl::Btl;
 use crate::build::component_path;
 use crate::cma::Cma;
+use crate::guest;
 use crate::hosts::TwoHosts;
 use crate::process::{Outcome, run_with_time_limit};
 use crate::tools::{mpirun, take_turn};
+
+/// Where a job's ranks run.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    ThisMachine,
+    TwoHosts(TwoHosts),
+    SoftRoceGuest,
+}
 
 /// A job whose messages can travel by one BTL only.
 #[derive(Clone, Debug)]
@@ -20,7 +29,7 @@ pub struct Job {
     fallback: Option<Btl>,
     ranks: usize,
     bound: bool,
-    hosts: Option<TwoHosts>,
+    place: Place,
     launcher_args: Vec<OsString>,
     program: PathBuf,
     args: Vec<OsString>,
@@ -41,7 +50,7 @@ impl Job {
             fallback: None,
             ranks: 2,
             bound: false,
-            hosts: None,
+            place: Place::ThisMachine,
             launcher_args: Vec::new(),
             program: program.as_ref().to_owned(),
             args: Vec::new(),
@@ -63,7 +72,13 @@ impl Job {
     /// Divides the ranks between two hosts. Vader leaves the traffic between them to the tcp BTL.
     pub fn across(self, hosts: TwoHosts) -> Self {
         let fallback = self.fallback.or((self.btl == Btl::Vader).then_some(Btl::Tcp));
-        Self { hosts: Some(hosts), fallback, ..self }
+        Self { place: Place::TwoHosts(hosts), fallback, ..self }
+    }
+
+    /// Boots a guest that has an RDMA device, and runs the job there. Booting counts towards the
+    /// time limit.
+    pub fn in_soft_roce_guest(self) -> Self {
+        Self { place: Place::SoftRoceGuest, ..self }
     }
 
     /// Lets Open MPI use a second BTL.
@@ -133,7 +148,7 @@ impl Job {
         // Takes with it the files that a killed launcher leaves.
         let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
 
-        let mut command = self.launcher();
+        let (mut command, time_limit) = self.launcher();
         if self.btl == Btl::Bytelane {
             command.env("OMPI_MCA_mca_base_component_path", component_path());
         }
@@ -153,15 +168,27 @@ impl Job {
             .args(&self.args);
 
         let _turn = take_turn("job");
-        run_with_time_limit(command, self.time_limit)
+        run_with_time_limit(command, time_limit)
     }
 
-    fn launcher(&self) -> Command {
-        let mut command = mpirun();
-        if let Some(hosts) = self.hosts {
-            return hosts.pinned(self.bound).around(&command);
+    /// `mpirun` in the job's place, and the time that the whole command may take.
+    fn launcher(&self) -> (Command, Duration) {
+        let mut on_loopback = mpirun();
+        on_loopback.args([
+            "--mca",
+            "oob_tcp_if_include",
+            "lo",
+            "--mca",
+            "btl_tcp_if_include",
+            "lo",
+        ]);
+        let limit = self.time_limit;
+        match self.place {
+            Place::ThisMachine => (on_loopback, limit),
+            Place::TwoHosts(hosts) => (hosts.pinned(self.bound).around(&mpirun()), limit),
+            Place::SoftRoceGuest => {
+                (guest::around(&on_loopback, limit), limit + guest::PREPARATION)
+            }
         }
-        command.args(["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"]);
-        command
     }
 }

@@ -12,10 +12,12 @@
 mod btl;
 mod build;
 mod cma;
+mod guest;
 mod hosts;
 mod job;
 mod launch;
 mod process;
+mod report;
 mod skip;
 mod tools;
 
@@ -26,5 +28,6 @@ pub use hosts::TwoHosts;
 pub use job::Job;
 pub use launch::{Launch, Launcher};
 pub use process::{Outcome, run_with_time_limit};
+pub use report::Route;
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};
 pub use tools::{cargo, ompi_info, work_dir};

@@ -1,0 +1,19 @@
+//! Jobs in the emulated machine of `scripts/with-soft-roce`.
+
+use std::process::Command;
+use std::time::Duration;
+
+use crate::build::workspace_root;
+
+/// For the first run, which downloads a kernel.
+pub(crate) const PREPARATION: Duration = Duration::from_secs(300);
+
+/// A command that boots the guest, and runs the program and arguments of `launcher` there.
+pub(crate) fn around(launcher: &Command, time_limit: Duration) -> Command {
+    let mut command = Command::new(workspace_root().join("scripts/with-soft-roce"));
+    command
+        .args(["--time-limit", &time_limit.as_secs().to_string()])
+        .arg(launcher.get_program())
+        .args(launcher.get_args());
+    command
+}
