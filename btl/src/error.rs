@@ -85,6 +85,10 @@ pub enum Error {
     #[error("{0}")]
     System(String),
 
+    /// libfabric is missing, has nothing usable, or refused something.
+    #[error("{0}")]
+    Network(String),
+
     /// The launcher or the address exchange failed.
     #[error(transparent)]
     Modex(Box<bytelane_modex::Error>),
@@ -111,6 +115,15 @@ impl Error {
 impl From<bytelane_modex::Error> for Error {
     fn from(error: bytelane_modex::Error) -> Self {
         Self::Modex(Box::new(error))
+    }
+}
+
+impl From<bytelane_fabric::Error> for Error {
+    fn from(error: bytelane_fabric::Error) -> Self {
+        match error {
+            bytelane_fabric::Error::Credentials(_) => Self::Setting(error.to_string()),
+            _ => Self::Network(error.to_string()),
+        }
     }
 }
 

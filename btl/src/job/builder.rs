@@ -115,11 +115,16 @@ impl JobBuilder {
     /// Starts this rank's engine, and publishes its record.
     fn start(&self, mut launcher: Box<dyn Launcher>, settings: Settings) -> Result<Job> {
         let devices = default_devices(&settings, self.threads, launcher.local_size());
-        let engine =
-            Engine::builder(launcher.name(), settings).devices(devices.max(self.least_devices));
+        let engine = Engine::builder(launcher.name(), settings)
+            .devices(devices.max(self.least_devices))
+            .local_ranks(launcher.local_size());
         let engine =
             self.drivers.iter().cloned().fold(engine, |engine, driver| engine.driver(driver));
         let (engine, arena) = engine.start_with_arena()?;
+        // A program that brings its own transport may have no libfabric.
+        if launcher.size() > launcher.local_size() && self.drivers.is_empty() {
+            engine.join_network()?;
+        }
         // SAFETY: the job's ranks name plain memory only as an offer has told them to, and before
         // they acknowledge it. Spans, which a program can get hold of, lie in the arena.
         unsafe { engine.expose_address_space() };

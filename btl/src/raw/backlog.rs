@@ -29,6 +29,30 @@ impl State {
         }
     }
 
+    /// Like [`send`](Self::send), but refuses a message that had better share a frame with others.
+    #[inline(always)]
+    pub(super) fn send_unless_bursting(
+        &mut self,
+        peer: Peer,
+        message: &Outgoing<'_>,
+    ) -> Result<()> {
+        if self.send_quickly(peer, message) {
+            Ok(())
+        } else if self.is_bursting(peer, message.len()) {
+            Err(Error::Full)
+        } else {
+            self.send_otherwise(peer, &message.spill())
+        }
+    }
+
+    #[cold]
+    fn is_bursting(&mut self, peer: Peer, len: usize) -> bool {
+        let entry = &self.peers[peer];
+        entry.route == Route::Fabric
+            && entry.fate.is_none()
+            && self.routes.network().holds_back(peer, len)
+    }
+
     /// The usual case of [`send`](Self::send). False says nothing about the others.
     #[inline(always)]
     pub(super) fn send_quickly(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
@@ -59,9 +83,16 @@ impl State {
     pub(super) fn transmit(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         let route = self.peers[peer].route;
         let sent = self.routes.get(route).send(peer, message);
-        self.refused |= !sent && matches!(route, Route::Registered(_));
-        self.moved |= sent;
+        self.note_attempt(route, sent);
         sent
+    }
+
+    fn note_attempt(&mut self, route: Route, sent: bool) {
+        self.moved |= sent;
+        if matches!(route, Route::Registered(_) | Route::Fabric) {
+            self.refused |= !sent;
+            self.watch.unpolled();
+        }
     }
 
     /// Puts a send, which was just refused, at the end of its peer's backlog.
@@ -165,17 +196,21 @@ impl State {
     /// True if none is left.
     fn drain_sends(&mut self, peer: Peer) -> bool {
         for _ in 0..BATCH {
-            let Some(&index) = self.peers[peer].sends.front() else { return true };
-            let Work::Send { label, head, head_len, body } = self.descriptors[index].work else {
-                unreachable!("only sends queue here");
+            let (route, sends) = (self.peers[peer].route, &self.peers[peer].sends);
+            let messages = sends.iter().map(|&index| self.descriptors[index].message());
+            let Some(first) = messages.clone().next() else { return true };
+            let sent = match route {
+                Route::Fabric => self.routes.network().send_together(peer, messages),
+                _ => self.routes.get(route).send(peer, &first).into(),
             };
-            // SAFETY: the poster keeps the body valid until the completion.
-            let message = unsafe { Outgoing::from_raw(label, &head[..head_len.into()], body) };
-            if !self.transmit(peer, &message) {
+            self.note_attempt(route, sent > 0);
+            if sent == 0 {
                 break;
             }
-            self.peers[peer].sends.pop_front();
-            self.complete(index, Ok(0));
+            for _ in 0..sent {
+                let index = self.peers[peer].sends.pop_front().expect("it was just sent");
+                self.complete(index, Ok(0));
+            }
         }
         false
     }

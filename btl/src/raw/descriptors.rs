@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use crate::Peer;
-use crate::transport::{Label, Operation, OperationId};
+use crate::transport::{Label, Operation, OperationId, Outgoing};
 
 /// The longest head that a posted send can have.
 pub const MAX_HEAD: usize = 64;
@@ -21,6 +21,17 @@ pub(super) struct Descriptor {
 
 // SAFETY: its pointers are followed under the poster's contract, which allows any thread.
 unsafe impl Send for Descriptor {}
+
+impl Descriptor {
+    /// What a send has to send.
+    pub(super) fn message(&self) -> Outgoing<'_> {
+        let Work::Send { label, head, head_len, body } = &self.work else {
+            unreachable!("only sends have a message");
+        };
+        // SAFETY: the poster keeps the body valid until the completion, which ends the descriptor.
+        unsafe { Outgoing::from_raw(*label, &head[..usize::from(*head_len)], *body) }
+    }
+}
 
 pub(super) enum Work {
     Send { label: Label, head: [u8; MAX_HEAD], head_len: u8, body: *const [u8] },

@@ -73,6 +73,11 @@ impl Device {
         self.state().peers[peer].name
     }
 
+    /// Whether `peer` is reached through the network.
+    pub fn is_remote(&mut self, peer: Peer) -> bool {
+        self.state().peers[peer].route == Route::Fabric
+    }
+
     /// The longest message, head and body together, that can go to `peer`.
     pub fn max_message(&mut self, peer: Peer) -> usize {
         let mut state = self.state();
@@ -86,6 +91,20 @@ impl Device {
         self.send_labelled(peer, &Outgoing::new(Label { channel: 0, tag }, head, body))
     }
 
+    /// [`send`](Self::send), for callers that would otherwise [`post_send`](Self::post_send). It
+    /// also refuses in the midst of a burst to another node, where posted messages travel together.
+    #[inline(always)]
+    pub fn send_unless_bursting(
+        &mut self,
+        peer: Peer,
+        tag: u16,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<()> {
+        let message = Outgoing::new(Label { channel: 0, tag }, head, body);
+        self.fast_path().send_unless_bursting(peer, &message)
+    }
+
     #[inline(always)]
     pub(crate) fn send_labelled(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
         self.fast_path().send(peer, message)
@@ -97,7 +116,8 @@ impl Device {
         message.len() <= shm::INLINE && self.fast_path().send_quickly(peer, message)
     }
 
-    /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog.
+    /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog, as
+    /// does one in the midst of a burst to another node, until the next poll.
     /// `head`, of at most [`MAX_HEAD`] bytes, is copied. [`Error::Full`] means that a limit on
     /// descriptors or completions has been reached.
     ///
@@ -131,7 +151,7 @@ impl Device {
         }
         let mut state = self.state();
         // SAFETY: the caller's promise.
-        match state.send(peer, &unsafe { Outgoing::from_raw(label, head, body) }) {
+        match state.send_unless_bursting(peer, &unsafe { Outgoing::from_raw(label, head, body) }) {
             Err(Error::Full) => state.queue_send(peer, label, (head, body), context),
             sent => sent.map(|()| Posted::Done(0)),
         }

@@ -149,7 +149,10 @@ impl State {
     }
 
     fn piece_len(&mut self, peer: Peer) -> usize {
-        PIECE.min(self.routes.get(self.peers[peer].route).max_message() - size_of::<Request>())
+        let route = self.peers[peer].route;
+        let longest = self.routes.get(route).max_message() - size_of::<Request>();
+        // On the network, each piece costs a system call or a doorbell.
+        if route == Route::Fabric { longest } else { longest.min(PIECE) }
     }
 
     fn take_answer(&mut self, peer: Peer, tag: u16, bytes: &[u8]) -> Option<()> {

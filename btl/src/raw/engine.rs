@@ -20,6 +20,7 @@ use super::watch::Watch;
 use crate::arena::Arena;
 use crate::error::Doing;
 use crate::os::{Doorbell, Poller};
+use crate::transport::fabric::{self, Network};
 use crate::transport::loopback::{self, Loopback};
 use crate::transport::shm::{self, Listener, Shm};
 use crate::transport::{Driver, Key, MIN_MESSAGE};
@@ -30,6 +31,7 @@ pub struct Builder {
     name: ProcessName,
     settings: Settings,
     devices: u16,
+    local_ranks: u32,
     drivers: Vec<Arc<dyn Driver>>,
 }
 
@@ -39,13 +41,18 @@ impl Builder {
         Self { devices, ..self }
     }
 
+    /// How many processes share this node's NICs; 1 unless given.
+    pub fn local_ranks(self, local_ranks: u32) -> Self {
+        Self { local_ranks, ..self }
+    }
+
     /// Registers a transport. It is preferred to shared memory, and to those registered later.
     pub fn driver(mut self, driver: Arc<dyn Driver>) -> Self {
         self.drivers.push(driver);
         self
     }
 
-    /// Starts listening for peers.
+    /// Starts listening for peers: on this node, and on the network if the settings demand it.
     pub fn start(self) -> Result<Engine> {
         self.launch(Arc::default(), None)
     }
@@ -58,7 +65,7 @@ impl Builder {
     }
 
     fn launch(self, regions: Arc<Regions>, arena: Option<Arc<Arena>>) -> Result<Engine> {
-        let Self { name, settings, devices, drivers } = self;
+        let Self { name, settings, devices, local_ranks, drivers } = self;
         let ids = IdLayout::of_this_node();
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
@@ -66,8 +73,12 @@ impl Builder {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let mut record = Record::new(name, host, devices, cookie);
         let registered = drivers.iter().map(|driver| (driver.name(), driver.address()));
-        for (transport, bytes) in [(shm::NAME, listener.address())].into_iter().chain(registered) {
-            if transport == loopback::NAME
+        if settings.values.shared_memory {
+            let bytes = listener.address();
+            record.addresses.push(TransportAddress { transport: shm::NAME.into(), bytes });
+        }
+        for (transport, bytes) in registered {
+            if [loopback::NAME, shm::NAME, fabric::NAME].contains(&transport)
                 || record.addresses.iter().any(|a| a.transport == transport)
             {
                 return Err(Error::Invalid(format!(
@@ -80,6 +91,8 @@ impl Builder {
             record,
             settings,
             drivers,
+            local_ranks,
+            network: OnceLock::new(),
             regions,
             arena,
             stations: (0..devices).map(|_| OnceLock::new()).collect(),
@@ -90,6 +103,9 @@ impl Builder {
         });
         // Whatever would keep devices from opening should stop the start.
         core.station(0)?;
+        if core.settings.values.fabric.unwrap_or(!core.settings.values.shared_memory) {
+            core.join_network()?;
+        }
         let service = Some(service::spawn(core.clone(), listener)?);
         Ok(Engine(Arc::new(Running { core, service, ids, pid: process::id() })))
     }
@@ -104,12 +120,19 @@ impl Engine {
     /// Begins to describe the engine of the process called `name`, which must be unique among all
     /// that it will meet.
     pub fn builder(name: ProcessName, settings: Settings) -> Builder {
-        Builder { name, settings, devices: 1, drivers: Vec::new() }
+        Builder { name, settings, devices: 1, local_ranks: 1, drivers: Vec::new() }
     }
 
     /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
     pub fn record(&self) -> &Record {
-        &self.0.core.record
+        let core = &self.0.core;
+        core.network.get().map_or(&core.record, |network| &network.record)
+    }
+
+    /// Loads libfabric and starts listening on the network, unless that is done or the `fabric`
+    /// setting is off. Peers on other nodes need the [`record`](Self::record) as it is afterwards.
+    pub fn join_network(&self) -> Result<()> {
+        self.0.core.join_network()
     }
 
     /// The settings that it runs with.
@@ -181,6 +204,7 @@ impl Drop for Running {
         self.core
             .stations()
             .for_each(|(_, station)| station.state.visit().routes.shm.say_goodbye());
+        self.core.network.get().inspect(|network| network.leave());
     }
 }
 
@@ -189,6 +213,8 @@ pub(super) struct Core {
     record: Record,
     settings: Settings,
     drivers: Vec<Arc<dyn Driver>>,
+    local_ranks: u32,
+    pub(super) network: OnceLock<Arc<Network>>,
     regions: Arc<Regions>,
     arena: Option<Arc<Arena>>,
     stations: Box<[OnceLock<Arc<Station>>]>,
@@ -214,13 +240,45 @@ impl Core {
         let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
         let cell = &self.stations[usize::from(index)];
         if cell.get().is_none() {
-            _ = cell.set(Arc::new(self.open(&address)?));
+            let station = self.open(&address)?;
+            self.network.get().map(|network| self.attach(index, &station, network)).transpose()?;
+            _ = cell.set(Arc::new(station));
         }
         let station = cell.get().expect("just opened");
-        if !self.drivers.is_empty() {
+        if !self.drivers.is_empty() || self.network.get().is_some() {
             station.watch.unfinished();
         }
         Ok(station)
+    }
+
+    fn join_network(&self) -> Result<()> {
+        let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        let values = &self.settings.values;
+        if self.network.get().is_some() || values.fabric == Some(false) {
+            return Ok(());
+        }
+        let (regions, service) = (self.regions.clone(), self.doorbell.clone());
+        let network = Network::start(&self.record, values, self.local_ranks, regions, service)?;
+        Address::new(&network.record, 0)?;
+        self.stations().try_for_each(|(index, station)| self.attach(index, station, &network))?;
+        let network = self.network.get_or_init(|| Arc::new(network));
+        _ = self.regions.network.set(Arc::downgrade(network));
+        self.doorbell.ring();
+        Ok(())
+    }
+
+    /// Gives a device its share of the network.
+    fn attach(&self, index: u16, station: &Station, network: &Network) -> Result<()> {
+        let fabric = network.attach(index)?;
+        for signal in fabric.signals().flatten() {
+            station.wakers.add(signal, 0)?;
+            service::enrol_signal(&self.poller, index, signal)?;
+        }
+        let mut state = station.state.visit();
+        state.routes.fabric = Some(Box::new(fabric));
+        state.stir();
+        state.update_watch();
+        Ok(())
     }
 
     fn open(&self, address: &Address) -> Result<Station> {
@@ -238,6 +296,7 @@ impl Core {
             shm: Shm::new(name, doorbell.clone(), self.arena.clone(), values)?,
             loopback: Loopback::new(name, self.regions.clone()),
             registered: registered.collect::<Result<_>>()?,
+            fabric: None,
         };
         let wakers = Poller::new()?;
         wakers.add(&*doorbell, 0)?;

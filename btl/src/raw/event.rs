@@ -58,11 +58,18 @@ pub struct Message {
     pub(super) place: Place,
 }
 
-/// Where a message's bytes lie.
+/// How a message came, and where its bytes lie.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Place {
     Transport(Route, u64),
-    SetAside(usize),
+    SetAside(Route, usize),
+}
+
+impl Place {
+    pub(super) fn route(self) -> Route {
+        let (Self::Transport(route, _) | Self::SetAside(route, _)) = self;
+        route
+    }
 }
 
 // SAFETY: the bytes belong to the device and not to a thread.
@@ -82,6 +89,12 @@ impl Message {
     #[inline]
     pub fn peer(&self) -> Peer {
         self.peer
+    }
+
+    /// Whether it came through the network.
+    #[inline]
+    pub fn is_remote(&self) -> bool {
+        self.place.route() == Route::Fabric
     }
 
     /// The tag that it was sent with.

@@ -2,18 +2,41 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
 
 use crate::Result;
 use crate::os::random;
+use crate::transport::fabric::Network;
 use crate::transport::{Key, Remote};
 
 #[derive(Debug, Default)]
-pub(crate) struct Regions(RwLock<HashMap<Key, Range<u64>>>);
+pub(crate) struct Regions {
+    /// Held only for a look-up, so that a port may take it while it is locked itself.
+    table: RwLock<HashMap<Key, Range<u64>>>,
+    /// Read-locked while this process's CPU works on a region for a peer.
+    in_use: RwLock<()>,
+    /// Its peers work on regions without this process's CPU.
+    pub(super) network: OnceLock<Weak<Network>>,
+}
 
 impl Regions {
     pub(super) fn insert(&self, key: Key, range: Range<u64>) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(key, range);
+        self.table.write().unwrap_or_else(PoisonError::into_inner).insert(key, range);
+    }
+
+    /// Returns once no peer is using the region, and none will.
+    fn remove(&self, key: Key) {
+        if self.table.write().unwrap_or_else(PoisonError::into_inner).remove(&key).is_some() {
+            drop(self.in_use.write());
+            self.network.get().and_then(Weak::upgrade).inspect(|network| network.recall(key));
+        }
+    }
+
+    /// All of the region that holds a range, if one does.
+    pub(crate) fn holding(&self, start: Remote, len: u64) -> Option<Range<u64>> {
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        let (region, end) = (table.get(&start.key)?, start.address.checked_add(len)?);
+        (region.start <= start.address && end <= region.end).then(|| region.clone())
     }
 
     /// Runs `access` on the start of a range, if a region holds it. The region outlasts the call.
@@ -23,15 +46,13 @@ impl Regions {
         len: usize,
         access: impl FnOnce(*mut u8) -> T,
     ) -> Option<T> {
-        let regions = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let region = regions.get(&start.key)?;
-        let end = start.address.checked_add(len as u64)?;
-        (region.start <= start.address && end <= region.end)
-            .then(|| access(start.address as *mut u8))
+        let _in_use = self.in_use.read();
+        self.holding(start, len as u64).map(|_| access(start.address as *mut u8))
     }
 }
 
-/// Memory that peers may put to, get from and change atomically, until this is dropped.
+/// Memory that peers may put to, get from and change atomically, until this is dropped. The drop
+/// waits for an answer from each peer on another node that has used it.
 #[derive(Debug)]
 pub struct Registration {
     regions: Arc<Regions>,
@@ -52,7 +73,7 @@ impl Registration {
 
     /// Returns once no request is using the memory, and none will.
     pub(crate) fn withdraw(&self) {
-        self.regions.0.write().unwrap_or_else(PoisonError::into_inner).remove(&self.start.key);
+        self.regions.remove(self.start.key);
     }
 
     /// The memory's first byte, as peers must name it.

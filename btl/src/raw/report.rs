@@ -11,7 +11,7 @@ pub struct PeerReport {
     pub device: DeviceName,
     /// Its peer.
     pub peer: DeviceName,
-    /// `self`, `shm`, or a registered transport's name.
+    /// `self`, `shm`, `fabric`, or a registered transport's name.
     pub transport: &'static str,
     /// What the transport does for this peer, with the reason for any fallback.
     pub details: String,

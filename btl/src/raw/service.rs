@@ -1,6 +1,7 @@
 //! The service thread: one per engine and normally asleep, it does what cannot wait for the
 //! program. It accepts connections, notices exits, and works on devices whose owners have gone quiet.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
@@ -33,14 +34,20 @@ fn token(kind: u64, device: u16) -> u64 {
 /// Has the service thread notice a new device's file descriptors.
 pub(super) fn enrol(poller: &Poller, device: u16, state: &State) -> Result<()> {
     poller.add(state.routes.shm.sockets(), token(SOCKETS, device))?;
-    let mut readiness = state.routes.readiness().flatten();
-    readiness.try_for_each(|fd| poller.add(fd, token(READINESS, device)))
+    state.routes.readiness().flatten().try_for_each(|fd| enrol_signal(poller, device, fd))
+}
+
+pub(super) fn enrol_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> Result<()> {
+    poller.add(fd, token(READINESS, device))?;
+    poller.report_once(fd, token(READINESS, device));
+    Ok(())
 }
 
 pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()>> {
     core.poller.add(&*core.doorbell, token(DOORBELL, 0))?;
     core.poller.add(&listener, token(LISTENER, 0))?;
-    let mut service = Service { core, listener, tick: FASTEST_TICK, next_tick: None };
+    let mut service =
+        Service { core, listener, tick: FASTEST_TICK, next_tick: None, next_heartbeat: None };
     // Without this thread peers would hang, which is worse than a crash.
     let body = move || abort_on_panic(|| service.run());
     with_signals_blocked(|| thread::Builder::new().name("bytelane".into()).spawn(body))
@@ -71,6 +78,7 @@ struct Service {
     /// The time between looks at watched devices. It grows while they need no help.
     tick: Duration,
     next_tick: Option<Instant>,
+    next_heartbeat: Option<Instant>,
 }
 
 impl Service {
@@ -78,7 +86,8 @@ impl Service {
         handover::register_for_fences();
         // Relaxed: the doorbell's system calls order this with `Engine`'s store.
         while !self.core.stopping.load(Ordering::Relaxed) {
-            let timeout = self.next_tick.map(|at| at.saturating_duration_since(Instant::now()));
+            let next = self.next_tick.into_iter().chain(self.next_heartbeat).min();
+            let timeout = next.map(|at| at.saturating_duration_since(Instant::now()));
             wait_readable(&self.core.poller, timeout);
             let mut helped = false;
             for token in self.core.poller.ready() {
@@ -89,7 +98,18 @@ impl Service {
                 self.tick = SLOWEST_TICK.min(self.tick * 2);
                 self.next_tick = None;
             }
+            self.keep_heartbeat();
             self.schedule(helped);
+        }
+    }
+
+    fn keep_heartbeat(&mut self) {
+        if let Some(network) = self.core.network.get()
+            && self.next_heartbeat.is_none_or(|at| at <= Instant::now())
+            && let Some(pulse) = network.pulse()
+        {
+            network.heartbeat();
+            self.next_heartbeat = Instant::now().checked_add(pulse);
         }
     }
 
@@ -110,10 +130,26 @@ impl Service {
             LISTENER => return self.accept(),
             _ => {
                 self.core.doorbell.clear();
-                return false;
+                return self.greet();
             }
         };
-        self.core.station(device).is_ok_and(|station| self.visit(device, station, errand))
+        self.core.station(device).is_ok_and(|station| {
+            // A visit for each message would get in the way of an owner who is polling.
+            let is_covered = kind == READINESS && station.watch.is_on();
+            !is_covered && self.visit(device, station, errand)
+        })
+    }
+
+    fn greet(&self) -> bool {
+        let mut helped = false;
+        for greeting in self.core.network.get().map_or(Vec::new(), |network| network.greetings()) {
+            let device = greeting.device();
+            match self.core.station(device) {
+                Ok(station) => helped |= self.visit(device, station, Errand::Greet(greeting)),
+                Err(error) => tracing::warn!("cannot answer a peer on the network: {error}"),
+            }
+        }
+        helped
     }
 
     fn accept(&mut self) -> bool {

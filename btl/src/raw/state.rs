@@ -12,6 +12,7 @@ use super::regions::Regions;
 use super::routes::{Route, Routes};
 use super::watch::Watch;
 use crate::parcels::Parcels;
+use crate::transport::fabric::Rest;
 use crate::transport::{Arrival, Outgoing, Transport};
 use crate::{Address, Error, Peer, Result};
 
@@ -40,7 +41,7 @@ pub(super) struct State {
     calm: bool,
     /// Something has moved since this was last cleared.
     pub(super) moved: bool,
-    /// A registered transport has refused something, and will not say when to try again.
+    /// A transport has refused something, and will not say when to try again.
     pub(super) refused: bool,
 }
 
@@ -95,16 +96,19 @@ impl State {
                 Err(reason) => reasons.push(format!("{}: {reason}", self.routes.name(route))),
             }
         }
+        if self.routes.fabric.is_none() {
+            reasons.push("fabric: it is not in use here; set BYTELANE_FABRIC=on".into());
+        }
         Err(Error::Unreachable { peer: address.device(), reason: reasons.join("; ") })
     }
 
     #[inline(always)]
     pub(super) fn glance(&mut self) -> Glance {
         if !self.calm {
-            if self.has_chores() {
+            if self.has_chores() || self.routes.fabric.as_mut().is_some_and(|net| net.is_due()) {
                 return Glance::Poll;
             }
-            self.calm = true;
+            self.calm = self.routes.fabric.is_none();
         }
         match self.routes.shm.glance() {
             Glance::Nothing => Glance::Nothing,
@@ -124,13 +128,16 @@ impl State {
         !(self.events.is_empty()
             & self.unfinished.is_empty()
             & self.notices.is_empty()
-            & self.routes.only_shm())
+            & self.routes.only_built_in())
             | self.routes.shm.needs_progress()
     }
 
     pub(super) fn poll(&mut self) -> Option<Event> {
         let event = self.next_queued().or_else(|| {
-            self.progress();
+            // The rest of a frame needs no system call.
+            if !self.routes.fabric_has_mail() {
+                self.progress();
+            }
             self.next_queued()
                 .or_else(|| self.receive().map(Event::Message))
                 .or_else(|| self.next_queued())
@@ -156,6 +163,11 @@ impl State {
             let route = Route::Registered(index as u8);
             let (routes, mut host) = self.host(route);
             routes.get(route).progress(&mut host);
+        }
+        if self.routes.fabric.is_some() {
+            let (routes, mut host) = self.host(Route::Fabric);
+            routes.network().progress(&mut host);
+            self.moved |= self.routes.network().take_news();
         }
         while let Some(notice) = self.notices.pop_front() {
             self.act_on(notice);
@@ -197,7 +209,8 @@ impl State {
             let original = unsafe { Outgoing::from_raw(message.label, &[], message.bytes) };
             let parcel = self.set_aside.store(&original);
             self.release(message.place);
-            let (bytes, place) = (self.set_aside.bytes(parcel) as _, Place::SetAside(parcel));
+            let place = Place::SetAside(message.place.route(), parcel);
+            let bytes = self.set_aside.bytes(parcel) as _;
             self.events.push_back(Event::Message(Message { bytes, place, ..message }));
             self.moved = true;
         }
@@ -219,8 +232,11 @@ impl State {
     #[cold]
     fn release_elsewhere(&mut self, place: Place) {
         match place {
-            Place::Transport(route, slot) => self.routes.get(route).release(slot),
-            Place::SetAside(parcel) => self.set_aside.discard(parcel),
+            Place::Transport(route, slot) => {
+                self.routes.get(route).release(slot);
+                self.update_watch();
+            }
+            Place::SetAside(_, parcel) => self.set_aside.discard(parcel),
         }
     }
 
@@ -276,13 +292,13 @@ impl State {
 
     /// Whether something would stall if nobody polled.
     pub(super) fn has_unfinished_business(&self) -> bool {
-        !self.unfinished.is_empty() || self.routes.shm.is_copying()
+        !self.unfinished.is_empty() || !self.notices.is_empty() || self.routes.shm.is_copying()
     }
 
     /// Tells the service thread how the owner is leaving things. It cannot know what is waiting in
-    /// a registered transport, so it checks on one whenever the owner goes quiet.
+    /// a transport that needs polling, so it checks on one whenever the owner goes quiet.
     pub(super) fn update_watch(&mut self) {
-        if self.has_unfinished_business() || !self.routes.registered.is_empty() {
+        if self.has_unfinished_business() || self.routes.need_polling() {
             self.watch.unfinished();
         } else {
             self.watch.settled();
@@ -294,6 +310,7 @@ impl State {
         self.moved = false;
         self.progress();
         let idle = self.events.is_empty() && self.routes.loopback.is_empty() && !self.moved;
+        let idle = idle && !self.routes.fabric_has_mail() && self.routes.rest() != Rest::None;
         if !(idle && self.routes.shm.arm()) {
             self.update_watch();
             return false;

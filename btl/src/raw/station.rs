@@ -9,6 +9,7 @@ use super::routes::Route;
 use super::state::State;
 use super::watch::Watch;
 use crate::os::{Doorbell, Poller};
+use crate::transport::fabric::{Greeting, Rest};
 use crate::transport::shm::Caller;
 
 /// How long a visitor waits for more work, since requests tend to come in runs.
@@ -30,9 +31,11 @@ pub(super) struct Station {
 pub(super) enum Errand {
     /// A peer wants to connect.
     Accept(Caller),
+    /// A peer on the network wants to connect, or has answered.
+    Greet(Greeting),
     /// A peer's socket is readable.
     Attend,
-    /// The owner has left work undone, or a registered transport has some.
+    /// The owner has left work undone, or a transport that needs polling has some.
     Tend,
 }
 
@@ -48,18 +51,28 @@ impl Station {
                 routes.shm.accept(caller, &mut host);
                 (true, false)
             }
+            Errand::Greet(greeting) => {
+                let (routes, mut host) = state.host(Route::Fabric);
+                routes.network().accept(greeting, &mut host);
+                (true, false)
+            }
             Errand::Attend => (true, state.routes.shm.attend()),
             Errand::Tend => (std::mem::take(&mut state.refused), false),
         };
         let moved = work(&mut state, wanted);
-        if news || moved || state.routes.shm.has_message() {
+        let rest = state.routes.rest();
+        if news || moved || state.routes.fabric_has_mail() || state.routes.shm.has_message() {
             state.routes.shm.wake_owner();
         }
         let must_poll = |readiness: Option<_>| readiness.is_none() || state.set_aside_is_full();
-        self.watch
-            .visited(state.has_unfinished_business() || state.routes.readiness().any(must_poll));
+        self.watch.visited(
+            state.has_unfinished_business()
+                || rest != Rest::UntilSignalled
+                || state.routes.fabric_has_mail()
+                || state.routes.readiness().any(must_poll),
+        );
         before_leaving(&state);
-        moved && !state.owner_is_waiting()
+        (moved || rest == Rest::None) && !state.owner_is_waiting()
     }
 }
 
@@ -70,7 +83,7 @@ fn work(state: &mut Visit<'_, State>, nudged: bool) -> bool {
     loop {
         state.moved = false;
         state.progress();
-        if nudged || !state.routes.registered.is_empty() || state.awaits_answers() {
+        if nudged || state.routes.need_polling() || state.awaits_answers() {
             state.set_messages_aside();
         }
         let now = Instant::now();

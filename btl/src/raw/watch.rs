@@ -46,6 +46,14 @@ impl Watch {
         }
     }
 
+    /// The owner has made work for a transport, and has not polled it. Sending for ever must not
+    /// keep the service thread away.
+    pub(super) fn unpolled(&self) {
+        if self.phase.load(Ordering::Relaxed) < STALE {
+            self.unfinished();
+        }
+    }
+
     /// The owner has nothing unfinished.
     #[inline]
     pub(super) fn settled(&self) {

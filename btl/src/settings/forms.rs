@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytelane_fabric::Filter;
+
 pub(super) trait Form {
     type Value;
 
@@ -80,6 +82,20 @@ impl Form for Span {
 
     fn accepted(&self) -> String {
         "a time with its unit, such as 50us, 20ms, 30s or 5min".into()
+    }
+}
+
+pub(super) struct Names;
+
+impl Form for Names {
+    type Value = Filter;
+
+    fn parse(&self, text: &str) -> Option<Filter> {
+        Filter::parse(text)
+    }
+
+    fn accepted(&self) -> String {
+        "auto, the names to use such as a,b*, or those to avoid such as ^a,b*".into()
     }
 }
 

@@ -5,8 +5,9 @@ mod forms;
 use std::time::Duration;
 use std::{env, fmt};
 
+use bytelane_fabric::Filter;
 pub use forms::parse_size;
-use forms::{Auto, Count, Form, Size, Span, Switch};
+use forms::{Auto, Count, Form, Names, Size, Span, Switch};
 
 use crate::transport::shm;
 use crate::{Error, Result};
@@ -53,6 +54,18 @@ table! {
         "How long a blocked thread polls before it sleeps.";
     join_timeout: Duration = "5min", Span,
         "How long to wait for the other ranks when joining a job.";
+    shared_memory: bool = "on", Switch,
+        "Reach the ranks of this node through shared memory. off: through the network.";
+    fabric: Option<bool> = "auto", Auto(Switch),
+        "Use the network, through libfabric. auto: if the job spans nodes.";
+    providers: Filter = "auto", Names,
+        "libfabric's providers. auto: RDMA if there is any, else the fastest over TCP.";
+    interfaces: Filter = "auto", Names,
+        "Network interfaces, NICs or subnets. auto: the fastest that lead to the peer.";
+    nic_contexts: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
+        "Endpoints that a node's ranks may open on a NIC before devices share. auto: all it has.";
+    peer_timeout: Duration = "60s", Span,
+        "How long a peer on another node may be silent before it counts as lost. 0: for ever.";
 }
 
 /// One row of [`TABLE`].

@@ -4,6 +4,7 @@
 //! lacks: a backlog, and put, get and atomics over messages. [`conformance`] checks the result.
 
 pub mod conformance;
+pub(crate) mod fabric;
 pub(crate) mod loopback;
 mod message;
 mod rma;

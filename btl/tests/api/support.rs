@@ -21,8 +21,10 @@ pub const BRIEF: Duration = Duration::from_millis(10);
 
 pub const TWO_COPIES: Changes<'_> = &[("single_copy", "off")];
 
-/// Both ways in which a long message can travel.
-pub const COPY_MODES: [Changes<'_>; 2] = [&[], TWO_COPIES];
+pub const NETWORK: Changes<'_> = &[("shared_memory", "off"), ("interfaces", "lo")];
+
+/// The ways in which a long message can travel.
+pub const COPY_MODES: [Changes<'_>; 3] = [&[], TWO_COPIES, NETWORK];
 
 /// Bytes that differ from seed to seed, and have no period that could hide a misplaced chunk.
 pub fn payload(seed: usize, len: usize) -> &'static [u8] {

@@ -4,6 +4,7 @@ mod admission;
 mod deaths;
 mod footprint;
 mod limits;
+mod network;
 mod node;
 mod process;
 mod quiet_owners;

@@ -12,6 +12,12 @@ use bytelane::{Address, Error, Peer, Settings};
 /// How long one step of a test may take.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
+pub type Changes = &'static [(&'static str, &'static str)];
+
+/// Sends everything through libfabric, over loopback.
+pub const NETWORK: Changes = &[("shared_memory", "off"), ("interfaces", "lo")];
+pub const RXM: Changes = &[NETWORK[0], NETWORK[1], ("providers", "tcp;ofi_rxm")];
+
 /// Repeats `attempt` until it yields something. `what` completes "waiting for ...".
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -38,11 +44,19 @@ pub struct Node {
 
 impl Node {
     pub fn start(changes: &[(&str, &str)]) -> Self {
-        Self::with_devices(1, changes).remove(0)
+        Self::first_of(1, changes)
     }
 
     /// One for each device of a new engine.
     pub fn with_devices(devices: u16, changes: &[(&str, &str)]) -> Vec<Self> {
+        let first = Self::first_of(devices, changes);
+        let engine = first.engine.clone();
+        let node = |index| Self { engine: engine.clone(), device: engine.device(index).unwrap() };
+        [first].into_iter().chain((1..devices).map(node)).collect()
+    }
+
+    /// The other devices stay unopened.
+    pub fn first_of(devices: u16, changes: &[(&str, &str)]) -> Self {
         static RANKS: AtomicU32 = AtomicU32::new(0);
         let rank = RANKS.fetch_add(1, Ordering::Relaxed);
         let mut settings = Settings::default();
@@ -51,8 +65,7 @@ impl Node {
         }
         let name = ProcessName { job: process::id().into(), rank };
         let engine = Engine::builder(name, settings).devices(devices).start().unwrap();
-        let node = |index| Self { engine: engine.clone(), device: engine.device(index).unwrap() };
-        (0..devices).map(node).collect()
+        Self { device: engine.device(0).unwrap(), engine }
     }
 
     pub fn address(&self) -> Address {

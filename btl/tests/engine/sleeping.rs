@@ -7,7 +7,7 @@ use bytelane::raw::Event;
 use bytelane::{Error, Peer};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::node::{Node, PATIENCE, numbered};
+use crate::node::{Changes, NETWORK, Node, PATIENCE, RXM, numbered};
 use crate::process::{Child, go_quiet, two_sides};
 
 /// Sleeps between attempts, with no timer to cover for a lost wake-up. Counts the sleeps.
@@ -17,8 +17,8 @@ struct Sleeper {
 }
 
 impl Sleeper {
-    fn start() -> Self {
-        Self { node: Node::start(&[]), sleeps: 0 }
+    fn start(changes: Changes) -> Self {
+        Self { node: Node::start(changes), sleeps: 0 }
     }
 
     fn until<T>(&mut self, mut attempt: impl FnMut(&mut Node) -> Option<T>) -> T {
@@ -55,9 +55,23 @@ fn dawdle(round: usize) {
 
 #[test]
 fn a_message_wakes_its_receiver() {
+    wake_with_messages(&[]);
+}
+
+#[test]
+fn a_message_from_the_network_wakes_its_receiver() {
+    wake_with_messages(NETWORK);
+}
+
+#[test]
+fn a_message_through_rxm_wakes_its_receiver() {
+    wake_with_messages(RXM);
+}
+
+fn wake_with_messages(changes: Changes) {
     const ROUNDS: usize = 5000;
-    let parent = || {
-        let mut sleeper = Sleeper::start();
+    let parent = move || {
+        let mut sleeper = Sleeper::start(changes);
         let _echo = Child::spawn(&sleeper.node);
         let (peer, _) = sleeper.receive();
         for round in 0..ROUNDS {
@@ -68,7 +82,7 @@ fn a_message_wakes_its_receiver() {
         assert!(sleeper.sleeps > 0, "the device never let its owner sleep");
     };
     two_sides(parent, |parent| {
-        let mut echo = Sleeper::start();
+        let mut echo = Sleeper::start(changes);
         let peer = echo.node.connect(&parent);
         echo.send(peer, b"ready");
         for round in 0.. {
@@ -81,9 +95,18 @@ fn a_message_wakes_its_receiver() {
 
 #[test]
 fn room_wakes_a_refused_sender() {
+    wake_with_room(&[]);
+}
+
+#[test]
+fn room_on_the_network_wakes_a_refused_sender() {
+    wake_with_room(NETWORK);
+}
+
+fn wake_with_room(changes: Changes) {
     const COUNT: usize = 10_000;
-    let parent = || {
-        let mut sender = Sleeper::start();
+    let parent = move || {
+        let mut sender = Sleeper::start(changes);
         let _receiver = Child::spawn(&sender.node);
         let (peer, _) = sender.receive();
         sender.sleeps = 0;
@@ -92,7 +115,7 @@ fn room_wakes_a_refused_sender() {
         assert_eq!(sender.receive().1, b"all there");
     };
     two_sides(parent, |parent| {
-        let mut receiver = Node::start(&[]);
+        let mut receiver = Node::start(changes);
         let peer = receiver.connect(&parent);
         receiver.send(peer, b"ready");
         for first in (0..COUNT).step_by(100) {
@@ -107,7 +130,7 @@ fn room_wakes_a_refused_sender() {
 #[test]
 fn a_peers_death_wakes_a_sleeper() {
     let parent = || {
-        let mut sleeper = Sleeper::start();
+        let mut sleeper = Sleeper::start(&[]);
         let child = Child::spawn(&sleeper.node);
         sleeper.receive();
         let killer = thread::spawn(|| {

@@ -18,6 +18,7 @@ pub(crate) struct Endpoint {
     /// All messages to one peer use one lane, which keeps them in order.
     pub(crate) lane: usize,
     pub(crate) home: (&'static Lock<Lane>, Peer),
+    pub(crate) is_remote: bool,
     role: Role,
     record: Record,
     /// By lane, for one-sided traffic.
@@ -33,8 +34,9 @@ impl Endpoint {
         let device = runtime.engine.record().name.rank % u32::from(record.devices.max(1));
         let peer =
             runtime.lane(lane).lock().device.connect(&Address::new(&record, device as u16)?)?;
+        let is_remote = runtime.lane(lane).lock().device.is_remote(peer);
         let peers = (0..runtime.lane_count()).map(|_| OnceLock::new()).collect();
-        Ok(Self { lane, home: (runtime.lane(lane), peer), role, record, peers })
+        Ok(Self { lane, home: (runtime.lane(lane), peer), is_remote, role, record, peers })
     }
 
     /// # Safety
@@ -48,7 +50,7 @@ impl Endpoint {
     /// The way for a put, get or atomic. ob1's belong with its messages; a window's have no order
     /// to keep, so each thread uses its own lane.
     pub(crate) fn rma_route(&self) -> Result<(&'static Lock<Lane>, Peer)> {
-        if self.role == Role::Messages || self.peers.len() == 1 {
+        if self.role != Role::Windows || self.peers.len() == 1 {
             return Ok(self.home);
         }
         let index = runtime().this_threads_lane();
@@ -74,10 +76,11 @@ pub(crate) unsafe extern "C" fn add_procs(
     for (index, &process) in processes.iter().enumerate() {
         // SAFETY: as above.
         let name = process_name(unsafe { (*process).proc_name });
-        if role == Role::Messages && name == runtime().engine.record().name {
+        if role != Role::Windows && name == runtime().engine.record().name {
             continue;
         }
         match Endpoint::new(name, role) {
+            Ok(endpoint) if role == (Role::Messages { remote: !endpoint.is_remote }) => {}
             // SAFETY: there is an endpoint slot, and a bit if there is a bitmap, for each process.
             Ok(endpoint) => unsafe {
                 *endpoints.add(index) = Box::into_raw(Box::new(endpoint)).cast();
@@ -85,6 +88,8 @@ pub(crate) unsafe extern "C" fn add_procs(
                     opal_bitmap_set_bit(reachable, index as c_int);
                 }
             },
+            // One module is enough to say it.
+            Err(_) if role != (Role::Messages { remote: true }) => {}
             Err(error) if is_routine(&error) => tracing::info!("{error}"),
             Err(error) => tracing::warn!("leaving {name} to other BTLs: {error}"),
         }
@@ -92,11 +97,11 @@ pub(crate) unsafe extern "C" fn add_procs(
     OPAL_SUCCESS
 }
 
-/// A peer elsewhere, or one that runs without bytelane, is for another BTL to reach.
+/// A peer that runs without bytelane, or elsewhere while the network is off, is for another BTL.
 fn is_routine(error: &Error) -> bool {
     match error {
         Error::Modex(error) => matches!(**error, modex::Error::NotPublished(_)),
-        error => matches!(error, Error::Unreachable { .. }),
+        error => matches!(error, Error::Unreachable { .. }) && !runtime().is_on_network(),
     }
 }
 

@@ -14,6 +14,7 @@ mod modex;
 mod module;
 mod parameters;
 mod progress;
+mod registration;
 mod rma;
 mod runtime;
 mod send;

@@ -10,6 +10,9 @@ use crate::opal::*;
 /// The same in every version, so that a mismatch is reported and not taken for absence.
 const KEY: &CStr = c"btl.bytelane";
 
+/// `OPAL_VPID_WILDCARD`.
+const WHOLE_JOB: u32 = u32::MAX - 1;
+
 /// Open MPI commits and fences between starting its components and adding processes.
 pub(crate) struct OpenMpiModex;
 
@@ -39,21 +42,36 @@ impl Modex for OpenMpiModex {
     }
 
     fn get(&mut self, name: ProcessName) -> Result<Vec<u8>> {
-        let process = opal_process_name_t { jobid: name.job as u32, vpid: name.rank };
-        let mut value: *mut opal_value_t = ptr::null_mut();
-        // SAFETY: on success `value` is a new object, read here according to its type tag.
-        unsafe {
-            let status =
-                opal_pmix.get.map(|get| get(&process, KEY.as_ptr(), ptr::null_mut(), &mut value));
-            if status != Some(OPAL_SUCCESS) || value.is_null() {
-                return Err(Error::NotPublished(name));
-            }
-            let object = (*value).data.bo;
-            let bytes = ((*value).type_ == BYTE_OBJECT && object.size > 0)
-                .then(|| slice::from_raw_parts(object.bytes, object.size as usize).to_vec());
-            destroy(value.cast());
-            bytes.ok_or(Error::NotPublished(name))
-        }
+        // SAFETY: the value is read according to its type tag.
+        let bytes = fetch(name, KEY, |value| unsafe {
+            let object = value.data.bo;
+            (value.type_ == BYTE_OBJECT && object.size > 0)
+                .then(|| slice::from_raw_parts(object.bytes, object.size as usize).to_vec())
+        });
+        bytes.ok_or(Error::NotPublished(name))
+    }
+}
+
+/// How many ranks this process's own job has.
+pub(crate) fn job_size() -> u32 {
+    let job = ProcessName { rank: WHOLE_JOB, ..OpenMpiModex.name() };
+    // SAFETY: Open MPI gives this key as a 32-bit number.
+    fetch(job, c"pmix.job.size", |value| Some(unsafe { value.data.uint32 })).unwrap_or(1)
+}
+
+fn fetch<T>(
+    name: ProcessName,
+    key: &CStr,
+    read: impl FnOnce(&opal_value_t) -> Option<T>,
+) -> Option<T> {
+    let process = opal_process_name_t { jobid: name.job as u32, vpid: name.rank };
+    let mut value: *mut opal_value_t = ptr::null_mut();
+    // SAFETY: on success `value` is a new object, which is ours to release.
+    unsafe {
+        let status = opal_pmix.get?(&process, key.as_ptr(), ptr::null_mut(), &mut value);
+        let found = read(value.as_ref().filter(|_| status == OPAL_SUCCESS)?);
+        destroy(value.cast());
+        found
     }
 }
 

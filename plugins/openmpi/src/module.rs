@@ -1,7 +1,8 @@
-//! The two modules, which are what Open MPI chooses among for each peer.
+//! The three modules, which are what Open MPI chooses among for each peer.
 //!
 //! ob1 gives a peer's messages to the most exclusive module, and osc/rdma wants one module that
 //! reaches every rank, its own included. One module for both would take the place of `self`.
+//! Messages take two, since the eager limit is a module's and the network wants a higher one.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -12,7 +13,7 @@ use bytelane::Settings;
 use crate::component::mca_btl_bytelane_component;
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{endpoint, rma, send};
+use crate::{endpoint, registration, rma, send};
 
 /// The size of ob1's largest header, which it takes off the eager limit.
 const OB1_HEADER: usize = 56;
@@ -20,30 +21,35 @@ const OB1_HEADER: usize = 56;
 /// ob1 cuts long non-contiguous messages into pieces of this size.
 const MAX_SEND: usize = 32 << 10;
 
-/// The module that messages are said to come from. Relaxed: it is set during `MPI_Init`.
-static MESSAGES: AtomicPtr<mca_btl_base_module_t> = AtomicPtr::new(ptr::null_mut());
+/// That of Open MPI's tcp BTL, header included. Programs that send before they receive rely on it.
+const REMOTE_EAGER_LIMIT: usize = 64 << 10;
+
+/// The modules for local and for remote messages. Relaxed: they are set during `MPI_Init`.
+static MESSAGES: [AtomicPtr<mca_btl_base_module_t>; 2] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; 2];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// For ob1, to every process but this one.
-    Messages,
+    /// For ob1, to the other processes of this node or to those of other nodes.
+    Messages { remote: bool },
     /// For osc/rdma.
     Windows,
 }
 
 impl Role {
     pub(crate) fn of(module: *mut mca_btl_base_module_t) -> Self {
-        if module == messages() { Self::Messages } else { Self::Windows }
+        let remote = [false, true].into_iter().find(|&remote| module == messages(remote));
+        remote.map_or(Self::Windows, |remote| Self::Messages { remote })
     }
 }
 
 #[inline(always)]
-pub(crate) fn messages() -> *mut mca_btl_base_module_t {
-    MESSAGES.load(Ordering::Relaxed)
+pub(crate) fn messages(remote: bool) -> *mut mca_btl_base_module_t {
+    MESSAGES[usize::from(remote)].load(Ordering::Relaxed)
 }
 
 /// They are never freed, since Open MPI reads them after finalizing them.
-pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 2] {
+pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
     let common = mca_btl_base_module_t {
         btl_component: &raw mut mca_btl_bytelane_component,
         btl_get_limit: usize::MAX,
@@ -77,14 +83,21 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 2] {
         btl_sendi: Some(send::sendi),
         ..common
     };
+    let remote_messages = mca_btl_base_module_t {
+        btl_eager_limit: REMOTE_EAGER_LIMIT,
+        btl_rndv_eager_limit: REMOTE_EAGER_LIMIT,
+        btl_max_send_size: REMOTE_EAGER_LIMIT,
+        btl_rdma_pipeline_send_length: REMOTE_EAGER_LIMIT,
+        ..messages
+    };
     let windows = mca_btl_base_module_t {
         // So low that it takes no share from the modules that ob1 uses.
         btl_bandwidth: 1,
         btl_flags: MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS,
         btl_atomic_flags: rma::ATOMICS,
-        btl_register_mem: Some(rma::register_mem),
-        btl_deregister_mem: Some(rma::deregister_mem),
-        btl_registration_handle_size: size_of_val(&rma::HANDLE),
+        btl_register_mem: Some(registration::register_mem),
+        btl_deregister_mem: Some(registration::deregister_mem),
+        btl_registration_handle_size: size_of::<u64>(),
         btl_get_local_registration_threshold: usize::MAX,
         btl_put_local_registration_threshold: usize::MAX,
         btl_atomic_op: Some(rma::atomic_op),
@@ -92,8 +105,9 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 2] {
         btl_atomic_cswap: Some(rma::atomic_cswap),
         ..common
     };
-    let modules = [messages, windows].map(|module| Box::into_raw(Box::new(module)));
-    MESSAGES.store(modules[0], Ordering::Relaxed);
+    let modules =
+        [messages, remote_messages, windows].map(|module| Box::into_raw(Box::new(module)));
+    MESSAGES.iter().zip(modules).for_each(|(place, module)| place.store(module, Ordering::Relaxed));
     modules
 }
 

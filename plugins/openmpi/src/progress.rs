@@ -56,7 +56,7 @@ fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
 #[inline(always)]
 fn deliver<'a>(lock: &'a Lock<Lane>, lane: Guard<'a, Lane>, message: Message) -> Guard<'a, Lane> {
     drop(lane);
-    let tag = message.tag();
+    let (tag, module) = (message.tag(), module::messages(message.is_remote()));
     let mut segment = fragment::segment(message.bytes());
     // Handlers read only these fields, and clearing the rest shows in the message rate.
     let mut descriptor = MaybeUninit::<mca_btl_base_descriptor_t>::uninit();
@@ -72,7 +72,7 @@ fn deliver<'a>(lock: &'a Lock<Lane>, lane: Guard<'a, Lane>, message: Message) ->
     match unsafe { (*handlers).get(usize::from(tag)).copied() } {
         // SAFETY: the descriptor and the bytes outlive the call.
         Some(mca_btl_active_message_callback_t { cbfunc: Some(handler), cbdata }) => unsafe {
-            handler(module::messages(), tag as u8, descriptor, cbdata);
+            handler(module, tag as u8, descriptor, cbdata);
         },
         _ => fail_on_tag(tag),
     }
@@ -148,7 +148,7 @@ fn finish_send<'a>(
         let ours = (*fragment).has_flag(MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
         if let Some(callback) = (*fragment).descriptor.des_cbfunc {
             callback(
-                module::messages(),
+                module::messages((*(*fragment).endpoint).is_remote),
                 (*fragment).endpoint.cast_mut().cast(),
                 fragment.cast(),
                 OPAL_SUCCESS,

@@ -1,13 +1,14 @@
-//! Puts, gets and atomics. Open MPI names memory by plain addresses.
+//! Puts, gets and atomics.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, slice_from_raw_parts, slice_from_raw_parts_mut};
 
 use bytelane::raw::Posted;
-use bytelane::transport::{Atomic, AtomicOp, Key, Operation, Remote, Width};
+use bytelane::transport::{Atomic, AtomicOp, Operation, Width};
 
 use crate::endpoint::Endpoint;
 use crate::opal::*;
+use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
 
 pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
@@ -21,8 +22,6 @@ pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
 
 /// Set in the context of a completion that is a [`Transfer`]'s and not a fragment's.
 pub(crate) const TRANSFER_MARK: u64 = 1;
-
-type Handle = *mut mca_btl_base_registration_handle_t;
 
 /// What to tell Open MPI when an operation is complete.
 #[derive(Clone, Copy)]
@@ -91,27 +90,6 @@ impl Transfer {
     }
 }
 
-/// Every registration gets this handle, which says nothing. See [`atomic_cswap`] for its use.
-pub(crate) static HANDLE: u64 = 0;
-
-pub(crate) extern "C" fn register_mem(
-    _: *mut mca_btl_base_module_t,
-    _: *mut mca_btl_base_endpoint_t,
-    _base: *mut c_void,
-    _size: usize,
-    _flags: u32,
-) -> Handle {
-    (&raw const HANDLE).cast_mut().cast()
-}
-
-pub(crate) extern "C" fn deregister_mem(_: *mut mca_btl_base_module_t, _: Handle) -> c_int {
-    OPAL_SUCCESS
-}
-
-fn remote(address: u64) -> Remote {
-    Remote { key: Key::ADDRESS_SPACE, address }
-}
-
 fn width(flags: c_int) -> Width {
     if flags as u32 & MCA_BTL_ATOMIC_FLAG_32BIT != 0 { Width::U32 } else { Width::U64 }
 }
@@ -127,7 +105,7 @@ pub(crate) unsafe extern "C" fn put(
     local: *mut c_void,
     address: u64,
     _: Handle,
-    _: Handle,
+    remote_handle: Handle,
     size: usize,
     _flags: c_int,
     _order: c_int,
@@ -135,9 +113,12 @@ pub(crate) unsafe extern "C" fn put(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let put = Operation::put(slice_from_raw_parts(local.cast(), size), remote(address));
     // SAFETY: this is what Open MPI asked for.
     unsafe {
+        let put = Operation::put(
+            slice_from_raw_parts(local.cast(), size),
+            remote(remote_handle, address),
+        );
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(put)
     }
 }
@@ -148,7 +129,7 @@ pub(crate) unsafe extern "C" fn get(
     local: *mut c_void,
     address: u64,
     _: Handle,
-    _: Handle,
+    remote_handle: Handle,
     size: usize,
     _flags: c_int,
     _order: c_int,
@@ -156,9 +137,12 @@ pub(crate) unsafe extern "C" fn get(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    let get = Operation::get(remote(address), slice_from_raw_parts_mut(local.cast(), size));
     // SAFETY: this is what Open MPI asked for.
     unsafe {
+        let get = Operation::get(
+            remote(remote_handle, address),
+            slice_from_raw_parts_mut(local.cast(), size),
+        );
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(get)
     }
 }
@@ -192,7 +176,7 @@ pub(crate) unsafe extern "C" fn atomic_fop(
     local: *mut c_void,
     address: u64,
     _: Handle,
-    _: Handle,
+    remote_handle: Handle,
     op: mca_btl_base_atomic_op_t,
     operand: u64,
     flags: c_int,
@@ -213,8 +197,9 @@ pub(crate) unsafe extern "C" fn atomic_fop(
         MCA_BTL_ATOMIC_XOR => AtomicOp::Xor(operand),
         _ => return OPAL_ERR_NOT_SUPPORTED,
     };
-    let atomic =
-        Operation::Atomic { atomic: Atomic { op, width: width(flags) }, at: remote(address) };
+    // SAFETY: Open MPI passes the target's handle, if any.
+    let at = unsafe { remote(remote_handle, address) };
+    let atomic = Operation::Atomic { atomic: Atomic { op, width: width(flags) }, at };
     let fetched = (!local.is_null()).then(|| width(flags));
     // SAFETY: this is what Open MPI asked for.
     unsafe { Transfer { module, endpoint, local, fetched, callback, context, data }.start(atomic) }
@@ -250,5 +235,5 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
         return OPAL_SUCCESS;
     }
     // SAFETY: this is what Open MPI asked for.
-    unsafe { transfer.start(Operation::Atomic { atomic, at: remote(address) }) }
+    unsafe { transfer.start(Operation::Atomic { atomic, at: remote(remote_handle, address) }) }
 }

@@ -14,7 +14,7 @@ use bytelane::{Error, Result, Settings};
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::log;
-use crate::modex::OpenMpiModex;
+use crate::modex::{OpenMpiModex, job_size};
 use crate::opal::*;
 
 /// When a rank dies, the launcher gets this long to report it before the survivors abort too.
@@ -46,7 +46,15 @@ impl Runtime {
         // SAFETY: Open MPI fills this in before it starts components.
         let local_ranks = unsafe { opal_process_info.num_local_peers } as u32 + 1;
         let devices = default_devices(&settings, threaded, local_ranks);
-        let engine = Engine::builder(OpenMpiModex.name(), settings).devices(devices).start()?;
+        let engine = Engine::builder(OpenMpiModex.name(), settings);
+        let engine = engine.devices(devices).local_ranks(local_ranks).start()?;
+        if job_size() > local_ranks {
+            engine.join_network().unwrap_or_else(|error| {
+                log::say(&format!(
+                    "cannot reach other nodes: {error}. They are left to other BTLs."
+                ));
+            });
+        }
         // SAFETY: peers name only the buffers and windows that Open MPI has told them about.
         unsafe { engine.expose_address_space() };
         OpenMpiModex.publish(engine.record())?;
@@ -81,6 +89,10 @@ impl Runtime {
                 log::print_line(&report.line(&record.host));
             }
         }
+    }
+
+    pub(crate) fn is_on_network(&self) -> bool {
+        self.engine.record().addresses.iter().any(|address| address.transport == "fabric")
     }
 
     pub(crate) fn lane_count(&self) -> usize {

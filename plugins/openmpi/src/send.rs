@@ -39,7 +39,7 @@ pub(crate) unsafe extern "C" fn sendi(
     let mut lane = lane.lock();
     // An error other than a full queue will come up again in `send`.
     if let Some(payload) = payload
-        && lane.device.send(peer, tag.into(), header, payload).is_ok()
+        && lane.device.send_unless_bursting(peer, tag.into(), header, payload).is_ok()
     {
         return OPAL_SUCCESS;
     }

@@ -68,6 +68,7 @@ pub(crate) struct Shm {
     links: Links,
     copies: Copies,
     doorbell: Arc<Doorbell>,
+    is_enabled: bool,
     /// A refused send may succeed now, and nothing else will say so.
     must_retry: bool,
     /// Nothing has been received since the last send.
@@ -89,7 +90,16 @@ impl Shm {
         let own_arena = arena.as_ref().map(|arena| arena.as_fd().try_clone_to_owned());
         let copies = Copies::new(own_arena.transpose().doing("share the buffers")?.map(View::new));
         let links = Links::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
-        Ok(Self { inbound, links, copies, doorbell, must_retry: false, streaming: false })
+        let is_enabled = settings.shared_memory;
+        Ok(Self {
+            inbound,
+            links,
+            copies,
+            doorbell,
+            is_enabled,
+            must_retry: false,
+            streaming: false,
+        })
     }
 
     /// Whether [`Transport::progress`] has anything to do.
@@ -263,6 +273,9 @@ unsafe impl Transport for Shm {
     }
 
     fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
+        if !self.is_enabled {
+            return Err("the shared_memory setting is off".into());
+        }
         let name = address.transport(NAME).and_then(|name| name.try_into().ok());
         let name = SocketName(name.ok_or("the peer does not offer it")?);
         match name.find_beacon() {

@@ -1,0 +1,181 @@
+//! Cuts transfers into chunks, spreads those over a link's paths, and posts them.
+
+use std::ptr::slice_from_raw_parts_mut;
+
+use bytelane_fabric::{self as fabric, Buffer, Endpoint};
+
+use super::link::{LinkId, Path};
+use super::port::Port;
+use super::rail::{Duty, Rail};
+use super::transfers::{Chunk, Local, Transfer, TransferId};
+use crate::transport::{Atomic, AtomicOp, Operation, Width};
+use crate::{Result, memory};
+
+/// A shorter transfer is not worth spreading over several paths.
+const SMALLEST_STRIPE: usize = 64 << 10;
+
+/// Frames queue behind chunks, and a slow path should not be left with a long one.
+const LARGEST_CHUNK: usize = 2 << 20;
+
+/// What the provider may hold for one path.
+const MOST_CHUNKS: usize = 32;
+const MOST_LOAD: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Move,
+    /// Reads back a put's last byte, for NICs that complete a write before it is in memory.
+    Confirm,
+}
+
+impl Port {
+    /// Posts what the link's paths have room for. False if the provider has none.
+    pub(super) fn post_chunks(&mut self, id: LinkId) -> bool {
+        while let link = &mut self.links[id]
+            && let Some(&number) = link.ready.front()
+        {
+            let transfer = self.transfers.get_mut(&number).expect("a transfer that is under way");
+            let limit = self.rails.iter().map(|rail| rail.endpoint.limits().max_transfer).min();
+            let Some(chunk) = next_chunk(number, transfer, &link.paths, limit.unwrap_or(0)) else {
+                link.ready.pop_front();
+                continue;
+            };
+            let path = &mut link.paths[chunk.path];
+            // The next chunk to end lists the link again.
+            if path.chunks >= MOST_CHUNKS || path.load >= MOST_LOAD {
+                return true;
+            }
+            let rail = &mut self.rails[path.rail];
+            match post(rail, *path, transfer, chunk) {
+                Ok(true) => (path.chunks, path.load) = (path.chunks + 1, path.load + chunk.len),
+                Ok(false) => return false,
+                Err(error) => {
+                    self.lose(id, &error);
+                    break;
+                }
+            }
+            transfer.chunks += 1;
+            transfer.unconfirmed.retain(|earlier| earlier.path != chunk.path);
+            if chunk.step == Step::Move {
+                transfer.posted += chunk.len;
+                let is_put = matches!(transfer.operation, Operation::Put { .. });
+                if is_put && !rail.endpoint.limits().confirms_delivery {
+                    transfer.unconfirmed.push(chunk);
+                }
+            }
+            if transfer.posted == transfer.len()
+                && (chunk.step == Step::Move || transfer.unconfirmed.is_empty())
+            {
+                link.ready.pop_front();
+            }
+        }
+        true
+    }
+}
+
+fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize) -> Option<Chunk> {
+    if transfer.has_moved_everything() {
+        let last = transfer.unconfirmed.last()?;
+        return Some(Chunk {
+            step: Step::Confirm,
+            offset: last.offset + last.len - 1,
+            len: 1,
+            ..*last
+        });
+    }
+    let stripes = (transfer.len() / SMALLEST_STRIPE).clamp(1, paths.len());
+    let choice = if stripes == 1 { &paths[..1] } else { paths };
+    let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
+    let longest = transfer.len().div_ceil(stripes).min(LARGEST_CHUNK).min(limit);
+    let (offset, len) = (transfer.posted, longest.min(transfer.len() - transfer.posted));
+    Some(Chunk { transfer: id, step: Step::Move, path, offset, len })
+}
+
+/// False if there is no room.
+fn post(rail: &mut Rail, path: Path, transfer: &Transfer, chunk: Chunk) -> Result<bool> {
+    let Some(slot) = rail.take_slot() else { return Ok(false) };
+    let lease = transfer.lease.expect("a transfer that is ready has one");
+    let [key, base] = lease.keys[path.far_rail];
+    let offset = transfer.operation.target().0.address - lease.start + chunk.offset as u64;
+    let remote = fabric::Remote { peer: path.address, key, address: base.wrapping_add(offset) };
+    let frame = rail.slots.frame(slot).cast::<u8>();
+    let buffer = match (&transfer.local, transfer.operation) {
+        _ if chunk.step == Step::Confirm => rail.slots.buffer(slot, chunk.len),
+        (_, Operation::Atomic { .. }) => rail.slots.buffer(slot, 3 * chunk.len),
+        (Local::Staged, _) => rail.slots.buffer(slot, chunk.len),
+        (Local::Directly, _) => Buffer::unregistered(local_part(transfer, chunk)),
+        (Local::Pinned(pinned), _) => {
+            pinned.buffer(path.rail, local_part(transfer, chunk)).expect("it was pinned for this")
+        }
+    };
+    // SAFETY: the poster keeps the local memory valid, and the lease the remote, until the transfer
+    // ends, which is after its chunks. The slot is ours, and as long as `buffer` if that lies in it.
+    rail.post(slot, Duty::Chunk(chunk), |endpoint, context| unsafe {
+        match transfer.operation {
+            Operation::Put { .. } if chunk.step == Step::Move => {
+                if let Local::Staged = transfer.local {
+                    memory::copy(local_part(transfer, chunk).cast(), frame, chunk.len);
+                }
+                endpoint.write(remote, buffer, context)
+            }
+            Operation::Put { .. } | Operation::Get { .. } => endpoint.read(remote, buffer, context),
+            Operation::Atomic { atomic, .. } => {
+                let (op, width, operands) = translate(atomic);
+                match atomic.width {
+                    Width::U32 => frame.cast::<[u32; 2]>().write(operands.map(|word| word as u32)),
+                    Width::U64 => frame.cast::<[u64; 2]>().write(operands),
+                }
+                endpoint.atomic(remote, op, width, buffer, context)
+            }
+        }
+    })
+}
+
+/// Takes what a chunk has left in its slot's `frame`, and returns an atomic's result.
+///
+/// # Safety
+/// The chunk must have succeeded, and the frame be as it left it.
+pub(super) unsafe fn unstage(transfer: &Transfer, chunk: Chunk, frame: *const u8) -> u64 {
+    // SAFETY: the provider wrote these bytes, and a get's memory is valid until its transfer ends.
+    unsafe {
+        match (transfer.operation, &transfer.local) {
+            (Operation::Atomic { atomic: Atomic { width: Width::U32, .. }, .. }, _) => {
+                return frame.cast::<u32>().add(2).read().into();
+            }
+            (Operation::Atomic { .. }, _) => return frame.cast::<u64>().add(2).read(),
+            (Operation::Get { .. }, Local::Staged) => {
+                memory::copy(frame, local_part(transfer, chunk).cast(), chunk.len);
+            }
+            _ => {}
+        }
+    }
+    0
+}
+
+fn local_part(transfer: &Transfer, chunk: Chunk) -> *mut [u8] {
+    let start: *mut u8 = match transfer.operation {
+        Operation::Put { from, .. } => from.cast_mut().cast(),
+        Operation::Get { to, .. } => to.cast(),
+        Operation::Atomic { .. } => unreachable!("an atomic has no local memory"),
+    };
+    slice_from_raw_parts_mut(start.wrapping_add(chunk.offset), chunk.len)
+}
+
+/// Local ranks use the CPU's atomics on the same words, so a NIC's own would not do.
+pub(super) fn can_apply(endpoint: &Endpoint, atomic: Atomic) -> bool {
+    let (op, width, _) = translate(atomic);
+    endpoint.limits().has_cpu_atomics && endpoint.supports(op, width)
+}
+
+fn translate(Atomic { op, width }: Atomic) -> (fabric::AtomicOp, fabric::Width, [u64; 2]) {
+    let (op, operands) = match op {
+        AtomicOp::Add(operand) => (fabric::AtomicOp::Add, [operand, 0]),
+        AtomicOp::And(operand) => (fabric::AtomicOp::And, [operand, 0]),
+        AtomicOp::Or(operand) => (fabric::AtomicOp::Or, [operand, 0]),
+        AtomicOp::Xor(operand) => (fabric::AtomicOp::Xor, [operand, 0]),
+        AtomicOp::Swap(operand) => (fabric::AtomicOp::Swap, [operand, 0]),
+        AtomicOp::CompareSwap { expected, new } => (fabric::AtomicOp::CompareSwap, [new, expected]),
+    };
+    let width = if width == Width::U32 { fabric::Width::U32 } else { fabric::Width::U64 };
+    (op, width, operands)
+}

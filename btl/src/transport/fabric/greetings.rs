@@ -1,0 +1,100 @@
+//! Opens links.
+//!
+//! A process publishes the endpoints of its first port only. A caller greets it there, naming its
+//! own endpoints, and the device that it wants answers from its own port. If two devices call each
+//! other at once, each opens on whichever greeting comes first.
+
+use bytelane_fabric::Route;
+use bytelane_modex::Cookie;
+
+use super::link::{Link, LinkId, Path, Phase};
+use super::port::Port;
+use super::wire::{Greeting, GreetingHead, Handle, Way};
+use crate::os::random;
+use crate::{DeviceName, Error, Peer, Result};
+
+impl Port {
+    /// Without a route, it is for a peer that has called.
+    pub(super) fn add_link(
+        &mut self,
+        near: (u16, Peer),
+        far: (DeviceName, Cookie),
+        route: Option<Route>,
+    ) -> Result<LinkId> {
+        let phase = route.map_or(Phase::Calling, Phase::Unused);
+        self.links.push(Link::new(near, far, u64::from_ne_bytes(random()?), phase));
+        Ok(self.links.len() - 1)
+    }
+
+    /// Whether the link is open. If it is unused, this calls the peer.
+    pub(super) fn open_link(&mut self, link: LinkId) -> bool {
+        if let Phase::Unused(Route { door, pairs, .. }) = &self.links[link].phase {
+            let (door, pairs) = (door.clone(), pairs.clone());
+            self.links[link].phase = Phase::Calling;
+            match self.path(pairs[0], &door) {
+                Ok(path) => self.greet(link, path, &pairs, false),
+                Err(error) => self.lose(link, &error),
+            }
+            self.tend_links();
+        }
+        self.links[link].is_open()
+    }
+
+    fn path(&mut self, (rail, far_rail): (usize, usize), endpoint: &[u8]) -> Result<Path> {
+        let own = self.rails.get_mut(rail).ok_or_else(|| Error::Malformed("greeting".into()))?;
+        Ok(Path::new(rail, far_rail, own.address_of(endpoint)?))
+    }
+
+    fn greet(&mut self, id: LinkId, path: Path, pairs: &[(usize, usize)], is_answer: bool) {
+        let link = &mut self.links[id];
+        let head = GreetingHead {
+            addressees_cookie: *link.cookie.as_bytes(),
+            senders_cookie: *self.home.cookie.as_bytes(),
+            to: link.name.into(),
+            from: DeviceName { process: self.home.name, index: link.device }.into(),
+            handle: Handle { link: (id as u32).into(), secret: link.secret.into() },
+            is_answer: is_answer.into(),
+        };
+        let ways = pairs.iter().map(|&(rail, far_rail)| Way {
+            senders_nic: rail as u8,
+            addressees_nic: far_rail as u8,
+            endpoint: self.rails[rail].name.clone(),
+        });
+        link.greetings.push_back((path, Greeting { head, ways: ways.collect() }.to_bytes()));
+        self.rails[path.rail].carries_frames = true;
+        self.list(id);
+    }
+
+    /// Passes a greeting to the service thread, which can open the device that it is for.
+    pub(super) fn hear_greeting(&self, greeting: Greeting) {
+        if Cookie::from_bytes(greeting.head.addressees_cookie) == self.home.cookie {
+            self.home.announce(greeting);
+        } else {
+            tracing::info!("dropped a greeting that lacked this process's cookie");
+        }
+    }
+
+    pub(super) fn accept(&mut self, link: LinkId, Greeting { head, ways }: Greeting) {
+        let pair = |way: &Way| (usize::from(way.addressees_nic), usize::from(way.senders_nic));
+        if matches!(self.links[link].phase, Phase::Unused(_) | Phase::Calling) {
+            self.links[link].phase = Phase::Open(head.handle);
+            match ways.iter().map(|way| self.path(pair(way), &way.endpoint)).collect() {
+                Ok(paths) => self.links[link].paths = paths,
+                Err(error) => self.lose(link, &error),
+            }
+        }
+        if self.links[link].is_open() {
+            let paths = self.links[link].paths.clone();
+            self.rails[paths[0].rail].carries_frames = true;
+            if head.is_answer == 0 {
+                let pairs: Vec<_> = paths.iter().map(|path| (path.rail, path.far_rail)).collect();
+                self.greet(link, paths[0], &pairs, true);
+            }
+            self.links[link].silence = 0;
+            self.list(link);
+            self.mailbox_of(link).rouse();
+            self.take_early_frames(link);
+        }
+        self.tend_links();
+    }
+}

@@ -1,0 +1,260 @@
+//! The transport between nodes, over libfabric's reliable-datagram endpoints.
+//!
+//! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. Two devices
+//! exchange [`greetings`] to open a [`link`], and then frames of messages, within their [`credit`].
+//! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
+
+mod burst;
+mod chunks;
+mod credit;
+mod endings;
+mod greetings;
+mod leases;
+mod link;
+mod mailbox;
+mod network;
+mod pins;
+mod port;
+mod rail;
+mod receiving;
+mod sending;
+mod slots;
+mod transfers;
+mod wire;
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+use std::{iter, mem};
+
+use bytelane_modex::Cookie;
+
+pub(crate) use self::network::Network;
+pub(crate) use self::wire::{Greeting, MAX_MESSAGE};
+
+use self::burst::Burst;
+use self::link::{LinkId, Phase};
+use self::mailbox::{Mail, Mailbox, Report};
+use self::port::SharedPort;
+use super::{Arrival, Host, Operation, OperationId, Outgoing, Started, Transport};
+use crate::error::Doing;
+use crate::os::Doorbell;
+use crate::{Address, DeviceName, Peer, Result};
+
+pub(crate) const NAME: &str = "fabric";
+
+/// Polling a socket is a system call. After this many that found nothing, the network is looked at
+/// only once in [`QUIET_GLANCES`], which keeps shared memory fast in a job that spans nodes.
+const QUIET_AFTER: u32 = 256;
+const QUIET_GLANCES: u32 = 16;
+
+/// One device's share of a port.
+pub(crate) struct Fabric {
+    port: SharedPort,
+    device: u16,
+    /// By peer.
+    lines: Vec<Option<Line>>,
+    /// Taken from the mailbox, so that receiving needs no lock.
+    mail: VecDeque<Mail>,
+    /// The mailbox's bell, and each rail's descriptor if it has one.
+    signals: Vec<Option<OwnedFd>>,
+    polls: u64,
+    quiet_polls: u32,
+    glances: u32,
+    has_news: bool,
+}
+
+struct Line {
+    link: LinkId,
+    burst: Burst,
+}
+
+/// When a port next needs polling.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rest {
+    /// At once.
+    None,
+    /// In a while, since nothing will say when.
+    Brief,
+    /// When one of [`Fabric::signals`] is readable.
+    UntilSignalled,
+}
+
+impl Fabric {
+    fn new(port: SharedPort, device: u16) -> Result<Self> {
+        let (bell, mut locked) = (Doorbell::new()?, port.lock());
+        // Copies, since devices that share a port are watched through one epoll set.
+        let signals = iter::once(Some(bell.as_fd()))
+            .chain(locked.rails.iter().map(|rail| rail.wait_fd()))
+            .map(|fd| fd.map(|fd| fd.try_clone_to_owned()).transpose().doing("watch the NIC"))
+            .collect::<Result<_>>()?;
+        locked.mailboxes.insert(device, Mailbox::new(bell));
+        drop(locked);
+        let (lines, mail) = Default::default();
+        let (polls, quiet_polls, glances, has_news) = (0, 0, 0, false);
+        Ok(Self { port, device, lines, mail, signals, polls, quiet_polls, glances, has_news })
+    }
+
+    fn line(&mut self, peer: Peer) -> &mut Option<Line> {
+        self.lines.resize_with(self.lines.len().max(peer.index() + 1), || None);
+        &mut self.lines[peer.index()]
+    }
+
+    /// For something that is about to be sent, and may well be answered.
+    fn use_link(&mut self, peer: Peer) -> Option<LinkId> {
+        self.quiet_polls = 0;
+        Some(self.line(peer).as_ref()?.link)
+    }
+
+    pub(crate) fn accept(&mut self, greeting: Greeting, host: &mut Host<'_>) {
+        let name = DeviceName::from(greeting.head.from);
+        let peer = host.admit(name);
+        let far = (name, Cookie::from_bytes(greeting.head.senders_cookie));
+        let link = match self.use_link(peer) {
+            Some(link) => Ok(link),
+            None => self.port.lock().add_link((self.device, peer), far, None),
+        };
+        match link {
+            Ok(link) => {
+                self.line(peer).get_or_insert(Line { link, burst: Burst::default() });
+                self.port.lock().accept(link, greeting);
+            }
+            Err(error) => host.lost(peer, error),
+        }
+    }
+
+    /// Sends as many of the first `messages` as one frame can take now, and returns how many.
+    pub(crate) fn send_together<'a>(
+        &mut self,
+        peer: Peer,
+        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
+    ) -> usize {
+        self.use_link(peer).map_or(0, |link| self.port.lock().send(link, messages))
+    }
+
+    /// Whether a message that can wait should, in order to share a frame with those that follow.
+    pub(crate) fn holds_back(&mut self, peer: Peer, len: usize) -> bool {
+        let polls = self.polls;
+        self.line(peer).as_mut().is_some_and(|line| line.burst.holds(len, polls, Instant::now()))
+    }
+
+    pub(crate) fn has_mail(&self) -> bool {
+        !self.mail.is_empty()
+    }
+
+    /// Whether a glance should become a poll.
+    #[inline]
+    pub(crate) fn is_due(&mut self) -> bool {
+        self.glances = self.glances.wrapping_add(1);
+        self.quiet_polls < QUIET_AFTER || self.glances.is_multiple_of(QUIET_GLANCES)
+    }
+
+    /// Whether anything has happened for this device since the last call.
+    pub(crate) fn take_news(&mut self) -> bool {
+        mem::take(&mut self.has_news)
+    }
+
+    pub(crate) fn signals(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
+        self.signals.iter().map(|fd| fd.as_ref().map(AsFd::as_fd))
+    }
+
+    /// Call it before each wait on the [`signals`](Self::signals).
+    pub(crate) fn rest(&mut self) -> Rest {
+        let mut port = self.port.lock();
+        if !port.rails.iter_mut().all(|rail| rail.may_sleep()) {
+            port.poll_rails(true);
+        } else if port.mailbox(self.device).await_news() {
+            return if port.is_stalled() { Rest::Brief } else { Rest::UntilSignalled };
+        }
+        self.quiet_polls = 0;
+        Rest::None
+    }
+}
+
+// SAFETY: a message lies in a parcel until it is released. A transfer is reported, and its link
+// lost, only once the provider has ended all of its chunks; the engine closes the ports on leaving.
+unsafe impl Transport for Fabric {
+    fn max_message(&self) -> usize {
+        MAX_MESSAGE
+    }
+
+    fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
+        let card = address.transport(NAME).ok_or("the peer does not offer it")?;
+        let mut port = self.port.lock();
+        let route = port.home.choice.route_to(card).map_err(|error| error.to_string())?;
+        let link =
+            port.add_link((self.device, peer), (address.device(), address.cookie()), Some(route));
+        drop(port);
+        let link = link.map_err(|error| error.to_string())?;
+        *self.line(peer) = Some(Line { link, burst: Burst::default() });
+        Ok(())
+    }
+
+    fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        self.send_together(peer, iter::once(*message)) == 1
+    }
+
+    fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {
+        loop {
+            match self.mail.pop_front()? {
+                Mail::Message(arrival) => return Some(arrival),
+                Mail::Gone(peer, why) => host.lost(peer, why),
+            }
+        }
+    }
+
+    fn release(&mut self, slot: u64) {
+        self.port.lock().release(self.device, slot);
+    }
+
+    unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
+        let Some(link) = self.use_link(peer) else { return Started::Busy };
+        // SAFETY: the caller's promise.
+        unsafe { self.port.lock().start(link, *operation, id) }
+    }
+
+    fn progress(&mut self, host: &mut Host<'_>) {
+        let mut port = self.port.lock();
+        port.progress();
+        let mailbox = port.mailbox(self.device);
+        self.polls += 1;
+        self.quiet_polls = self.quiet_polls.saturating_add(1);
+        if mem::take(&mut mailbox.has_news) {
+            (self.has_news, self.quiet_polls) = (true, 0);
+            self.mail.append(&mut mailbox.mail);
+            for report in mailbox.reports.drain(..) {
+                match report {
+                    Report::Finished(id, result) => host.finished(id, result),
+                    Report::Emulate(id) => host.emulate(id),
+                    Report::Fault(what) => host.fault(what),
+                }
+            }
+        }
+    }
+
+    fn describe(&self, peer: Peer) -> Option<String> {
+        let port = self.port.lock();
+        let link = &port.links[self.lines.get(peer.index())?.as_ref()?.link];
+        let offer = &port.home.choice.offers()[0];
+        let interfaces: Vec<_> =
+            link.paths.iter().map(|path| &*port.rails[path.rail].interface).collect();
+        let mut text = match link.phase {
+            Phase::Unused(_) => return None,
+            _ if interfaces.is_empty() => return Some(format!("{}, no answer", offer.provider())),
+            _ => format!("{} on {}", offer.provider(), interfaces.join(" + ")),
+        };
+        text += &link
+            .fallback
+            .as_ref()
+            .map_or(", native RMA".into(), |why| format!(", some transfers copied ({why})"));
+        text += if offer.limits().has_cpu_atomics {
+            ", native atomics"
+        } else {
+            ", atomics by message"
+        };
+        if port.mailboxes.len() > 1 {
+            text += &format!(", endpoint shared by {} devices", port.mailboxes.len());
+        }
+        Some(text)
+    }
+}

@@ -1,0 +1,147 @@
+//! A process's presence on the network: its choice of NICs, and its ports.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{mem, process, thread};
+
+use bytelane_fabric::{Choice, Credentials, Wishes};
+use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
+
+use super::endings::HEARTBEATS;
+use super::port::{Port, SharedPort};
+use super::wire::{Greeting, MAX_FRAME};
+use super::{Fabric, NAME};
+use crate::Result;
+use crate::os::Doorbell;
+use crate::raw::regions::Regions;
+use crate::settings::Values;
+use crate::transport::Key;
+
+/// How long a process that is leaving waits for peers that do not answer.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
+
+/// What every port of a process knows.
+pub(super) struct Home {
+    pub(super) name: ProcessName,
+    pub(super) cookie: Cookie,
+    pub(super) choice: Choice,
+    pub(super) regions: Arc<Regions>,
+    greetings: Mutex<Vec<Greeting>>,
+    service: Arc<Doorbell>,
+}
+
+impl Home {
+    pub(super) fn announce(&self, greeting: Greeting) {
+        self.greetings.lock().unwrap_or_else(PoisonError::into_inner).push(greeting);
+        self.service.ring();
+    }
+}
+
+pub(crate) struct Network {
+    /// The process's record, with the address of the first port.
+    pub(crate) record: Record,
+    home: Arc<Home>,
+    /// Each opens with the first of its devices.
+    ports: Box<[OnceLock<SharedPort>]>,
+    timeout: Duration,
+    pid: u32,
+}
+
+impl Network {
+    /// Loads libfabric. `service` is rung when there are [`greetings`](Self::greetings).
+    pub(crate) fn start(
+        record: &Record,
+        settings: &Values,
+        local_ranks: u32,
+        regions: Arc<Regions>,
+        service: Arc<Doorbell>,
+    ) -> Result<Self> {
+        let mut wishes = Wishes::default();
+        wishes.providers = settings.providers.clone();
+        wishes.interfaces = settings.interfaces.clone();
+        wishes.credentials = Credentials::from_env()?;
+        wishes.least_message = MAX_FRAME;
+        let choice = Choice::make(&wishes)?;
+        let offered = choice.offers().iter().map(|offer| offer.limits().contexts).min();
+        let contexts = settings.nic_contexts.or(offered).unwrap_or(1);
+        let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
+
+        let (name, cookie, greetings) = (record.name, record.cookie, Mutex::default());
+        let mut network = Self {
+            record: record.clone(),
+            home: Arc::new(Home { name, cookie, choice, regions, greetings, service }),
+            ports: (0..ports).map(|_| OnceLock::new()).collect(),
+            timeout: settings.peer_timeout,
+            pid: process::id(),
+        };
+        let names: Vec<_> =
+            network.port(0)?.lock().rails.iter().map(|rail| rail.name.clone()).collect();
+        let bytes = network.home.choice.card(&names)?;
+        network.record.addresses.push(TransportAddress { transport: NAME.into(), bytes });
+        Ok(network)
+    }
+
+    fn port(&self, device: u16) -> Result<&SharedPort> {
+        let cell = &self.ports[usize::from(device) % self.ports.len()];
+        if cell.get().is_none() {
+            _ = cell.set(SharedPort::open(self.home.clone())?);
+        }
+        Ok(cell.get().expect("just opened"))
+    }
+
+    fn open_ports(&self) -> impl Iterator<Item = &SharedPort> {
+        self.ports.iter().filter_map(OnceLock::get)
+    }
+
+    /// A device's transport.
+    pub(crate) fn attach(&self, device: u16) -> Result<Fabric> {
+        Fabric::new(self.port(device)?.clone(), device)
+    }
+
+    /// The greetings that have come since the last call, each with the right cookie.
+    pub(crate) fn greetings(&self) -> Vec<Greeting> {
+        mem::take(&mut self.home.greetings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// How often to call [`heartbeat`](Self::heartbeat), if at all.
+    pub(crate) fn pulse(&self) -> Option<Duration> {
+        Some(self.timeout / HEARTBEATS).filter(|pulse| !pulse.is_zero())
+    }
+
+    pub(crate) fn heartbeat(&self) {
+        self.open_ports().for_each(|port| port.lock().heartbeat(self.timeout));
+    }
+
+    /// Returns once no peer can reach a region that has left the table, or is still at work on it.
+    pub(crate) fn recall(&self, key: Key) {
+        // A forked child shares its parent's sockets.
+        if self.pid == process::id() {
+            self.open_ports().for_each(|port| port.lock().recall(key));
+            self.drive(None, |port| {
+                port.lender.retire(key) || {
+                    port.poll_rails(true);
+                    false
+                }
+            });
+        }
+    }
+
+    /// Sees off what has been sent, and closes the endpoints.
+    pub(crate) fn leave(&self) {
+        let patience =
+            self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout.min(LONGEST_FAREWELL));
+        self.drive(Some(Instant::now() + patience), Port::take_leave);
+        self.open_ports().for_each(|port| port.lock().close());
+    }
+
+    /// Repeats `step` on every port until it is true of them all.
+    fn drive(&self, deadline: Option<Instant>, step: impl Fn(&mut Port) -> bool) {
+        let start = Instant::now();
+        while !self.open_ports().fold(true, |done, port| done & step(&mut port.lock()))
+            && deadline.is_none_or(|deadline| Instant::now() < deadline)
+        {
+            // The answer is quick unless the peer's owner is away.
+            thread::sleep((start.elapsed() / 8).min(Duration::from_millis(2)));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! An endpoint on each chosen NIC, and the links that run over them.
+//!
+//! A port serves one device, or several if the NICs have too few contexts. Any thread may lock it
+//! and make progress; what it finds goes to the devices' mailboxes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::leases::Lender;
+use super::link::{Link, LinkId};
+use super::mailbox::Mailbox;
+use super::network::Home;
+use super::rail::{Duty, Ended, Rail};
+use super::transfers::{Transfer, TransferId};
+use super::wire::Note;
+use crate::Result;
+
+/// A rail with no traffic of its own is polled once in this many times.
+const SPARE_RAIL_POLLS: u32 = 64;
+
+pub(super) struct Port {
+    pub(super) home: Arc<Home>,
+    pub(super) rails: Vec<Rail>,
+    pub(super) links: Vec<Link>,
+    /// By device index.
+    pub(super) mailboxes: BTreeMap<u16, Mailbox>,
+    pub(super) lender: Lender,
+    pub(super) transfers: HashMap<TransferId, Transfer>,
+    pub(super) next_transfer: TransferId,
+    /// The links that have something to send or to report.
+    listed: Vec<LinkId>,
+    ended: Vec<Ended>,
+    polls: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct SharedPort(Arc<Mutex<Port>>);
+
+impl SharedPort {
+    pub(super) fn open(home: Arc<Home>) -> Result<Self> {
+        let rails = home.choice.offers().iter().map(Rail::open).collect::<Result<_>>()?;
+        Ok(Self(Arc::new(Mutex::new(Port {
+            home,
+            rails,
+            links: Vec::new(),
+            mailboxes: BTreeMap::new(),
+            lender: Lender::default(),
+            transfers: HashMap::new(),
+            next_transfer: 0,
+            listed: Vec::new(),
+            ended: Vec::new(),
+            polls: 0,
+        }))))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Port> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Port {
+    pub(super) fn mailbox(&mut self, device: u16) -> &mut Mailbox {
+        self.mailboxes.get_mut(&device).expect("a device that has attached")
+    }
+
+    pub(super) fn mailbox_of(&mut self, link: LinkId) -> &mut Mailbox {
+        self.mailbox(self.links[link].device)
+    }
+
+    /// Has progress see to `link` until it has nothing left to do.
+    pub(super) fn list(&mut self, link: LinkId) {
+        if !mem::replace(&mut self.links[link].listed, true) {
+            self.listed.push(link);
+        }
+    }
+
+    pub(super) fn tell(&mut self, link: LinkId, note: Note) {
+        if self.links[link].is_live() {
+            self.links[link].notes.push_back(note);
+            self.list(link);
+        }
+    }
+
+    /// Polls the rails that are in use, and now and then the others.
+    pub(super) fn progress(&mut self) {
+        self.polls = self.polls.wrapping_add(1);
+        let is_striping = !(self.transfers.is_empty() && self.lender.is_idle());
+        self.poll_rails(is_striping || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
+    }
+
+    pub(super) fn poll_rails(&mut self, all: bool) {
+        let mut ended = mem::take(&mut self.ended);
+        for rail in 0..self.rails.len() {
+            if (all || rail == 0 || self.rails[rail].carries_frames)
+                && let Err(error) = self.rails[rail].poll(&mut ended)
+            {
+                (0..self.links.len()).for_each(|link| self.lose(link, &error));
+            }
+            for operation in ended.drain(..) {
+                self.conclude(rail, operation);
+            }
+        }
+        self.ended = ended;
+        self.tend_links();
+    }
+
+    fn conclude(&mut self, rail: usize, Ended { slot, duty, result }: Ended) {
+        match duty {
+            Duty::Receive => {
+                if let Ok(len) = result {
+                    // SAFETY: the provider wrote these bytes, and the slot is not posted.
+                    self.take_frame(unsafe { &*self.rails[rail].bytes(slot, len) });
+                }
+                self.rails[rail].receive_again(slot);
+            }
+            Duty::Frame(link) => {
+                self.rails[rail].slots.give_back(slot);
+                self.links[link].frames -= 1;
+                self.mailbox_of(link).rouse();
+                if let Err(code) = result {
+                    self.lose(link, &format!("a send failed: {code}"));
+                }
+            }
+            Duty::Chunk(chunk) => self.end_chunk(chunk, slot, result.map(drop)),
+        }
+    }
+
+    pub(super) fn tend_links(&mut self) {
+        let mut position = 0;
+        while let Some(&link) = self.listed.get(position) {
+            if self.post_chunks(link) & self.send_own_frames(link) & self.wind_up(link) {
+                self.links[link].listed = false;
+                self.listed.swap_remove(position);
+            } else {
+                position += 1;
+            }
+        }
+    }
+
+    /// Whether something waits for the provider to have room, which no file descriptor announces.
+    pub(super) fn is_stalled(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// Closes the endpoints, after which the provider touches no memory.
+    pub(super) fn close(&mut self) {
+        let slots: Vec<_> = self.rails.drain(..).map(Rail::close).collect();
+        (self.lender, self.transfers, self.links, self.listed) = Default::default();
+        drop(slots);
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

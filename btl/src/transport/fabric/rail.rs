@@ -1,0 +1,195 @@
+//! A port's endpoint on one NIC, and the operations that the provider holds for it.
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::pin::Pin;
+use std::ptr::slice_from_raw_parts;
+
+use bytelane_fabric::{
+    self as fabric, AddressVector, Code, CompletionQueue, Context, Domain, Endpoint, Offer, Polled,
+    Posted, Waiting,
+};
+
+use super::link::LinkId;
+use super::slots::{SlotIndex, Slots};
+use super::transfers::Chunk;
+use super::wire::MAX_FRAME;
+use crate::Result;
+
+/// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
+const RECEIVES: usize = 16;
+
+const MOST_OPERATIONS: usize = 128;
+
+/// What a slot is in use for.
+#[derive(Clone, Copy)]
+pub(super) enum Duty {
+    Receive,
+    Frame(LinkId),
+    Chunk(Chunk),
+}
+
+/// An operation that the provider has let go of. Its slot is still taken.
+pub(super) struct Ended {
+    pub(super) slot: SlotIndex,
+    pub(super) duty: Duty,
+    /// The length of what a receive got.
+    pub(super) result: Result<usize, Code>,
+}
+
+pub(super) struct Rail {
+    pub(super) endpoint: Endpoint,
+    pub(super) name: Vec<u8>,
+    pub(super) interface: String,
+    /// Frames travel here, and not only the chunks of striped transfers.
+    pub(super) carries_frames: bool,
+    queue: CompletionQueue,
+    table: AddressVector,
+    addresses: HashMap<Vec<u8>, fabric::Peer>,
+    /// By slot, while the provider has it.
+    duties: Vec<Option<Duty>>,
+    /// Receives that the provider has had no room for.
+    unposted: Vec<SlotIndex>,
+    pub(super) slots: Slots,
+}
+
+impl Rail {
+    pub(super) fn open(offer: &Offer) -> Result<Self> {
+        let limits = offer.limits();
+        let receives = RECEIVES.min(limits.receive_depth);
+        let slots = receives + MOST_OPERATIONS.min(limits.transmit_depth);
+        let domain = Domain::open(offer)?;
+        let table = AddressVector::open(&domain)?;
+        let queue = CompletionQueue::open(&domain, 2 * slots, Waiting::Sleep)?;
+        let endpoint = Endpoint::open(&domain, &table, &queue)?;
+        let mut rail = Self {
+            name: endpoint.name()?,
+            endpoint,
+            interface: offer.domain().into(),
+            carries_frames: false,
+            queue,
+            table,
+            addresses: HashMap::new(),
+            duties: vec![None; slots],
+            unposted: Vec::new(),
+            slots: Slots::new(slots),
+        };
+        // One more than the receives, so that there is always a slot to send with.
+        for _ in 0..=receives {
+            rail.unposted.extend(rail.slots.take(&rail.endpoint)?);
+        }
+        rail.slots.give_back(rail.unposted.pop().expect("a slot was just taken"));
+        rail.post_receives()?;
+        Ok(rail)
+    }
+
+    /// Closes the endpoint, unless regions are bound to it. The slots must outlast those.
+    pub(super) fn close(self) -> Slots {
+        self.slots
+    }
+
+    pub(super) fn address_of(&mut self, endpoint: &[u8]) -> Result<fabric::Peer> {
+        if let Some(&address) = self.addresses.get(endpoint) {
+            return Ok(address);
+        }
+        let address = self.table.insert(endpoint)?;
+        self.addresses.insert(endpoint.to_vec(), address);
+        Ok(address)
+    }
+
+    /// None until an operation has ended. A rail that cannot register more makes do with fewer.
+    pub(super) fn take_slot(&mut self) -> Option<SlotIndex> {
+        self.slots.take(&self.endpoint).inspect_err(|error| tracing::info!("{error}")).ok()?
+    }
+
+    /// Hands a slot to the provider through `post`. Unless that gives true, the slot is free again.
+    pub(super) fn post(
+        &mut self,
+        slot: SlotIndex,
+        duty: Duty,
+        post: impl FnOnce(&Endpoint, Pin<&Context>) -> fabric::Result<Posted>,
+    ) -> Result<bool> {
+        let posted = post(&self.endpoint, self.slots.context(slot));
+        match posted {
+            Ok(Posted::Accepted) => self.duties[slot] = Some(duty),
+            _ => self.slots.give_back(slot),
+        }
+        Ok(posted? == Posted::Accepted)
+    }
+
+    /// Sends the start of a slot's frame, and frees the slot. False if the provider has no room.
+    ///
+    /// # Safety
+    /// `len` bytes must have been written, and `to` must be this rail's.
+    pub(super) unsafe fn inject(
+        &mut self,
+        slot: SlotIndex,
+        len: usize,
+        to: fabric::Peer,
+    ) -> Result<bool> {
+        self.slots.give_back(slot);
+        // SAFETY: the caller's promise.
+        let posted = unsafe { self.endpoint.inject(to, &*self.bytes(slot, len)) };
+        Ok(posted? == Posted::Accepted)
+    }
+
+    pub(super) fn bytes(&self, slot: SlotIndex, len: usize) -> *const [u8] {
+        slice_from_raw_parts(self.slots.frame(slot).cast(), len.min(MAX_FRAME))
+    }
+
+    /// Takes back the slot of a receive that has ended.
+    pub(super) fn receive_again(&mut self, slot: SlotIndex) {
+        self.unposted.push(slot);
+    }
+
+    fn post_receives(&mut self) -> Result<()> {
+        while let Some(&slot) = self.unposted.last() {
+            let (buffer, context) = (self.slots.buffer(slot, MAX_FRAME), self.slots.context(slot));
+            // SAFETY: the slot is the provider's until its end is read, and outlasts the endpoint.
+            if unsafe { self.endpoint.receive(buffer, context) }? == Posted::Again {
+                break;
+            }
+            self.duties[slot] = Some(Duty::Receive);
+            self.unposted.pop();
+        }
+        Ok(())
+    }
+
+    /// Lets the provider work, and adds a batch of the operations that have ended to `ended`.
+    pub(super) fn poll(&mut self, ended: &mut Vec<Ended>) -> Result<()> {
+        // Here, and not as each ends, so that a message does not wait for this.
+        self.post_receives()?;
+        let mut end = |slot: SlotIndex, result| {
+            ended.extend(self.duties[slot].take().map(|duty| Ended { slot, duty, result }));
+        };
+        match self.queue.read()? {
+            Polled::Completed(batch) => {
+                for completion in batch {
+                    // SAFETY: every operation is posted with one of the slots.
+                    let slot = unsafe { Slots::index_of(completion.context()) };
+                    end(slot, Ok(completion.received().unwrap_or(0)));
+                }
+            }
+            Polled::Failed(failure) => {
+                match failure.context.and_then(|context| self.slots.find(context.as_ptr())) {
+                    Some(slot) => end(slot, Err(failure.code)),
+                    // Its link will show the loss, by falling silent.
+                    None => {
+                        tracing::info!("a frame on {} failed: {}", self.interface, failure.code)
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.queue.wait_fd()
+    }
+
+    /// Whether there is nothing to poll for until [`wait_fd`](Self::wait_fd) is readable.
+    pub(super) fn may_sleep(&mut self) -> bool {
+        self.post_receives().is_ok()
+            && (self.wait_fd().is_none() || self.queue.try_wait().unwrap_or(true))
+    }
+}

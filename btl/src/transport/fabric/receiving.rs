@@ -1,0 +1,108 @@
+//! Checks frames, puts them in order, and hands out their records.
+
+use zerocopy::FromBytes;
+
+use super::link::{LinkId, Phase};
+use super::mailbox::Report;
+use super::port::Port;
+use super::wire::{Greeting, Header, Note, next_record};
+use crate::Error;
+use crate::transport::Label;
+
+/// No sender can have this many frames in flight.
+const MOST_EARLY: u32 = 1 << 16;
+
+impl Port {
+    pub(super) fn take_frame(&mut self, frame: &[u8]) {
+        if let Some(greeting) = Greeting::read(frame) {
+            return self.hear_greeting(greeting);
+        }
+        let header = Header::read_from_prefix(frame).ok().map(|(header, _)| header);
+        let known = header.and_then(|Header { to, sequence, .. }| {
+            let id = to.link.get() as LinkId;
+            (self.links.get(id)?.secret == to.secret.get()).then_some((id, sequence.get()))
+        });
+        let Some((id, sequence)) = known else {
+            return tracing::info!("dropped a frame that belongs to no link");
+        };
+        let link = &mut self.links[id];
+        match link.phase {
+            Phase::Open(_) if sequence == link.next_in => {
+                self.unpack(id, frame);
+                self.take_early_frames(id);
+            }
+            // Frames can overtake each other, and the answer to a call.
+            Phase::Open(_) | Phase::Calling if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
+                link.early.insert(sequence, frame.to_vec());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn take_early_frames(&mut self, id: LinkId) {
+        while let link = &mut self.links[id]
+            && !link.early.is_empty()
+            && link.is_open()
+            && let Some(frame) = link.early.remove(&link.next_in)
+        {
+            self.unpack(id, &frame);
+        }
+    }
+
+    fn unpack(&mut self, id: LinkId, frame: &[u8]) {
+        let (header, mut records) = Header::read_from_prefix(frame).expect("it was checked");
+        let link = &mut self.links[id];
+        (link.next_in, link.silence) = (link.next_in.wrapping_add(1), 0);
+        if link.credit.repay(header.released.get()) {
+            self.mailbox_of(id).rouse();
+        }
+        while !records.is_empty() && self.links[id].is_open() {
+            let record = next_record(&mut records);
+            if record.and_then(|(label, bytes)| self.take_record(id, label, bytes)).is_none() {
+                let error = Error::Malformed(format!("frame from {}", self.links[id].name));
+                self.lose(id, &error);
+                self.mailbox_of(id).report(Report::Fault(error));
+            }
+        }
+    }
+
+    fn take_record(&mut self, id: LinkId, label: Label, bytes: &[u8]) -> Option<()> {
+        if label.channel == Label::TRANSPORT_CHANNEL {
+            return self.take_note(id, Note::decode(label.tag, bytes)?);
+        }
+        let link = &mut self.links[id];
+        link.credit.receive(bytes.len()).then_some(())?;
+        let peer = link.peer;
+        self.mailbox_of(id).deliver((id, peer), label, bytes);
+        Some(())
+    }
+
+    fn take_note(&mut self, link: LinkId, note: Note) -> Option<()> {
+        match note {
+            Note::Ping => self.owe_frame(link),
+            Note::Goodbye => self.hear_goodbye(link),
+            Note::Ask { transfer, start, len } => self.lend(link, transfer, start, len),
+            Note::Grant { transfer, lease } => self.take_lease(link, transfer, lease)?,
+            Note::Deny { transfer } => self.take_denial(link, transfer)?,
+            Note::Decline { transfer } => self.take_refusal_to_register(link, transfer)?,
+            Note::Done { transfer } => self.lender.end_single(link, transfer),
+            Note::Recall { key } => self.take_recall(link, key),
+            Note::Return { key } => self.lender.take_back(link, key),
+        }
+        Some(())
+    }
+
+    fn owe_frame(&mut self, link: LinkId) {
+        self.links[link].owes_frame = true;
+        self.list(link);
+    }
+
+    /// Takes back the slot of a message that was delivered to `device`.
+    pub(super) fn release(&mut self, device: u16, slot: u64) {
+        let (link, len) = self.mailbox(device).discard(slot);
+        if self.links[link].credit.release(len) {
+            self.owe_frame(link);
+            self.tend_links();
+        }
+    }
+}

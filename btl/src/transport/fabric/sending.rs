@@ -1,0 +1,148 @@
+//! Packs notes and messages into frames, and sends them.
+
+use zerocopy::IntoBytes;
+
+use super::credit::weight;
+use super::link::{LinkId, Path, Phase};
+use super::port::Port;
+use super::rail::Duty;
+use super::slots::SlotIndex;
+use super::wire::{Header, MAX_FRAME, Note, RecordHead};
+use crate::memory;
+use crate::transport::Outgoing;
+
+/// So that a peer which has stopped cannot take all of a rail's slots.
+const MOST_FRAMES: usize = 16;
+
+/// A frame that is being written to a slot.
+struct Frame {
+    slot: SlotIndex,
+    start: *mut u8,
+    len: usize,
+}
+
+impl Frame {
+    fn append(&mut self, bytes: &[u8]) {
+        assert!(bytes.len() <= MAX_FRAME - self.len);
+        // SAFETY: they fit, and the slot is ours.
+        unsafe { memory::copy(bytes.as_ptr(), self.start.add(self.len), bytes.len()) };
+        self.len += bytes.len();
+    }
+
+    /// False if it does not fit.
+    fn add_record(&mut self, message: &Outgoing<'_>) -> bool {
+        let fits = size_of::<RecordHead>() + message.len() <= MAX_FRAME - self.len;
+        if fits {
+            self.append(RecordHead::new(message.label(), message.len()).as_bytes());
+            // SAFETY: it fits, and the slot is ours.
+            unsafe { message.copy_to(self.start.add(self.len)) };
+            self.len += message.len();
+        }
+        fits
+    }
+}
+
+impl Port {
+    /// Sends as many of the first `messages` as one frame can take now, and returns how many.
+    pub(super) fn send<'a>(
+        &mut self,
+        link: LinkId,
+        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
+    ) -> usize {
+        self.open_link(link);
+        self.send_frame(link, messages.clone()).filter(|&sent| sent > 0).unwrap_or_else(|| {
+            // The room or the peer's answer may be there, unseen, if the owner only sends.
+            self.progress();
+            self.send_frame(link, messages).unwrap_or(0)
+        })
+    }
+
+    /// Sends greetings, notes and credit. True if none is left.
+    pub(super) fn send_own_frames(&mut self, id: LinkId) -> bool {
+        while let Some((path, greeting)) = self.links[id].greetings.pop_front() {
+            let sent = self.begin_frame(id, path).is_some_and(|mut frame| {
+                frame.append(&greeting);
+                self.launch(id, path, frame, false)
+            });
+            if !sent && self.links[id].is_live() {
+                self.links[id].greetings.push_front((path, greeting));
+                return false;
+            }
+        }
+        loop {
+            let link = &self.links[id];
+            let can_send = matches!(link.phase, Phase::Open(_) | Phase::Parting(_));
+            if !can_send || link.said_goodbye || (link.notes.is_empty() && !link.owes_frame) {
+                return true;
+            }
+            if self.send_frame(id, std::iter::empty()).is_none() {
+                return false;
+            }
+        }
+    }
+
+    /// Notes go first, so that no message overtakes the end of a lease. Returns how many messages
+    /// went, or nothing if no frame did.
+    fn send_frame<'a>(
+        &mut self,
+        id: LinkId,
+        messages: impl Iterator<Item = Outgoing<'a>>,
+    ) -> Option<usize> {
+        let link = &self.links[id];
+        let (Phase::Open(to) | Phase::Parting(to)) = link.phase else { return None };
+        let path = link.paths[0];
+        let mut frame = self.begin_frame(id, path)?;
+        let link = &self.links[id];
+        let (sequence, released) = (link.next_out.into(), link.credit.released().into());
+        frame.append(Header { to, sequence, released }.as_bytes());
+        let mut add_note = |note: &&Note| {
+            note.encode(|label, bytes| frame.add_record(&Outgoing::new(label, bytes, &[])))
+        };
+        let notes = link.notes.iter().take_while(&mut add_note).count();
+        let (mut sent, mut spent) = (0, 0);
+        for message in messages.take_while(|_| link.is_open() && notes == link.notes.len()) {
+            let total = spent + weight(message.len());
+            if total > link.credit.available() || !frame.add_record(&message) {
+                break;
+            }
+            (sent, spent) = (sent + 1, total);
+        }
+        if sent + notes == 0 && !link.owes_frame {
+            self.rails[path.rail].slots.give_back(frame.slot);
+            return None;
+        }
+        // The goodbye's completion shows that all before it has left too.
+        let is_last = link.notes.iter().take(notes).any(|&note| note == Note::Goodbye);
+        self.launch(id, path, frame, !is_last).then_some(())?;
+        let link = &mut self.links[id];
+        link.notes.drain(..notes);
+        link.credit.spend(spent);
+        link.next_out = link.next_out.wrapping_add(1);
+        (link.owes_frame, link.said_goodbye) = (false, is_last);
+        Some(sent)
+    }
+
+    fn begin_frame(&mut self, link: LinkId, path: Path) -> Option<Frame> {
+        (self.links[link].frames < MOST_FRAMES).then_some(())?;
+        let rail = &mut self.rails[path.rail];
+        let slot = rail.take_slot()?;
+        Some(Frame { slot, start: rail.slots.frame(slot).cast(), len: 0 })
+    }
+
+    /// False if the provider has no room, or the link has failed.
+    fn launch(&mut self, link: LinkId, path: Path, frame: Frame, may_inject: bool) -> bool {
+        let (rail, Frame { slot, len, .. }) = (&mut self.rails[path.rail], frame);
+        let launched = if may_inject && len <= rail.endpoint.limits().max_inject {
+            // SAFETY: the frame has been written, and the path is this rail's.
+            unsafe { rail.inject(slot, len, path.address) }
+        } else {
+            let buffer = rail.slots.buffer(slot, len);
+            // SAFETY: as above, and the slot is the provider's until its end is read.
+            rail.post(slot, Duty::Frame(link), |endpoint, context| unsafe {
+                endpoint.send(path.address, buffer, context)
+            })
+            .inspect(|&posted| self.links[link].frames += usize::from(posted))
+        };
+        launched.inspect_err(|error| self.lose(link, error)).unwrap_or(false)
+    }
+}

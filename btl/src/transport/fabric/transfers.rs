@@ -1,0 +1,242 @@
+//! Puts, gets and atomics that the provider carries out, from their start to their end.
+
+use std::sync::Arc;
+
+use bytelane_fabric::{Access, Code};
+
+use super::chunks::{self, Step};
+use super::link::LinkId;
+use super::mailbox::Report;
+use super::pins::Pinned;
+use super::port::Port;
+use super::slots::SlotIndex;
+use super::wire::{Lease, Note};
+use crate::transport::{Key, Operation, OperationId, Remote, Started};
+use crate::{Error, Result};
+
+/// Below this, copying costs less than the round trip for a lease that is used only once.
+const LEASE_FROM: usize = 128 << 10;
+
+/// Up to this, copying through a slot costs less than registering local memory.
+const STAGE_UP_TO: usize = 16 << 10;
+
+pub(super) type TransferId = u64;
+
+pub(super) struct Transfer {
+    pub(super) link: LinkId,
+    id: OperationId,
+    pub(super) operation: Operation,
+    pub(super) local: Local,
+    pub(super) lease: Option<Lease>,
+    /// The bytes whose chunks have been posted, and those whose chunks have ended.
+    pub(super) posted: usize,
+    ended: usize,
+    /// The last chunk of a put, on each path that has had one and not confirmed it.
+    pub(super) unconfirmed: Vec<Chunk>,
+    /// The chunks that the provider holds.
+    pub(super) chunks: usize,
+}
+
+/// How the provider reaches the memory at this end.
+pub(super) enum Local {
+    Directly,
+    Pinned(Arc<Pinned>),
+    /// Through the chunk's slot.
+    Staged,
+}
+
+/// One operation of the provider's.
+#[derive(Clone, Copy)]
+pub(super) struct Chunk {
+    pub(super) transfer: TransferId,
+    pub(super) step: Step,
+    pub(super) path: usize,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+impl Transfer {
+    pub(super) fn uses_lease(&self, link: LinkId, key: Key) -> bool {
+        self.link == link && self.lease.is_some() && self.operation.target().0.key == key
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.operation.target().1
+    }
+
+    pub(super) fn has_moved_everything(&self) -> bool {
+        self.ended == self.len()
+    }
+}
+
+impl Lease {
+    fn covers(&self, (start, len): (Remote, usize)) -> bool {
+        let end = start.address.checked_sub(self.start).and_then(|at| at.checked_add(len as u64));
+        end.is_some_and(|end| end <= self.len)
+    }
+}
+
+impl Port {
+    /// # Safety
+    /// As for [`Transport::start`](crate::transport::Transport::start).
+    pub(super) unsafe fn start(
+        &mut self,
+        link: LinkId,
+        operation: Operation,
+        id: OperationId,
+    ) -> Started {
+        if !self.open_link(link) {
+            return Started::Busy;
+        }
+        let (start, len) = operation.target();
+        let is_native = match operation {
+            _ if start.key == Key::ADDRESS_SPACE && len < LEASE_FROM => false,
+            Operation::Atomic { atomic, .. } => chunks::can_apply(&self.rails[0].endpoint, atomic),
+            _ => true,
+        };
+        if !is_native {
+            return Started::Unsupported;
+        }
+        let lease = self.links[link].leases.get(&start.key).copied();
+        if lease.is_some_and(|lease| !lease.covers((start, len))) {
+            return Started::Failed(Error::NoSuchRegion { peer: self.links[link].name });
+        }
+        // SAFETY: the caller's promise.
+        let local = match unsafe { self.reach_local_memory(operation) } {
+            Ok(local) => local,
+            Err(error) => {
+                self.links[link].fallback = Some(error.to_string());
+                return Started::Unsupported;
+            }
+        };
+        let (transfer, unconfirmed) = (self.next_transfer, Vec::new());
+        self.next_transfer += 1;
+        self.transfers.insert(
+            transfer,
+            Transfer {
+                link,
+                id,
+                operation,
+                local,
+                lease,
+                posted: 0,
+                ended: 0,
+                unconfirmed,
+                chunks: 0,
+            },
+        );
+        match lease {
+            Some(_) => self.make_ready(link, transfer),
+            None => self.tell(link, Note::Ask { transfer, start, len: len as u64 }),
+        }
+        self.tend_links();
+        Started::Pending
+    }
+
+    /// # Safety
+    /// The operation's memory must outlast its transfer.
+    unsafe fn reach_local_memory(&mut self, operation: Operation) -> Result<Local> {
+        let (memory, key) = match operation {
+            Operation::Put { from, local_key, .. } => (from.cast_mut(), local_key),
+            Operation::Get { to, local_key, .. } => (to, local_key),
+            Operation::Atomic { .. } => return Ok(Local::Staged),
+        };
+        let limits = self.rails[0].endpoint.limits();
+        if !limits.needs_local_registration {
+            return Ok(Local::Directly);
+        }
+        let (address, len) = (memory.cast::<u8>() as u64, memory.len() as u64);
+        if key != Key::ADDRESS_SPACE
+            && let Some(pinned) = self.pin_region(Remote { key, address }, len)
+        {
+            return pinned.map(Local::Pinned);
+        }
+        if memory.len() <= STAGE_UP_TO {
+            return Ok(Local::Staged);
+        }
+        // SAFETY: the caller's promise.
+        let pinned = unsafe { Pinned::new(&self.rails, address..address + len, Access::Local) };
+        Ok(Local::Pinned(Arc::new(pinned?)))
+    }
+
+    fn make_ready(&mut self, link: LinkId, transfer: TransferId) {
+        if self.links[link].is_open() {
+            self.links[link].ready.push_back(transfer);
+            self.list(link);
+        }
+    }
+
+    /// The transfer, if it is this link's and is waiting for an answer.
+    fn asking(&mut self, link: LinkId, transfer: TransferId) -> Option<&mut Transfer> {
+        self.transfers
+            .get_mut(&transfer)
+            .filter(|asked| asked.link == link && asked.lease.is_none())
+    }
+
+    pub(super) fn take_lease(&mut self, link: LinkId, id: TransferId, lease: Lease) -> Option<()> {
+        let transfer = self.asking(link, id)?;
+        let target = transfer.operation.target();
+        transfer.lease = Some(lease.covers(target).then_some(lease)?);
+        if target.0.key != Key::ADDRESS_SPACE {
+            self.links[link].leases.insert(target.0.key, lease);
+        }
+        self.make_ready(link, id);
+        Some(())
+    }
+
+    pub(super) fn take_denial(&mut self, link: LinkId, transfer: TransferId) -> Option<()> {
+        self.asking(link, transfer)?;
+        let error = Error::NoSuchRegion { peer: self.links[link].name };
+        self.finish(transfer, |id| Report::Finished(id, Err(error)));
+        Some(())
+    }
+
+    pub(super) fn take_refusal_to_register(
+        &mut self,
+        link: LinkId,
+        transfer: TransferId,
+    ) -> Option<()> {
+        self.asking(link, transfer)?;
+        let reason = "the peer cannot register its memory with the NIC; raise `ulimit -l` there";
+        self.links[link].fallback = Some(reason.into());
+        self.finish(transfer, Report::Emulate);
+        Some(())
+    }
+
+    pub(super) fn end_chunk(&mut self, chunk: Chunk, slot: SlotIndex, result: Result<(), Code>) {
+        let transfer = self.transfers.get_mut(&chunk.transfer).expect("it outlasts its chunks");
+        let (id, link) = (transfer.link, &mut self.links[transfer.link]);
+        let path = &mut link.paths[chunk.path];
+        (path.chunks, path.load) = (path.chunks - 1, path.load - chunk.len);
+        transfer.chunks -= 1;
+        let rail = &mut self.rails[path.rail];
+        rail.slots.give_back(slot);
+        if let Err(code) = result {
+            self.lose(id, &format!("a put, get or atomic failed: {code}"));
+            return self.list(id);
+        }
+        link.silence = 0;
+        // SAFETY: the chunk has succeeded, and nothing has taken its slot since.
+        let value = unsafe { chunks::unstage(transfer, chunk, rail.slots.frame(slot).cast()) };
+        if chunk.step == Step::Move {
+            transfer.ended += chunk.len;
+        }
+        if transfer.has_moved_everything() && transfer.chunks == 0 {
+            if transfer.unconfirmed.is_empty() {
+                self.finish(chunk.transfer, |id| Report::Finished(id, Ok(value)));
+            } else if chunk.step == Step::Move {
+                self.make_ready(id, chunk.transfer);
+            }
+        }
+        self.list(id);
+    }
+
+    fn finish(&mut self, transfer: TransferId, report: impl FnOnce(OperationId) -> Report) {
+        let ended = self.transfers.remove(&transfer).expect("a transfer that is under way");
+        if ended.uses_lease(ended.link, Key::ADDRESS_SPACE) {
+            self.tell(ended.link, Note::Done { transfer });
+        }
+        self.return_leases(ended.link);
+        self.mailbox_of(ended.link).report(report(ended.id));
+    }
+}

@@ -1,0 +1,53 @@
+//! Windows' memory. Each is a region of the engine's, so a NIC registers it once and not for each
+//! transfer. ob1's buffers have no handle, and go by their addresses.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{self, slice_from_raw_parts_mut};
+
+use bytelane::raw::Registration;
+use bytelane::transport::{Key, Remote};
+
+use crate::opal::*;
+use crate::runtime::runtime;
+
+pub(crate) type Handle = *mut mca_btl_base_registration_handle_t;
+
+/// Open MPI copies the first field to the peers.
+#[repr(C)]
+struct Registered {
+    key: u64,
+    _registration: Registration,
+}
+
+pub(crate) unsafe extern "C" fn register_mem(
+    _: *mut mca_btl_base_module_t,
+    _: *mut mca_btl_base_endpoint_t,
+    base: *mut c_void,
+    size: usize,
+    _flags: u32,
+) -> Handle {
+    // SAFETY: Open MPI keeps the memory until it has deregistered it.
+    let registration =
+        unsafe { runtime().engine.register(slice_from_raw_parts_mut(base.cast(), size)) };
+    registration.map_or(ptr::null_mut(), |registration| {
+        let key = registration.start().key.to_bits();
+        Box::into_raw(Box::new(Registered { key, _registration: registration })).cast()
+    })
+}
+
+pub(crate) unsafe extern "C" fn deregister_mem(
+    _: *mut mca_btl_base_module_t,
+    handle: Handle,
+) -> c_int {
+    // SAFETY: Open MPI passes a handle from `register_mem`, once.
+    drop(unsafe { Box::from_raw(handle.cast::<Registered>()) });
+    OPAL_SUCCESS
+}
+
+/// # Safety
+/// `handle` must be null, or a copy of one that the target made.
+pub(crate) unsafe fn remote(handle: Handle, address: u64) -> Remote {
+    // SAFETY: the caller's promise.
+    let key = (!handle.is_null()).then(|| unsafe { handle.cast::<u64>().read_unaligned() });
+    Remote { key: key.map_or(Key::ADDRESS_SPACE, Key::from_bits), address }
+}
