@@ -5,7 +5,7 @@ use bytelane_tests::{Launch, Launcher, Outcome};
 use crate::sizes;
 
 pub const PING_PONG: &str = env!("CARGO_BIN_EXE_ping_pong");
-const HALO: &str = env!("CARGO_BIN_EXE_halo");
+pub const HALO: &str = env!("CARGO_BIN_EXE_halo");
 const RSMPI_EXCHANGE: &str = env!("CARGO_BIN_EXE_rsmpi_exchange");
 const TOKIO_TASK: &str = env!("CARGO_BIN_EXE_tokio_task");
 

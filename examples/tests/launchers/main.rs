@@ -6,6 +6,9 @@
 mod devices;
 mod examples;
 mod joining;
+mod two_hosts;
+
+use bytelane_tests::Launcher;
 
 /// Makes a module of tests, each of which calls the function of its name with the launcher.
 macro_rules! under {
@@ -60,6 +63,17 @@ all_under!(#[ignore = "needs scripts/with-slurm"] slurm_pmix, SrunPmix:
     joining::one_bad_setting_fails_join_mpi_on_every_rank,
 );
 
+under!(mpirun_on_two_hosts, MpirunOnTwoHosts:
+    examples::ping_pong_echoes_every_size,
+    examples::halo_equals_the_serial_result,
+    examples::halo_runs_on_ranks_with_different_device_counts,
+    examples::rsmpi_exchange_agrees_with_mpi,
+    examples::tokio_task_awaits_every_tick,
+    joining::the_launcher_is_recognised,
+    joining::an_absent_rank_gives_an_error_after_the_time_limit,
+    joining::one_bad_setting_fails_join_mpi_on_every_rank,
+);
+
 under!(no_launcher, Direct:
     examples::halo_equals_the_serial_result,
     examples::rsmpi_exchange_agrees_with_mpi,
@@ -70,6 +84,10 @@ under!(no_launcher, Direct:
 );
 
 /// The job sizes to try.
-fn sizes(launcher: bytelane_tests::Launcher) -> &'static [usize] {
-    if launcher == bytelane_tests::Launcher::Direct { &[1] } else { &[2, 3] }
+fn sizes(launcher: Launcher) -> &'static [usize] {
+    match launcher {
+        Launcher::Direct => &[1],
+        Launcher::MpirunOnTwoHosts => &[2, 4],
+        _ => &[2, 3],
+    }
 }

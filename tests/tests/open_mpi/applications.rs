@@ -3,18 +3,18 @@
 use std::fs;
 use std::time::Duration;
 
-use bytelane_tests::{Job, find_or_skip};
+use bytelane_tests::{Job, Outcome, find_or_skip};
 
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 
-#[test]
-fn hpcc_succeeds_on_four_ranks() {
-    let Some(hpcc) = find_or_skip("hpcc", "hpcc") else {
-        return;
-    };
+/// Runs four ranks, as `place` changes their job, and checks the results. `None` is a skip.
+pub fn run_hpcc(place: impl FnOnce(Job) -> Job) -> Option<Outcome> {
+    let hpcc = find_or_skip("hpcc", "hpcc")?;
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("hpccinf.txt"), include_str!("hpccinf.txt")).unwrap();
-    Job::new(hpcc).ranks(4).working_dir(folder.path()).time_limit(TIME_LIMIT).assert_passes();
+    let job = Job::new(hpcc).ranks(4).working_dir(folder.path()).time_limit(TIME_LIMIT);
+    let outcome = place(job).run();
+    outcome.assert_success();
 
     let results = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap();
     // Given an input that it cannot read, hpcc silently runs another problem.
@@ -22,6 +22,12 @@ fn hpcc_succeeds_on_four_ranks() {
         assert!(results.lines().any(|line| line == expected), "no {expected} in {results}");
     }
     assert!(!results.contains("FAILED"), "{results}");
+    Some(outcome)
+}
+
+#[test]
+fn hpcc_succeeds_on_four_ranks() {
+    run_hpcc(|job| job);
 }
 
 #[test]

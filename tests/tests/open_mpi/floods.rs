@@ -2,11 +2,11 @@
 
 use bytelane_tests::{Cma, Job, c_program};
 
-fn mutual(messages: &str, bytes: &str) -> Job {
+pub fn mutual(messages: &str, bytes: &str) -> Job {
     Job::new(c_program("flood")).args(["mutual", messages, bytes])
 }
 
-fn three_on_one() -> Job {
+pub fn three_on_one() -> Job {
     Job::new(c_program("flood")).ranks(4).args(["incast", "1000", "80000"])
 }
 

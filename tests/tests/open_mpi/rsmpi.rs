@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytelane_tests::{Job, cargo, run_with_time_limit, work_dir};
+use bytelane_tests::{Job, Outcome, cargo, run_with_time_limit, work_dir};
 use serde_json::Value;
 
 const VERSION: &str = "0.8.2";
@@ -47,24 +47,31 @@ fn build_examples(manifest: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn run_examples(ranks: usize) {
+/// Runs every example, as `shape` changes its job, and checks that all succeed.
+pub fn run_examples(shape: impl Fn(Job) -> Job) -> Vec<Outcome> {
     assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
-    let failures: Vec<_> = EXAMPLES
-        .iter()
-        .map(|example| Job::new(example).ranks(ranks).time_limit(EXAMPLE_TIME_LIMIT).run())
-        .filter(|outcome| !outcome.succeeded())
-        .map(|outcome| outcome.to_string())
-        .take(ENOUGH_FAILURES)
-        .collect();
+    let (mut successes, mut failures) = (Vec::new(), Vec::new());
+    for example in EXAMPLES.iter() {
+        let outcome = shape(Job::new(example).time_limit(EXAMPLE_TIME_LIMIT)).run();
+        if outcome.succeeded() {
+            successes.push(outcome);
+        } else {
+            failures.push(outcome.to_string());
+        }
+        if failures.len() == ENOUGH_FAILURES {
+            break;
+        }
+    }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    successes
 }
 
 #[test]
 fn examples_pass_on_two_ranks() {
-    run_examples(2);
+    run_examples(|job| job.ranks(2));
 }
 
 #[test]
 fn examples_pass_on_three_ranks() {
-    run_examples(3);
+    run_examples(|job| job.ranks(3));
 }

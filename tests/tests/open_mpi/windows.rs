@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use bytelane_tests::{Cma, Job, Ranks, c_program};
 
-const FLAVOURS: [&str; 3] = ["allocate", "create", "dynamic"];
+pub const FLAVOURS: [&str; 3] = ["allocate", "create", "dynamic"];
 const WITH_AND_WITHOUT_CMA: [Cma; 2] = [Cma::Allowed, Cma::SwitchedOff];
 const CMA_DENIALS: [Cma; 3] =
     [Cma::Denied(Ranks::All), Cma::Denied(Ranks::Only(0)), Cma::DeniedMidway(Ranks::All)];
 
+pub fn job(program: &str, flavour: &str, communicator: &str) -> Job {
+    let job = Job::new(c_program(program)).args([flavour, communicator]);
+    job.mca("osc", "rdma").time_limit(Duration::from_secs(30))
+}
+
 /// One job for each flavour of window on `communicator`, under each of `cma_modes`.
 fn jobs(program: &str, communicator: &str, cma_modes: &[Cma]) -> Vec<Job> {
-    let job = Job::new(c_program(program)).mca("osc", "rdma").time_limit(Duration::from_secs(30));
     let variants = |flavour| {
-        let job = job.clone().args([flavour, communicator]);
+        let job = job(program, flavour, communicator);
         cma_modes.iter().map(move |&cma| job.clone().cma(cma))
     };
     FLAVOURS.into_iter().flat_map(variants).collect()

@@ -1,0 +1,160 @@
+//! The programs of the other modules, with their ranks divided between two hosts.
+
+use std::time::Duration;
+
+use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program};
+
+use crate::windows::FLAVOURS;
+use crate::{applications, floods, rsmpi, windows};
+
+fn spanning(hosts: TwoHosts, ranks: usize, job: Job) -> Job {
+    job.across(hosts).ranks(ranks).env("BYTELANE_REPORT", "1")
+}
+
+#[track_caller]
+fn assert_spanned(outcome: &Outcome, ranks: usize) {
+    match Btl::under_test() {
+        Btl::Bytelane => outcome.assert_spanned_hosts(ranks),
+        _ => outcome.assert_success(),
+    };
+}
+
+/// Two ranks use the fabric alone. More mix it with shared memory.
+#[track_caller]
+fn assert_pass(ranks: usize, jobs: impl IntoIterator<Item = Job>) {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    for job in jobs {
+        assert_spanned(&spanning(hosts, ranks, job).run(), ranks);
+    }
+}
+
+fn program(name: &str) -> Job {
+    Job::new(c_program(name))
+}
+
+fn each_window(name: &str) -> [Job; 3] {
+    FLAVOURS.map(|flavour| windows::job(name, flavour, "world"))
+}
+
+/// With atomics by a lock, a get and a put, and then with the BTL's own.
+fn each_window_and_atomics(name: &str) -> impl Iterator<Item = Job> {
+    each_window(name).into_iter().flat_map(|job| [job.clone(), job.arg("intrinsic")])
+}
+
+#[test]
+fn rsmpi_examples_pass() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let outcomes = rsmpi::run_examples(|job| spanning(hosts, 4, job));
+    if Btl::under_test() == Btl::Bytelane {
+        // Not every example has a message for every transport.
+        let uses = |outcome: &Outcome, name| outcome.routes().iter().any(|r| r.transport == name);
+        let mixing: Vec<_> =
+            outcomes.iter().filter(|run| uses(run, "shm") && uses(run, "fabric")).collect();
+        assert!(2 * mixing.len() > outcomes.len(), "only {} mixed the transports", mixing.len());
+        mixing.into_iter().for_each(|outcome| assert_spanned(outcome, 4));
+    }
+}
+
+#[test]
+fn hpcc_succeeds() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let Some(outcome) = applications::run_hpcc(|job| spanning(hosts, 4, job)) else { return };
+    assert_spanned(&outcome, 4);
+}
+
+#[test]
+fn every_size_arrives() {
+    assert_pass(2, [program("sizes")]);
+}
+
+#[test]
+fn every_size_arrives_with_four_descriptors() {
+    assert_pass(2, [program("sizes").env("BYTELANE_DESCRIPTORS", "4")]);
+}
+
+#[test]
+fn every_datatype_arrives() {
+    assert_pass(2, [program("datatypes")]);
+}
+
+#[test]
+fn collectives_are_exact() {
+    for ranks in [4, 9] {
+        assert_pass(ranks, [program("collectives")]);
+    }
+}
+
+#[test]
+fn mutual_floods_lose_nothing() {
+    let starved = floods::mutual("10000", "600").env("BYTELANE_DESCRIPTORS", "4");
+    assert_pass(2, [floods::mutual("100000", "8"), floods::mutual("100000", "600"), starved]);
+}
+
+#[test]
+fn three_on_one_lose_nothing() {
+    assert_pass(4, [floods::three_on_one()]);
+}
+
+#[test]
+fn a_long_backlog_keeps_its_order_and_holds_up_no_other_peer() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    // Dealing the ranks out in turn puts the backlog, from rank 0 to rank 1, between the hosts.
+    let job = program("backlog").mca("rmaps_base_mapping_policy", "node");
+    let outcome = spanning(hosts, 3, job).run();
+    assert!(outcome.assert_success().bytes_sent("hosta", "eth1") > 1 << 20, "{outcome}");
+}
+
+#[test]
+fn threads_keep_their_order() {
+    let streams = program("threaded_messages");
+    let on_several_devices = streams.clone().env("BYTELANE_DEVICES", "3");
+    let on_one_context = on_several_devices.clone().env("BYTELANE_NIC_CONTEXTS", "1");
+    assert_pass(4, [streams, on_several_devices, on_one_context]);
+}
+
+#[test]
+fn a_busy_sender_does_not_hold_up_its_receiver() {
+    let flags = tempfile::tempdir().unwrap();
+    assert_pass(2, [program("busy_sender").working_dir(flags.path())]);
+}
+
+#[test]
+fn a_send_completes_unawaited_wherever_the_tcp_btls_does() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let largest = (64 << 10) - 56; // Its eager limit, less ob1's longest header.
+    for btl in [Btl::Tcp, Btl::under_test()] {
+        let job = Job::on(btl, c_program("unawaited_send")).arg(largest.to_string());
+        job.across(hosts).time_limit(Duration::from_secs(20)).assert_passes();
+    }
+}
+
+#[test]
+fn window_transfers_are_exact() {
+    assert_pass(4, each_window("window_transfers"));
+}
+
+#[test]
+fn window_counters_are_exact() {
+    assert_pass(4, each_window_and_atomics("window_counters"));
+}
+
+#[test]
+fn window_operations_finish_while_the_target_computes() {
+    assert_pass(2, each_window_and_atomics("window_busy_target"));
+}
+
+#[test]
+fn threads_share_a_window() {
+    assert_pass(2, each_window_and_atomics("window_threads"));
+}
+
+#[test]
+fn threads_share_a_window_through_several_devices() {
+    let spread = |job: Job| job.env("BYTELANE_DEVICES", "3").arg("intrinsic");
+    assert_pass(2, each_window("window_threads").map(spread));
+}
+
+#[test]
+fn window_words_need_no_alignment() {
+    assert_pass(2, each_window_and_atomics("window_unaligned"));
+}
