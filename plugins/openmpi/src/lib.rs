@@ -12,6 +12,7 @@ mod lock;
 mod log;
 mod modex;
 mod module;
+mod own_lock;
 mod parameters;
 mod progress;
 mod registration;

@@ -7,6 +7,7 @@ use std::ptr::{self, slice_from_raw_parts_mut};
 use bytelane::raw::Registration;
 use bytelane::transport::{Key, Remote};
 
+use crate::module::Role;
 use crate::opal::*;
 use crate::runtime::runtime;
 
@@ -45,9 +46,15 @@ pub(crate) unsafe extern "C" fn deregister_mem(
 }
 
 /// # Safety
-/// `handle` must be null, or a copy of one that the target made.
-pub(crate) unsafe fn remote(handle: Handle, address: u64) -> Remote {
+/// For the windows' module, `handle` must be null or a copy of one that the target made.
+pub(crate) unsafe fn remote(
+    module: *mut mca_btl_base_module_t,
+    handle: Handle,
+    address: u64,
+) -> Remote {
+    // ob1 passes a pointer even to a handle of no bytes.
+    let has_handle = !handle.is_null() && Role::of(module) == Role::Windows;
     // SAFETY: the caller's promise.
-    let key = (!handle.is_null()).then(|| unsafe { handle.cast::<u64>().read_unaligned() });
+    let key = has_handle.then(|| unsafe { handle.cast::<u64>().read_unaligned() });
     Remote { key: key.map_or(Key::ADDRESS_SPACE, Key::from_bits), address }
 }

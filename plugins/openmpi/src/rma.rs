@@ -8,6 +8,7 @@ use bytelane::transport::{Atomic, AtomicOp, Operation, Width};
 
 use crate::endpoint::Endpoint;
 use crate::opal::*;
+use crate::own_lock;
 use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
 
@@ -29,11 +30,23 @@ pub(crate) struct Transfer {
     module: *mut mca_btl_base_module_t,
     endpoint: *mut mca_btl_base_endpoint_t,
     local: *mut c_void,
-    /// The width of the result to be stored at `local`, for a fetching atomic.
-    fetched: Option<Width>,
+    /// How to store the result at `local`, for a fetching atomic.
+    fetched: Option<Fetch>,
     callback: mca_btl_base_rdma_completion_fn_t,
     context: *mut c_void,
     data: *mut c_void,
+}
+
+#[derive(Clone, Copy)]
+struct Fetch {
+    width: Width,
+    hidden_bits: u64,
+}
+
+impl Fetch {
+    fn new(flags: c_int) -> Self {
+        Self { width: width(flags), hidden_bits: 0 }
+    }
 }
 
 // SAFETY: Open MPI takes callbacks on whichever thread makes progress.
@@ -42,7 +55,7 @@ unsafe impl Send for Transfer {}
 impl Transfer {
     /// # Safety
     /// Open MPI must have asked for `operation`, with this transfer's arguments.
-    unsafe fn start(self, operation: Operation) -> c_int {
+    unsafe fn start(mut self, operation: Operation) -> c_int {
         // SAFETY: Open MPI passes a live endpoint.
         let route = unsafe { Endpoint::from_raw(self.endpoint) }.rma_route();
         let (lane, peer) = route.unwrap_or_else(|error| runtime().fail(&error));
@@ -51,6 +64,8 @@ impl Transfer {
         if lane.transfers >= lane.limit && !matches!(operation, Operation::Get { .. }) {
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
+        let hidden_bits = own_lock::bits_to_hide(&operation, self.fetched.is_some());
+        self.fetched = self.fetched.map(|fetch| Fetch { hidden_bits, ..fetch });
         let mut spare = lane.free_transfers.pop().unwrap_or_else(|| Box::new(self));
         *spare = self;
         let pending = Box::into_raw(spare);
@@ -79,8 +94,10 @@ impl Transfer {
         // SAFETY: a fetching atomic comes with room for its result, and the rest is Open MPI's own.
         unsafe {
             match fetched {
-                Some(Width::U32) => local.cast::<u32>().write_unaligned(value as u32),
-                Some(_) => local.cast::<u64>().write_unaligned(value),
+                Some(Fetch { width: Width::U32, .. }) => {
+                    local.cast::<u32>().write_unaligned(value as u32)
+                }
+                Some(fetch) => local.cast::<u64>().write_unaligned(value & !fetch.hidden_bits),
                 None => {}
             }
             if let Some(callback) = callback {
@@ -117,7 +134,7 @@ pub(crate) unsafe extern "C" fn put(
     unsafe {
         let put = Operation::put(
             slice_from_raw_parts(local.cast(), size),
-            remote(remote_handle, address),
+            remote(module, remote_handle, address),
         );
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(put)
     }
@@ -140,7 +157,7 @@ pub(crate) unsafe extern "C" fn get(
     // SAFETY: this is what Open MPI asked for.
     unsafe {
         let get = Operation::get(
-            remote(remote_handle, address),
+            remote(module, remote_handle, address),
             slice_from_raw_parts_mut(local.cast(), size),
         );
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(get)
@@ -198,9 +215,9 @@ pub(crate) unsafe extern "C" fn atomic_fop(
         _ => return OPAL_ERR_NOT_SUPPORTED,
     };
     // SAFETY: Open MPI passes the target's handle, if any.
-    let at = unsafe { remote(remote_handle, address) };
+    let at = unsafe { remote(module, remote_handle, address) };
     let atomic = Operation::Atomic { atomic: Atomic { op, width: width(flags) }, at };
-    let fetched = (!local.is_null()).then(|| width(flags));
+    let fetched = (!local.is_null()).then(|| Fetch::new(flags));
     // SAFETY: this is what Open MPI asked for.
     unsafe { Transfer { module, endpoint, local, fetched, callback, context, data }.start(atomic) }
 }
@@ -225,8 +242,15 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
     }
     let (op, width) = (AtomicOp::CompareSwap { expected, new }, width(flags));
     let atomic = Atomic { op, width };
-    let transfer =
-        Transfer { module, endpoint, local, fetched: Some(width), callback, context, data };
+    let transfer = Transfer {
+        module,
+        endpoint,
+        local,
+        fetched: Some(Fetch::new(flags)),
+        callback,
+        context,
+        data,
+    };
     if remote_handle.is_null() {
         // For a window that the node's ranks all map, osc/rdma 4.1 passes the word's address in
         // this process, along with the target's endpoint. Only the missing handle shows it.
@@ -235,5 +259,7 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
         return OPAL_SUCCESS;
     }
     // SAFETY: this is what Open MPI asked for.
-    unsafe { transfer.start(Operation::Atomic { atomic, at: remote(remote_handle, address) }) }
+    unsafe {
+        transfer.start(Operation::Atomic { atomic, at: remote(module, remote_handle, address) })
+    }
 }
