@@ -22,7 +22,7 @@ const ITEMS: &[&str] = &[
     "mca_base_component_var_register",
     "mca_base_var_get_value",
     "opal_(bitmap_set_bit|btl_base_framework|convertor_pack|output)",
-    "opal_(pmix|proc_local_get|proc_t|process_info|uses_threads)",
+    "opal_(pmix|pmix_pdata_t|proc_local_get|proc_t|process_info|uses_threads)",
     "OPAL_(SUCCESS|PMIX_GLOBAL|DATATYPE_FLAG_.*|.*_VERSION)",
     "BYTE_OBJECT",
     "CONVERTOR_.*",

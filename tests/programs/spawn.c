@@ -1,4 +1,6 @@
-/* Parents spawn children, talk to each, and disconnect; then do it again with new children. */
+/* Parents spawn children, talk to each, and disconnect; then do it again with new children.
+ *
+ *   spawn [HOSTS] */
 #include "exchange.h"
 
 enum { GENERATIONS = 3, CHILDREN = 2 };
@@ -23,18 +25,22 @@ static void talk_then_disconnect(MPI_Comm *other_side, enum side side)
 
 int main(int argc, char **argv)
 {
-    (void)argc;
     join_job(MPI_THREAD_SINGLE);
     MPI_Comm parents, children;
     MPI_Comm_get_parent(&parents);
     if (parents != MPI_COMM_NULL) {
         talk_then_disconnect(&parents, CHILD_SIDE);
     } else {
+        MPI_Info info;
+        MPI_Info_create(&info);
+        if (argc > 1)
+            MPI_Info_set(info, "host", argv[1]);
         for (int generation = 0; generation < GENERATIONS; generation++) {
-            MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, MPI_COMM_WORLD,
-                           &children, MPI_ERRCODES_IGNORE);
+            MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, CHILDREN, info, 0, MPI_COMM_WORLD, &children,
+                           MPI_ERRCODES_IGNORE);
             talk_then_disconnect(&children, PARENT_SIDE);
         }
+        MPI_Info_free(&info);
     }
     MPI_Finalize();
     return 0;

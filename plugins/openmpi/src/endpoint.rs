@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use bytelane::modex::{self, ProcessName, Record};
 use bytelane::{Address, Error, Peer, Result};
 
+use crate::directory::is_on_network;
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::modex::process_name;
@@ -28,12 +29,20 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     fn new(name: ProcessName, role: Role) -> Result<Self> {
         let runtime = runtime();
-        let record = runtime.record_of(name)?;
+        let mut record = runtime.directory.record_of(name)?;
         // The peer reckons the same way, so both directions use one pair of devices.
         let lane = name.rank as usize % runtime.lane_count();
         let device = runtime.engine.record().name.rank % u32::from(record.devices.max(1));
-        let peer =
-            runtime.lane(lane).lock().device.connect(&Address::new(&record, device as u16)?)?;
+        let connect = |record: &Record| {
+            runtime.lane(lane).lock().device.connect(&Address::new(record, device as u16)?)
+        };
+        let peer = match connect(&record) {
+            Err(Error::Unreachable { .. }) => {
+                record = runtime.directory.meet_on_network(name)?;
+                connect(&record)?
+            }
+            connected => connected?,
+        };
         let is_remote = runtime.lane(lane).lock().device.is_remote(peer);
         let peers = (0..runtime.lane_count()).map(|_| OnceLock::new()).collect();
         Ok(Self { lane, home: (runtime.lane(lane), peer), is_remote, role, record, peers })
@@ -89,7 +98,7 @@ pub(crate) unsafe extern "C" fn add_procs(
                 }
             },
             // One module is enough to say it.
-            Err(_) if role != (Role::Messages { remote: true }) => {}
+            Err(_) if role != (Role::Messages { remote: false }) => {}
             Err(error) if is_routine(&error) => tracing::info!("{error}"),
             Err(error) => tracing::warn!("leaving {name} to other BTLs: {error}"),
         }
@@ -101,7 +110,9 @@ pub(crate) unsafe extern "C" fn add_procs(
 fn is_routine(error: &Error) -> bool {
     match error {
         Error::Modex(error) => matches!(**error, modex::Error::NotPublished(_)),
-        error => matches!(error, Error::Unreachable { .. }) && !runtime().is_on_network(),
+        error => {
+            matches!(error, Error::Unreachable { .. }) && !is_on_network(runtime().engine.record())
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod component;
 mod convertor;
+mod directory;
 mod endpoint;
 mod fragment;
 mod lane;
@@ -12,6 +13,7 @@ mod lock;
 mod log;
 mod modex;
 mod module;
+mod name_service;
 mod own_lock;
 mod parameters;
 mod progress;

@@ -1,6 +1,6 @@
 //! Open MPI's own modex. Going through it works whichever PMIx it was built with, and across jobs.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::{ptr, slice};
 
 use bytelane::modex::{Error, Modex, ProcessName, Result};
@@ -27,28 +27,45 @@ impl Modex for OpenMpiModex {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut value =
-            opal_value_t { key: KEY.as_ptr().cast_mut(), type_: BYTE_OBJECT, ..Default::default() };
-        value.data.bo =
-            opal_byte_object_t { size: bytes.len() as i32, bytes: bytes.as_ptr().cast_mut() };
+        let mut value = byte_object(KEY, bytes);
         // SAFETY: `put` only copies the value, and the table is filled before components start.
-        match unsafe { opal_pmix.put.map(|put| put(OPAL_PMIX_GLOBAL, &mut value)) } {
-            Some(OPAL_SUCCESS) => Ok(()),
-            Some(code) => {
-                Err(Error::Launcher(format!("Open MPI's modex refused a put, with code {code}")))
-            }
-            None => Err(Error::Launcher("this process has no modex".into())),
-        }
+        check_put(unsafe { opal_pmix.put.map(|put| put(OPAL_PMIX_GLOBAL, &mut value)) })
     }
 
     fn get(&mut self, name: ProcessName) -> Result<Vec<u8>> {
-        // SAFETY: the value is read according to its type tag.
-        let bytes = fetch(name, KEY, |value| unsafe {
-            let object = value.data.bo;
-            (value.type_ == BYTE_OBJECT && object.size > 0)
-                .then(|| slice::from_raw_parts(object.bytes, object.size as usize).to_vec())
-        });
-        bytes.ok_or(Error::NotPublished(name))
+        // SAFETY: it is a value of Open MPI's making.
+        fetch(name, KEY, |value| unsafe { bytes_of(value) }).ok_or(Error::NotPublished(name))
+    }
+}
+
+/// A value that borrows `key` and `bytes`.
+pub(crate) fn byte_object(key: &CStr, bytes: &[u8]) -> opal_value_t {
+    let mut value =
+        opal_value_t { key: key.as_ptr().cast_mut(), type_: BYTE_OBJECT, ..Default::default() };
+    value.data.bo =
+        opal_byte_object_t { size: bytes.len() as i32, bytes: bytes.as_ptr().cast_mut() };
+    value
+}
+
+/// # Safety
+/// The value's data must be what its type tag says.
+pub(crate) unsafe fn bytes_of(value: &opal_value_t) -> Option<Vec<u8>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let object = value.data.bo;
+        (value.type_ == BYTE_OBJECT && object.size > 0)
+            .then(|| slice::from_raw_parts(object.bytes, object.size as usize).to_vec())
+    }
+}
+
+/// `status` is none if the launcher lacks the call.
+pub(crate) fn check_put(status: Option<c_int>) -> Result<()> {
+    match status {
+        Some(OPAL_SUCCESS) => Ok(()),
+        Some(code) => {
+            Err(Error::Launcher(format!("Open MPI's modex refused a put, with code {code}")))
+        }
+        None => Err(Error::Launcher("this process has no modex".into())),
     }
 }
 

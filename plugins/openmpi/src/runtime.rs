@@ -1,16 +1,16 @@
 //! The component's state in a running MPI process.
 
-use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{process, ptr, thread};
 
-use bytelane::modex::{Modex, ProcessName, Record};
+use bytelane::modex::Modex;
 use bytelane::raw::{Engine, default_devices};
 use bytelane::{Error, Result, Settings};
 
+use crate::directory::Directory;
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::log;
@@ -27,7 +27,7 @@ pub(crate) struct Runtime {
     lanes: Box<[OnceLock<Lock<Lane>>]>,
     pub(crate) engine: Engine,
     threaded: bool,
-    records: Mutex<HashMap<ProcessName, Record>>,
+    pub(crate) directory: Directory,
     /// The PML's handler, and the module that it was registered with.
     pub(crate) error_handler: Mutex<(mca_btl_base_module_error_cb_fn_t, usize)>,
 }
@@ -48,21 +48,13 @@ impl Runtime {
         let devices = default_devices(&settings, threaded, local_ranks);
         let engine = Engine::builder(OpenMpiModex.name(), settings);
         let engine = engine.devices(devices).local_ranks(local_ranks).start()?;
-        if job_size() > local_ranks {
-            engine.join_network().unwrap_or_else(|error| {
-                log::say(&format!(
-                    "cannot reach other nodes: {error}. They are left to other BTLs."
-                ));
-            });
-        }
         // SAFETY: peers name only the buffers and windows that Open MPI has told them about.
         unsafe { engine.expose_address_space() };
-        OpenMpiModex.publish(engine.record())?;
         let started = Self {
             lanes: (0..devices).map(|_| OnceLock::new()).collect(),
+            directory: Directory::open(engine.clone(), job_size() > local_ranks)?,
             engine,
             threaded,
-            records: Mutex::default(),
             error_handler: Mutex::default(),
         };
         RUNTIME.store(Box::into_raw(Box::new(started)), Ordering::Relaxed);
@@ -84,15 +76,9 @@ impl Runtime {
         }
         if running.engine.settings().report() {
             for report in running.engine.report() {
-                let records = running.records.lock().expect("a panic aborts");
-                let record = records.get(&report.peer.process).unwrap_or(running.engine.record());
-                log::print_line(&report.line(&record.host));
+                log::print_line(&report.line(&running.directory.host_of(report.peer.process)));
             }
         }
-    }
-
-    pub(crate) fn is_on_network(&self) -> bool {
-        self.engine.record().addresses.iter().any(|address| address.transport == "fabric")
     }
 
     pub(crate) fn lane_count(&self) -> usize {
@@ -121,18 +107,6 @@ impl Runtime {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
         NUMBER.with(|number| number % self.lanes.len())
-    }
-
-    pub(crate) fn record_of(&self, name: ProcessName) -> Result<Record> {
-        if name == self.engine.record().name {
-            return Ok(self.engine.record().clone());
-        }
-        if let Some(record) = self.records.lock().expect("a panic aborts").get(&name) {
-            return Ok(record.clone());
-        }
-        let record = OpenMpiModex.lookup(name)?;
-        self.records.lock().expect("a panic aborts").insert(name, record.clone());
-        Ok(record)
     }
 
     /// Hands an error to the PML, which ends the job.

@@ -158,3 +158,13 @@ fn threads_share_a_window_through_several_devices() {
 fn window_words_need_no_alignment() {
     assert_pass(2, each_window_and_atomics("window_unaligned"));
 }
+
+/// With one parent, neither job has loaded libfabric when the two meet.
+#[test]
+fn parents_talk_to_children_on_the_other_host() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    for parents in [1, 2] {
+        let outcome = spanning(hosts, parents, program("spawn").arg("hostb")).run();
+        assert!(outcome.assert_success().bytes_sent("hosta", "eth1") > 12 << 20, "{outcome}");
+    }
+}

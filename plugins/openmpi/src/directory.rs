@@ -1,0 +1,100 @@
+//! Peers' records, and joining the network when a job that began on one node comes to span several.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, Once};
+
+use bytelane::Result;
+use bytelane::modex::{Modex, ProcessName, Record};
+use bytelane::raw::Engine;
+
+use crate::log;
+use crate::modex::OpenMpiModex;
+use crate::name_service::NameService;
+
+pub(crate) struct Directory {
+    engine: Engine,
+    /// Every rank of this job has tried to join the network before publishing.
+    spans_nodes: bool,
+    records: Mutex<HashMap<ProcessName, Entry>>,
+    republished: Once,
+}
+
+struct Entry {
+    record: Record,
+    /// No later record will come.
+    is_final: bool,
+}
+
+pub(crate) fn is_on_network(record: &Record) -> bool {
+    record.addresses.iter().any(|address| address.transport == "fabric")
+}
+
+impl Directory {
+    /// Publishes this process's record.
+    pub(crate) fn open(engine: Engine, spans_nodes: bool) -> Result<Self> {
+        let directory =
+            Self { engine, spans_nodes, records: Mutex::default(), republished: Once::new() };
+        if spans_nodes {
+            directory.join_network();
+        }
+        OpenMpiModex.publish(directory.engine.record())?;
+        Ok(directory)
+    }
+
+    fn join_network(&self) {
+        self.engine.join_network().unwrap_or_else(|error| {
+            log::say(&format!("cannot reach other nodes: {error}. They are left to other BTLs."));
+        });
+    }
+
+    fn records(&self) -> MutexGuard<'_, HashMap<ProcessName, Entry>> {
+        self.records.lock().expect("a panic aborts")
+    }
+
+    pub(crate) fn record_of(&self, name: ProcessName) -> Result<Record> {
+        let own = self.engine.record();
+        if name == own.name {
+            return Ok(own.clone());
+        }
+        if let Some(entry) = self.records().get(&name) {
+            return Ok(entry.record.clone());
+        }
+        let record = OpenMpiModex.lookup(name)?;
+        let is_final = is_on_network(&record) || self.has_tried_network(name);
+        self.records().insert(name, Entry { record: record.clone(), is_final });
+        Ok(record)
+    }
+
+    fn has_tried_network(&self, name: ProcessName) -> bool {
+        self.spans_nodes && name.job == self.engine.record().name.job
+    }
+
+    /// For a peer that is out of reach, and that therefore does the same: joins the network, and
+    /// returns the record that the peer has after joining.
+    pub(crate) fn meet_on_network(&self, name: ProcessName) -> Result<Record> {
+        if !self.has_tried_network(name) && !is_on_network(self.engine.record()) {
+            self.republished.call_once(|| {
+                if !self.spans_nodes {
+                    self.join_network();
+                }
+                // Even if joining failed, so that the peer does not wait.
+                let published = NameService.publish(self.engine.record());
+                published.unwrap_or_else(|error| log::say(&error.to_string()));
+            });
+        }
+        let was_final = self
+            .records()
+            .get_mut(&name)
+            .is_none_or(|entry| std::mem::replace(&mut entry.is_final, true));
+        if !was_final && is_on_network(self.engine.record()) {
+            let record = NameService.lookup(name)?;
+            self.records().insert(name, Entry { record, is_final: true });
+        }
+        self.record_of(name)
+    }
+
+    /// The host of a peer whose record has been read, or else this one.
+    pub(crate) fn host_of(&self, name: ProcessName) -> String {
+        self.records().get(&name).map_or(self.engine.record(), |entry| &entry.record).host.clone()
+    }
+}
