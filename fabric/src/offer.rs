@@ -36,6 +36,9 @@ pub struct Limits {
     pub key_size: usize,
     /// Whether every posted buffer must come from a [`Region`](crate::Region).
     pub needs_local_registration: bool,
+    /// Whether a region may span memory that is not mapped, and has a key of 64 bits that the caller
+    /// chooses. One region can then serve for the whole address space, and never goes stale.
+    pub registers_address_space: bool,
     /// Whether the provider claims atomics, truthfully or not.
     pub claims_atomics: bool,
     /// How many endpoints, each with a completion queue, the NIC can give all processes together;
@@ -76,6 +79,8 @@ impl Offer {
                     receive_depth: (*(*raw).rx_attr).size,
                     key_size: (*(*raw).domain_attr).mr_key_size,
                     needs_local_registration: mr_mode & sys::FI_MR_LOCAL != 0,
+                    registers_address_space: mr_mode & !sys::FI_MR_VIRT_ADDR == 0
+                        && (*(*raw).domain_attr).mr_key_size >= size_of::<u64>(),
                     claims_atomics,
                     contexts: provider::contexts(&provider, counts),
                     has_cpu_atomics: claims_atomics && provider::has_cpu_atomics(&provider),

@@ -33,7 +33,7 @@ fn poll(lock: &Lock<Lane>) -> c_int {
         lane = match lane.device.glance() {
             Glance::Message(message) => deliver(lock, lane, message),
             Glance::Nothing => break,
-            Glance::Poll => return events + poll_slowly(lock, lane),
+            Glance::Poll => return events + poll_slowly(lock, lane, budget),
         };
         events += 1;
     }
@@ -42,14 +42,15 @@ fn poll(lock: &Lock<Lane>) -> c_int {
 }
 
 #[inline(never)]
-fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
+fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, budget: c_int) -> c_int {
     let mut events = 0;
-    while events < BURST
+    while events < budget
         && let Some(event) = lane.device.poll()
     {
         lane = handle(lock, lane, event);
         events += 1;
     }
+    lane.was_idle = events == 0;
     events + finish_sent(lock, lane)
 }
 

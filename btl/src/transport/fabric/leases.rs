@@ -20,7 +20,7 @@ use crate::transport::{Key, Remote};
 #[derive(Default)]
 pub(super) struct Lender {
     regions: HashMap<Key, Loan>,
-    /// Ranges of the address space, each lent for one transfer.
+    /// Ranges of the address space, each lent for one transfer, where the NIC must pin them.
     singles: HashMap<(LinkId, TransferId), Pinned>,
 }
 
@@ -30,10 +30,6 @@ struct Loan {
 }
 
 impl Lender {
-    pub(super) fn is_idle(&self) -> bool {
-        self.regions.is_empty() && self.singles.is_empty()
-    }
-
     pub(super) fn end_single(&mut self, link: LinkId, transfer: TransferId) {
         self.singles.remove(&(link, transfer));
     }
@@ -59,6 +55,11 @@ impl Lender {
 
 /// The lender's side.
 impl Port {
+    /// Whether each lease under `key` serves one transfer. Both ends have the same provider, and so
+    /// the same answer.
+    pub(super) fn lends_singly(&self, key: Key) -> bool {
+        key == Key::ADDRESS_SPACE && !self.rails[0].endpoint.limits().registers_address_space
+    }
     /// The registration of the region that holds a range, if one does.
     pub(super) fn pin_region(&mut self, start: Remote, len: u64) -> Option<Result<Arc<Pinned>>> {
         let range = self.home.regions.holding(start, len)?;
@@ -92,7 +93,7 @@ impl Port {
         start: Remote,
         len: u64,
     ) -> Option<Result<Lease>> {
-        if start.key != Key::ADDRESS_SPACE {
+        if !self.lends_singly(start.key) {
             let pinned = self.pin_region(start, len)?;
             self.lender.regions.get_mut(&start.key).map(|loan| loan.borrowers.insert(link));
             return Some(pinned.map(|pinned| pinned.lease()));

@@ -1,7 +1,7 @@
 //! Registers memory with the provider.
 //!
 //! Nothing here caches by address, so no registration can outlive its memory. A region's lasts
-//! until the region is released, and any other for one transfer.
+//! until the region is released, and any other for one transfer, unless it pins nothing.
 
 use std::ops::Range;
 

@@ -16,8 +16,8 @@ use super::transfers::{Transfer, TransferId};
 use super::wire::Note;
 use crate::Result;
 
-/// A rail with no traffic of its own is polled once in this many times.
-const SPARE_RAIL_POLLS: u32 = 64;
+/// A rail that carries no frames is polled once in this many times, for the sake of peers' chunks.
+const SPARE_RAIL_POLLS: u32 = 16;
 
 pub(super) struct Port {
     pub(super) home: Arc<Home>,
@@ -85,8 +85,7 @@ impl Port {
     /// Polls the rails that are in use, and now and then the others.
     pub(super) fn progress(&mut self) {
         self.polls = self.polls.wrapping_add(1);
-        let is_striping = !(self.transfers.is_empty() && self.lender.is_idle());
-        self.poll_rails(is_striping || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
+        self.poll_rails(!self.transfers.is_empty() || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
     }
 
     pub(super) fn poll_rails(&mut self, all: bool) {

@@ -90,7 +90,7 @@ impl Port {
         }
         let (start, len) = operation.target();
         let is_native = match operation {
-            _ if start.key == Key::ADDRESS_SPACE && len < LEASE_FROM => false,
+            _ if self.lends_singly(start.key) && len < LEASE_FROM => false,
             Operation::Atomic { atomic, .. } => chunks::can_apply(&self.rails[0].endpoint, atomic),
             _ => true,
         };
@@ -177,7 +177,7 @@ impl Port {
         let transfer = self.asking(link, id)?;
         let target = transfer.operation.target();
         transfer.lease = Some(lease.covers(target).then_some(lease)?);
-        if target.0.key != Key::ADDRESS_SPACE {
+        if !self.lends_singly(target.0.key) {
             self.links[link].leases.insert(target.0.key, lease);
         }
         self.make_ready(link, id);
@@ -233,7 +233,7 @@ impl Port {
 
     fn finish(&mut self, transfer: TransferId, report: impl FnOnce(OperationId) -> Report) {
         let ended = self.transfers.remove(&transfer).expect("a transfer that is under way");
-        if ended.uses_lease(ended.link, Key::ADDRESS_SPACE) {
+        if ended.lease.is_some() && self.lends_singly(ended.operation.target().0.key) {
             self.tell(ended.link, Note::Done { transfer });
         }
         self.return_leases(ended.link);
