@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 const SENT_ALONE: u32 = 2;
 
 /// Beyond this length, sharing a frame saves little.
-const LONGEST_HELD: usize = 4 << 10;
+const LONGEST_HELD: usize = 12 << 10;
 
 /// A frame goes once it would hold this much.
 const WORTH_A_FRAME: usize = 32 << 10;
