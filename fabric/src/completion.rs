@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::error::outcome;
 use crate::object::{Object, Parent, call};
 use crate::wait::{Wait, open_wait_set};
-use crate::{Code, Context, Domain, Result, sys};
+use crate::{Code, Context, Domain, Result, provider, sys};
 
 const BATCH: usize = 64;
 
@@ -83,8 +83,10 @@ impl CompletionQueue {
     /// Opens a queue for `capacity` unread entries; 0 leaves that to the provider.
     pub fn open(domain: &Domain, capacity: usize, waiting: Waiting) -> Result<Self> {
         let waitable = match waiting {
-            Waiting::Sleep => open_waitable(domain, capacity),
-            Waiting::Poll => None,
+            Waiting::Sleep if provider::wakes_on_traffic(domain.offer().provider()) => {
+                open_waitable(domain, capacity)
+            }
+            Waiting::Sleep | Waiting::Poll => None,
         };
         let (object, wait) = match waitable {
             Some((object, wait)) => (object, Some(wait)),
@@ -123,7 +125,7 @@ impl CompletionQueue {
     }
 
     /// The descriptor to sleep on, where [`Waiting::Sleep`] was asked for and the provider has one.
-    /// `sockets` has none.
+    /// `sockets`, `psm3` and `opx` have none.
     pub fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
         self.wait.as_ref().map(Wait::fd)
     }

@@ -59,7 +59,7 @@ impl Offer {
         // SAFETY: such an entry has every attribute structure. Its names are terminated or null,
         // and its source address is null or of the stated length.
         unsafe {
-            let mr_mode = (*(*raw).domain_attr).mr_mode as u64;
+            let mr_mode = spelled_out((*(*raw).domain_attr).mr_mode as u64);
             let source = (*raw).src_addr.cast::<u8>();
             let provider = text((*(*raw).fabric_attr).prov_name);
             let claims_atomics = (*raw).caps & sys::FI_ATOMIC != 0;
@@ -161,6 +161,13 @@ impl Offer {
         }
         Ok(Self::new(info))
     }
+}
+
+/// Some builds of opx answer with `FI_MR_BASIC`, an old name for three modes that 2.x no longer has.
+fn spelled_out(mr_mode: u64) -> u64 {
+    const BASIC: u64 = 1;
+    let parts = sys::FI_MR_VIRT_ADDR | sys::FI_MR_ALLOCATED | sys::FI_MR_PROV_KEY;
+    if mr_mode == BASIC { parts } else { mr_mode }
 }
 
 /// # Safety

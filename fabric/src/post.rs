@@ -106,8 +106,7 @@ impl Endpoint {
             data: 0,
         };
         let flags = sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE;
-        // SAFETY: the caller upholds the rules of posting. `FI_ASYNC_IOV` was not offered, so the
-        // vectors are not kept.
+        // SAFETY: the caller upholds the rules of posting. No provider keeps a vector of one buffer.
         posted("fi_writemsg", unsafe { call!((*raw).rma, writemsg(raw, &message, flags)) })
     }
 

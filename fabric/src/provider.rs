@@ -5,29 +5,79 @@
 pub(crate) const PREFERRED: [&str; 9] =
     ["efa", "cxi", "verbs;ofi_rxm", "psm3", "opx", "net", "tcp", "tcp;ofi_rxm", "sockets"];
 
+/// Those that serve only if named, and that an error can name at the peer too.
+pub(crate) const OTHERS: [&str; 7] =
+    ["net;ofi_rxm", "udp;ofi_rxd", "verbs;ofi_rxd", "psm2", "gni", "ucx", "shm"];
+
 fn core(provider: &str) -> &str {
     provider.split_once(';').map_or(provider, |(core, _)| core)
 }
 
+pub(crate) fn is_software(provider: &str) -> bool {
+    matches!(core(provider), "tcp" | "net" | "sockets" | "udp" | "shm")
+}
+
 /// Whether it also runs over plain sockets, and is then no better than the TCP provider.
 pub(crate) fn may_lack_hardware(provider: &str) -> bool {
-    matches!(provider, "psm3" | "opx")
+    provider == "psm3"
+}
+
+/// Whether it opens a shared-memory endpoint beside each of its own unless told that all peers are
+/// remote. That costs room in `/dev/shm`, and its queue the descriptor to sleep on.
+pub(crate) fn adds_shared_memory(provider: &str) -> bool {
+    provider == "efa"
 }
 
 /// `counts` are the domain's numbers of endpoints and of queues, which are 0 if unknown.
 pub(crate) fn contexts(provider: &str, counts: [usize; 2]) -> usize {
-    // These report a nominal figure, which bounds nothing.
-    let is_software = matches!(core(provider), "tcp" | "net" | "sockets" | "udp" | "shm");
-    counts.into_iter().filter(|&count| count > 0 && !is_software).min().unwrap_or(usize::MAX)
+    // Software reports a nominal figure, which bounds nothing.
+    let is_bound = |&count: &usize| count > 0 && !is_software(provider);
+    counts.into_iter().filter(is_bound).min().unwrap_or(usize::MAX)
 }
 
 /// These apply atomics in the target's progress loop, with the compiler's atomic built-ins.
+///
+/// So does `verbs;ofi_rxm`, but with atomics it cannot register a part of a registered range: verbs'
+/// cache gives both one key, which rxm refuses and then forgets for the first region too.
 pub(crate) fn has_cpu_atomics(provider: &str) -> bool {
-    provider == "sockets" || provider.ends_with(";ofi_rxm")
+    provider == "sockets" || (is_software(provider) && provider.ends_with(";ofi_rxm"))
 }
 
 /// Both accept `FI_DELIVERY_COMPLETE`. But verbs completes a write once the target's NIC has it,
 /// and rxd ignores the flag.
 pub(crate) fn confirms_delivery(provider: &str) -> bool {
     core(provider) != "verbs" && !provider.ends_with(";ofi_rxd")
+}
+
+/// Whether traffic makes a queue's descriptor readable. psm3 has one too, but signals it only from
+/// its own progress, so a sleeper would never wake.
+pub(crate) fn wakes_on_traffic(provider: &str) -> bool {
+    matches!(provider, "tcp" | "net" | "efa" | "cxi") || provider.ends_with(";ofi_rxm")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn those(fact: fn(&str) -> bool) -> Vec<&'static str> {
+        PREFERRED.into_iter().filter(|provider| fact(provider)).collect()
+    }
+
+    #[test]
+    fn no_rdma_provider_is_asked_for_atomics() {
+        assert_eq!(those(has_cpu_atomics), ["tcp;ofi_rxm", "sockets"]);
+    }
+
+    #[test]
+    fn nothing_sleeps_on_a_descriptor_that_traffic_leaves_alone() {
+        assert_eq!(those(|provider| !wakes_on_traffic(provider)), ["psm3", "opx", "sockets"]);
+    }
+
+    #[test]
+    fn contexts_are_the_scarcer_of_endpoints_and_queues_on_hardware() {
+        assert_eq!(contexts("cxi", [128, 32]), 32);
+        assert_eq!(contexts("opx", [160, usize::MAX]), 160);
+        assert_eq!(contexts("efa", [0, 0]), usize::MAX);
+        assert_eq!(contexts("tcp;ofi_rxm", [32, 32]), usize::MAX);
+    }
 }

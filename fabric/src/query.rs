@@ -10,7 +10,8 @@ use crate::library::library;
 use crate::{Code, Error, Offer, Result, sys};
 
 // Exactly what this crate implements: a missing bit hides providers, and a spare one may be taken up.
-const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2;
+// `FI_ASYNC_IOV` concerns only vectors of several buffers, and none is ever posted.
+const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV;
 const REGISTRATION_MODES: u64 = sys::FI_MR_LOCAL
     | sys::FI_MR_VIRT_ADDR
     | sys::FI_MR_ALLOCATED
@@ -24,7 +25,8 @@ const REGISTRATION_MODES: u64 = sys::FI_MR_LOCAL
 pub struct Query {
     provider: Option<String>,
     source: Option<IpAddr>,
-    atomics: bool,
+    /// Beyond messages and RMA.
+    capabilities: u64,
 }
 
 impl Query {
@@ -49,7 +51,13 @@ impl Query {
     /// [`Endpoint::supports`](crate::Endpoint::supports).
     #[must_use]
     pub fn atomics(self) -> Self {
-        Self { atomics: true, ..self }
+        Self { capabilities: self.capabilities | sys::FI_ATOMIC, ..self }
+    }
+
+    /// Says that the provider need not look after peers on this host. It hides loopback.
+    #[must_use]
+    pub(crate) fn remote_peers(self) -> Self {
+        Self { capabilities: self.capabilities | sys::FI_REMOTE_COMM, ..self }
     }
 
     /// What matches, in libfabric's order of preference; perhaps nothing. Loads the library.
@@ -85,9 +93,11 @@ impl Query {
         // SAFETY: a blank entry has all of its attribute structures, and nothing shares it.
         // The library frees the name, which therefore comes from malloc.
         unsafe {
-            (*raw).caps = sys::FI_MSG | sys::FI_RMA | if self.atomics { sys::FI_ATOMIC } else { 0 };
+            (*raw).caps = sys::FI_MSG | sys::FI_RMA | self.capabilities;
             (*raw).mode = MODES;
             (*(*raw).ep_attr).type_ = sys::FI_EP_RDM;
+            // Without it, opx reports no read and no atomic.
+            (*(*raw).tx_attr).op_flags = sys::FI_COMPLETION;
             (*(*raw).tx_attr).msg_order = sys::FI_ORDER_SAS;
             (*(*raw).rx_attr).msg_order = sys::FI_ORDER_SAS;
             let domain = (*raw).domain_attr;

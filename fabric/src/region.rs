@@ -146,6 +146,12 @@ mod tests {
     }
 
     #[test]
+    fn the_old_basic_mode_means_addresses() {
+        let region = register(&stand_in::endpoint(1));
+        assert_eq!(region.base(), region.memory.addr() as u64);
+    }
+
+    #[test]
     fn a_bound_region_is_enabled_and_closes_before_its_endpoint() {
         let endpoint = stand_in::endpoint(sys::FI_MR_ENDPOINT | sys::FI_MR_PROV_KEY);
         let region = register(&endpoint);

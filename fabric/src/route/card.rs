@@ -23,7 +23,7 @@ const IPV6_MARK: u8 = 64;
 /// A card's speeds are logarithms, with this many steps to a doubling.
 pub(super) const SPEED_DOUBLING: u8 = 8;
 
-/// A digest of the credentials that peers must share; zeroes if there are none.
+/// A digest of the credentials that peers must share.
 pub(super) type Fingerprint = [u8; 3];
 /// Equal for processes to which an IP address means the same.
 pub(super) type StackId = [u8; 4];
@@ -51,15 +51,19 @@ pub(super) struct Link {
     pub speed: u8,
 }
 
-/// A provider's place among the preferred ones, or else a digest of its name with the top bit set.
+/// A provider's place among the known ones, or else a digest of its name with the top bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ProviderId(u8);
 
 impl ProviderId {
     pub fn of(name: &str) -> Self {
-        let place = provider::PREFERRED.iter().position(|&known| known == name);
+        let place = known_providers().position(|known| known == name);
         Self(place.map_or_else(|| 0x80 | digest::<1>(&[name.as_bytes()])[0], |place| place as u8))
     }
+}
+
+fn known_providers() -> impl Iterator<Item = &'static str> {
+    provider::PREFERRED.into_iter().chain(provider::OTHERS)
 }
 
 impl Link {
@@ -134,8 +138,8 @@ impl Card {
 
 impl fmt::Display for Card {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let provider = provider::PREFERRED.get(usize::from(self.provider.0));
-        write!(f, "{} on ", provider.unwrap_or(&"a provider that it was told to use"))?;
+        let provider = known_providers().nth(self.provider.0.into());
+        write!(f, "{} on ", provider.unwrap_or("a provider that it was told to use"))?;
         match &self.doors {
             Doors::Ip(links) => {
                 let addresses: Vec<_> = links.iter().map(|link| link.address.to_string()).collect();

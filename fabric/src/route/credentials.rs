@@ -42,7 +42,7 @@ impl Credentials {
 
     /// Covers the site's job-wide credentials, and Open MPI's key only where the provider uses it.
     pub(super) fn fingerprint(&self, provider: &str) -> Fingerprint {
-        let job_key = self.job_key.filter(|_| matches!(provider, "psm3" | "opx"));
+        let job_key = self.job_key.filter(|_| provider == "psm3");
         let parts = [
             self.cray.map(|(tag, cookie)| [&[tag][..], &cookie.to_le_bytes()].concat()),
             self.vni.map(|vni| vni.to_le_bytes().to_vec()),

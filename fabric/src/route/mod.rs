@@ -61,9 +61,8 @@ impl Choice {
         };
         let mut chosen = choose(Query::new().offers()?)?;
         let provider = chosen[0].1.provider.clone();
-        // Atomics are asked for second, so that they never decide the provider.
-        if provider::has_cpu_atomics(&provider) {
-            let mut offers = Query::new().provider(&provider).atomics().offers()?;
+        if let Some(query) = second_query(&provider) {
+            let mut offers = query.offers()?;
             offers.retain(|offer| offer.provider() == provider);
             chosen = choose(offers).unwrap_or(chosen);
         }
@@ -138,5 +137,15 @@ impl Choice {
             stack: self.host.stack,
             doors: links.collect::<Option<_>>().map_or_else(opaque, Doors::Ip),
         }
+    }
+}
+
+/// What more to ask of a provider once it is chosen. Asked at first, it would hide others.
+fn second_query(provider: &str) -> Option<Query> {
+    let query = Query::new().provider(provider);
+    if provider::has_cpu_atomics(provider) {
+        Some(query.atomics())
+    } else {
+        provider::adds_shared_memory(provider).then(|| query.remote_peers())
     }
 }

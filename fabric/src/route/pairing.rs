@@ -39,8 +39,8 @@ impl Obstacle {
                 "set BYTELANE_INTERFACES to interfaces or a subnet that join the hosts"
             }
             Self::Credentials => {
-                "start both with the same PMI_GNI_PTAG, PMI_GNI_COOKIE and SLINGSHOT_VNIS; psm3 and \
-                 opx also need one job key, unless BYTELANE_PROVIDERS excludes them"
+                "start both with the same PMI_GNI_PTAG, PMI_GNI_COOKIE and SLINGSHOT_VNIS; psm3 \
+                 also needs one job key, unless BYTELANE_PROVIDERS excludes it"
             }
         }
     }
