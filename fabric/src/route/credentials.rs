@@ -27,7 +27,7 @@ impl Credentials {
         Self::read(&|name| env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
     }
 
-    fn read(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(super) fn read(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let variables = Variables(lookup);
         let cray = variables.cray()?;
         let vnis = variables.list("SLINGSHOT_VNIS", "numbers up to 65535", number)?;
@@ -51,12 +51,21 @@ impl Credentials {
         digest(&[&parts.into_iter().flatten().flatten().collect::<Vec<_>>()])
     }
 
+    /// False for a Slingshot NIC that the launcher has left out of the job.
+    pub(super) fn grant(&self, provider: &str, domain: &str) -> bool {
+        provider != "cxi" || self.services.is_empty() || self.service(domain).is_some()
+    }
+
+    fn service(&self, domain: &str) -> Option<u32> {
+        self.services.iter().find(|(device, _)| device == domain).map(|&(_, service)| service)
+    }
+
     /// The authorization key for a domain, in its provider's layout; none if it takes none.
     pub(super) fn auth_key(&self, provider: &str, domain: &str) -> Option<Vec<u8>> {
         match provider {
             "psm3" => self.job_key.map(Vec::from),
             "cxi" => {
-                let (_, service) = self.services.iter().find(|(device, _)| device == domain)?;
+                let service = self.service(domain)?;
                 Some([&service.to_ne_bytes()[..], &self.vni?.to_ne_bytes(), &[0; 2]].concat())
             }
             _ => None,

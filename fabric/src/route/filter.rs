@@ -30,17 +30,22 @@ pub(super) enum Admission {
 impl Filter {
     /// Reads `auto`, `a,b` (only these, in that order of preference) or `^a,b` (all but these).
     ///
-    /// Case and spaces do not matter. An item is a name, the start of names followed by `*`, an IP
-    /// address or a subnet such as `10.1.0.0/16`. A layer's name matches every provider that has
-    /// the layer: `tcp` matches `tcp;ofi_rxm` too.
+    /// Case does not matter, and commas or spaces separate the items. An item is a name, an IP
+    /// address, the start of either followed by `*`, or a subnet such as `10.1.0.0/16`. A layer's
+    /// name matches every provider that has the layer: `tcp` matches `tcp;ofi_rxm` too.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase();
         if text == "auto" {
             return Some(Self::default());
         }
-        let excluded = text.strip_prefix('^');
-        let patterns = excluded.unwrap_or(&text).split(',').map(Pattern::parse);
-        Some(Self { patterns: patterns.collect::<Option<_>>()?, includes: excluded.is_none() })
+        let text = text.split(';').map(str::trim).collect::<Vec<_>>().join(";");
+        let includes = !text.starts_with('^');
+        let items = text.split(|c: char| c == ',' || c.is_whitespace());
+        // `^a,^b` can only mean `^a,b`.
+        let items = items.map(|item| if includes { item } else { item.trim_start_matches('^') });
+        let patterns = items.filter(|item| !item.is_empty()).map(Pattern::parse);
+        let patterns: Vec<_> = patterns.collect::<Option<_>>()?;
+        (!patterns.is_empty()).then_some(Self { patterns, includes })
     }
 
     /// Judges something that goes by any of `names`.
@@ -56,21 +61,19 @@ impl Filter {
 
 impl Pattern {
     fn parse(item: &str) -> Option<Self> {
-        let item = item.split(';').map(str::trim).collect::<Vec<_>>().join(";");
         if let Ok(subnet) = item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from)) {
             return Some(Self::Subnet(subnet));
         }
-        let is_plain = |name: &str| {
-            !name.contains(|c: char| "*^/".contains(c) || c.is_whitespace() || c.is_control())
-        };
+        let is_plain = |name: &str| !name.contains(|c: char| "*^/".contains(c) || c.is_control());
         match item.strip_suffix('*') {
             Some(prefix) => is_plain(prefix).then(|| Self::Prefix(prefix.into())),
-            None => (is_plain(&item) && !item.is_empty()).then_some(Self::Name(item)),
+            None => is_plain(item).then(|| Self::Name(item.into())),
         }
     }
 
     fn matches(&self, names: &[&str], ip: Option<IpAddr>) -> bool {
-        let mut names = names.iter().map(|name| name.to_ascii_lowercase());
+        let names = names.iter().map(|name| name.to_ascii_lowercase());
+        let mut names = names.chain(ip.map(|ip| ip.to_string()));
         match self {
             Self::Name(wanted) => names.any(|name| name == *wanted),
             Self::Prefix(prefix) => names.any(|name| name.starts_with(prefix)),

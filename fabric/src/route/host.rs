@@ -10,6 +10,7 @@ use ipnet::IpNet;
 
 use super::card::{StackId, digest};
 use super::selection::Candidate;
+use super::wiring::Wiring;
 use crate::{Error, Offer, Result};
 
 #[derive(Debug)]
@@ -39,15 +40,15 @@ impl Host {
         // The label `eth0:1` stands for a further address of `eth0`.
         let name = interface.and_then(|known| known.name.split(':').next());
         let name = name.unwrap_or(offer.domain());
-        let directory = Path::new("/sys/class/net").join(name);
-        let speed = || fs::read_to_string(directory.join("speed")).ok()?.trim().parse().ok();
+        let wiring = Wiring::of(&Path::new("/sys/class/net").join(name));
         Candidate {
             provider: offer.provider().into(),
             domain: offer.domain().into(),
             interface: name.into(),
             address: interface.and_then(with_prefix).or(offer.ip().map(IpNet::from)),
-            speed: offer.speed().or_else(speed).unwrap_or(0),
-            pci: offer.pci().or_else(|| pci_address(&directory)),
+            speed: offer.speed().or(wiring.speed).unwrap_or(0),
+            pci: offer.pci().or(wiring.pci),
+            backing: wiring.backing,
             is_up: interface.is_none_or(|known| known.is_oper_up()),
             is_rdma_device: Path::new("/sys/class/infiniband").join(offer.domain()).exists(),
             max_transfer: offer.limits().max_transfer,
@@ -61,13 +62,4 @@ fn with_prefix(interface: &Interface) -> Option<IpNet> {
         IfAddr::V6(address) => address.prefixlen,
     };
     IpNet::new(interface.ip(), length).ok()
-}
-
-/// The nearest PCI function above an interface; a virtio device lies between the two.
-fn pci_address(interface: &Path) -> Option<String> {
-    let device = interface.join("device").canonicalize().ok()?;
-    let is_pci = |path: &&Path| {
-        path.join("subsystem").read_link().is_ok_and(|subsystem| subsystem.ends_with("pci"))
-    };
-    Some(device.ancestors().find(is_pci)?.file_name()?.to_str()?.into())
 }

@@ -1,6 +1,6 @@
 //! Chooses this process's provider and NICs, and the way to each peer.
 //!
-//! Only this file and `host` look at the machine; the decisions themselves are pure.
+//! Only this file, `host` and `wiring` look at the machine; the decisions themselves are pure.
 
 mod card;
 mod credentials;
@@ -8,6 +8,9 @@ mod filter;
 mod host;
 mod pairing;
 mod selection;
+#[cfg(test)]
+mod tests;
+mod wiring;
 
 use std::env;
 
@@ -34,8 +37,8 @@ pub struct Wishes {
     pub credentials: Credentials,
     /// Offers whose [`max_transfer`](crate::Limits::max_transfer) is below this are skipped.
     pub least_message: usize,
-    /// PCI addresses such as `0000:4f:00.0`. If the best provider has usable NICs among them, only
-    /// those serve.
+    /// PCI addresses such as `0000:4f:00.0`. If the best provider has NICs among them with at least
+    /// half the speed of its best, only those serve.
     pub nearest: Vec<String>,
 }
 

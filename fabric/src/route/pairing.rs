@@ -92,7 +92,13 @@ fn possible_pairs(
     let is_host_local = |link: &Link| {
         let ip = link.address.addr();
         let mut doubled = far.iter().filter(|link| own_addresses.contains(&link.address.addr()));
-        ip.is_loopback() || doubled.any(|doubled| doubled.address.contains(&ip))
+        // The kernel sends to a narrower subnet within it by that subnet's own interface.
+        let covers = |doubled: &Link| {
+            doubled.address.contains(&ip)
+                && (doubled.address.addr() == ip
+                    || link.address.prefix_len() <= doubled.address.prefix_len())
+        };
+        ip.is_loopback() || doubled.any(covers)
     };
     pairs.retain(|&(ours, theirs)| {
         share_stack || !(is_host_local(&near[ours]) || is_host_local(&far[theirs]))

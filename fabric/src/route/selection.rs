@@ -8,13 +8,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::filter::Admission;
+use super::wiring::Backing;
 use super::{Filter, Wishes, card};
 use crate::{Error, Result, provider};
 
 /// How the names of the interfaces that container and VM managers make begin.
-const BRIDGES: [&str; 14] = [
-    "docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vboxnet", "vmnet",
-    "flannel", "cali", "cilium_", "kube-",
+const BRIDGES: [&str; 13] = [
+    "docker", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vboxnet", "vmnet", "flannel",
+    "cali", "cilium_", "kube-",
 ];
 
 /// The facts about an offer that decide whether it is chosen.
@@ -29,6 +30,7 @@ pub(super) struct Candidate {
     /// In Mbit/s; 0 if unknown.
     pub speed: u64,
     pub pci: Option<String>,
+    pub backing: Backing,
     pub is_up: bool,
     pub is_rdma_device: bool,
     pub max_transfer: usize,
@@ -50,7 +52,6 @@ struct Class<'a> {
     provider_rank: usize,
     provider: &'a str,
     lacks_ip: bool,
-    is_far: bool,
 }
 
 /// The indexes of the candidates to use, best first; at least one. `library_filter` is the value of
@@ -65,7 +66,7 @@ pub(super) fn select(
         .filter_map(|(at, candidate)| {
             let (class, admission) = candidate.judge(wishes, &library_names)?;
             let is_ipv6 = candidate.ip().is_some_and(|ip| ip.is_ipv6());
-            Some((class, admission, Reverse(candidate.speed), is_ipv6, at))
+            Some((class, admission, candidate.backing, Reverse(candidate.speed), is_ipv6, at))
         })
         .collect();
     usable.sort();
@@ -76,6 +77,13 @@ pub(super) fn select(
         .filter(|&(class, .., at)| class == best && interfaces.insert(&seen[at].interface))
         .map(|(.., at)| at)
         .collect();
+    // Nearness is not worth half the speed: the nearest NIC may be the one for management.
+    let top_speed = seen[chosen[0]].speed;
+    let is_near =
+        |&at: &usize| seen[at].is_among(&wishes.nearest) && seen[at].speed >= top_speed / 2;
+    if chosen.iter().any(is_near) {
+        chosen.retain(is_near);
+    }
     chosen.truncate(card::room_for(chosen.iter().map(|&at| seen[at].ip())));
     Ok(chosen)
 }
@@ -87,9 +95,16 @@ impl Candidate {
 
     /// Its class and what the filter of interfaces says; none if it must not serve.
     fn judge(&self, wishes: &Wishes, library_names: &Filter) -> Option<(Class<'_>, Admission)> {
-        let layers: Vec<_> = self.provider.split(';').chain([self.provider.as_str()]).collect();
+        // libfabric takes `rxm` for `ofi_rxm` too.
+        let short = self.provider.replace("ofi_", "");
+        let spellings = [self.provider.as_str(), &short];
+        let layers: Vec<_> =
+            spellings.iter().flat_map(|name| name.split(';')).chain(spellings).collect();
         let provider_admission = wishes.providers.admit(&layers, None)?;
-        let admission = wishes.interfaces.admit(&[&self.interface, &self.domain], self.ip())?;
+        // efa's domain is its device's name with a suffix.
+        let device = self.domain.trim_end_matches("-rdm");
+        let admission =
+            wishes.interfaces.admit(&[&self.interface, &self.domain, device], self.ip())?;
 
         let is_named = [Some(provider_admission), library_names.admit(&layers, None)]
             .iter()
@@ -98,25 +113,32 @@ impl Candidate {
             .filter(|_| self.is_rdma_device || !provider::may_lack_hardware(&self.provider));
         // A link-local address needs a scope, which means nothing on another host.
         let is_link_local = matches!(self.ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local());
-        let works = self.is_up && !is_link_local && self.max_transfer >= wishes.least_message;
+        let works = self.is_up
+            && !is_link_local
+            && self.max_transfer >= wishes.least_message
+            && wishes.credentials.grant(&self.provider, &self.domain);
 
-        let is_this =
-            |pci: &String| self.pci.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(pci));
         let class = Class {
             provider_admission,
             reach: if admission == Admission::Unnamed { self.reach() } else { Reach::Network },
             provider_rank: rank.or(is_named.then_some(usize::MAX))?,
             provider: &self.provider,
             lacks_ip: self.address.is_none(),
-            is_far: !wishes.nearest.iter().any(is_this),
         };
         works.then_some((class, admission))
+    }
+
+    fn is_among(&self, pci_addresses: &[String]) -> bool {
+        let own = self.pci.as_ref();
+        own.is_some_and(|own| pci_addresses.iter().any(|pci| own.eq_ignore_ascii_case(pci)))
     }
 
     fn reach(&self) -> Reach {
         if self.interface == "lo" || self.ip().is_some_and(|ip| ip.is_loopback()) {
             Reach::Loopback
-        } else if BRIDGES.iter().any(|start| self.interface.starts_with(start)) {
+        } else if self.backing == Backing::LoneBridge
+            || BRIDGES.iter().any(|start| self.interface.starts_with(start))
+        {
             Reach::Bridge
         } else {
             Reach::Network

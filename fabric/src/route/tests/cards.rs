@@ -1,0 +1,84 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::{Card, Doors, ProviderId, card, efa_card, seeded};
+use crate::route::pairing;
+
+fn samples() -> [Card; 4] {
+    [
+        card(1, "10.0.0.1/24"),
+        card(1, "10.0.0.1/0@1 10.1.0.1/32@400000 10.2.0.1/8 fd00::1/128"),
+        card(1, "fd00::1/0 fd01::1/64 fd02::1/64"),
+        efa_card(1, 4),
+    ]
+}
+
+#[test]
+fn a_card_reads_back() {
+    for card in samples() {
+        assert_eq!(Card::decode(&card.encode().unwrap()), Some(card));
+    }
+}
+
+#[test]
+fn a_malformed_card_is_refused() {
+    let good = card(1, "10.0.0.1/24").encode().unwrap();
+    for len in 0..good.len() {
+        assert_eq!(Card::decode(&good[..len]), None, "cut to {len}");
+    }
+    assert_eq!(Card::decode(&[&good[..], &[0]].concat()), None);
+    for (what, at, value) in
+        [("version", 0, 2), ("no NIC", 9, 0), ("a missing NIC", 9, 2), ("prefix", 11, 33)]
+    {
+        let mut bad = good.clone();
+        bad[at] = value;
+        assert_eq!(Card::decode(&bad), None, "{what}");
+    }
+    assert_eq!(Card::decode(&efa_card(1, 5).encode().unwrap()), None);
+}
+
+#[test]
+fn a_name_that_does_not_fit_is_an_error() {
+    let with_name = |len| {
+        let doors = Doors::Opaque { format: 9, count: 1, first: vec![1; len] };
+        Card { doors, ..efa_card(1, 1) }.encode()
+    };
+    assert_eq!(with_name(60).unwrap().len(), 71);
+    for len in [0, 61] {
+        assert!(with_name(len).unwrap_err().to_string().contains("BYTELANE_PROVIDERS"));
+    }
+}
+
+#[test]
+fn a_card_shows_its_choice() {
+    let with = |provider| Card { provider: ProviderId::of(provider), ..card(1, "10.0.0.1/24") };
+    assert_eq!(with("verbs;ofi_rxm").to_string(), "verbs;ofi_rxm on 10.0.0.1/24");
+    assert_eq!(with("udp;ofi_rxd").to_string(), "udp;ofi_rxd on 10.0.0.1/24");
+    assert_eq!(with("novel").to_string(), "a provider that it was told to use on 10.0.0.1/24");
+    assert_eq!(efa_card(1, 2).to_string(), "efa on 2 NIC(s) with address format 12");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_card_is_refused_or_leads_to_nics_that_exist(
+        sample in 0..4_usize,
+        damage in vec((0..71_usize, any::<u8>()), 1..4),
+    ) {
+        let ours = samples()[sample].clone();
+        let mut bytes = ours.encode().unwrap();
+        let len = bytes.len();
+        damage.into_iter().for_each(|(at, value)| bytes[at % len] = value);
+        if let Some(theirs) = Card::decode(&bytes) {
+            prop_assert_eq!(&theirs.encode().unwrap(), &bytes);
+            let count = |card: &Card| match &card.doors {
+                Doors::Ip(links) => links.len(),
+                Doors::Opaque { count, .. } => *count,
+            };
+            for (near, far) in pairing::route(&ours, &theirs, &[]).iter().flat_map(|way| &way.pairs) {
+                prop_assert!(*near < count(&ours) && *far < count(&theirs));
+            }
+        }
+    }
+}
