@@ -1,8 +1,14 @@
-//! Owned handles for the system's libfabric, 1.17 or later.
+//! Owned handles for the system's libfabric, 1.17 or later, and the choice of a route through it.
 //!
-//! This is an internal layer of bytelane, and no transport uses it yet. It has run over loopback
-//! on the `tcp;ofi_rxm` and `sockets` providers of libfabric 1.17 and 2.6 and on 1.17's `net`, and
-//! on no RDMA hardware. Those demand no registration mode, so only a stand-in has checked the modes.
+//! This is an internal layer of bytelane, under its transport between nodes. A [`Choice`] picks a
+//! provider and its NICs, and finds the [`Route`] to each peer.
+//!
+//! | Providers | What has run |
+//! |---|---|
+//! | `net` or `tcp`, `tcp;ofi_rxm`, `sockets` | The real ones, of libfabric 1.17 and 2.6 |
+//! | `verbs;ofi_rxm` | The real one of 1.17, on Soft-RoCE and on no RDMA hardware |
+//! | `efa`, `cxi`, `opx` | Only a stand-in that enforces their modes |
+//! | `psm3` | Nothing; its demands were read from its source |
 //!
 //! The library is never linked: the first [`Query::offers`] loads it. Every handle keeps alive what
 //! it was opened from or bound to, so handles may be dropped in any order. They may also move to

@@ -117,7 +117,7 @@ pub fn atomics_work_where_the_probe_says(offer: &Offer) {
     const OLD: u32 = 0b1100;
     const OPERAND: u32 = 0b1010;
     let mut pair = Pair::open(offer, Waiting::Poll);
-    assert!(offer.limits().claims_atomics);
+    assert_eq!(offer.limits().claims_atomics, offer.provider() != "tcp");
     for width in [Width::U32, Width::U64] {
         let word = |value: u32| match width {
             Width::U32 => value.to_ne_bytes().to_vec(),
@@ -133,7 +133,7 @@ pub fn atomics_work_where_the_probe_says(offer: &Offer) {
             (AtomicOp::CompareSwap, OLD + 1, OLD),
         ] {
             let supported = pair.origin.endpoint.supports(op, width);
-            assert_eq!(supported, offer.provider() != "net", "{op:?} {width:?}");
+            assert_eq!(supported, offer.limits().has_cpu_atomics, "{op:?} {width:?}");
             if !supported {
                 continue;
             }

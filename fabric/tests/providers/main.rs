@@ -4,8 +4,8 @@ mod cases;
 mod rig;
 
 macro_rules! on_provider {
-    ($module:ident, $provider:literal) => {
-        on_provider!($module, $provider:
+    ($module:ident, $provider:expr) => {
+        on_provider!($module, $provider;
             offers_describe_loopback,
             messages_arrive_in_order,
             injects_are_copied_and_bounded,
@@ -20,7 +20,7 @@ macro_rules! on_provider {
             handles_drop_in_any_order
         );
     };
-    ($module:ident, $provider:literal: $($case:ident),*) => {
+    ($module:ident, $provider:expr; $($case:ident),*) => {
         mod $module {
             $(#[test]
             fn $case() {
@@ -30,6 +30,7 @@ macro_rules! on_provider {
     };
 }
 
-on_provider!(tcp_rxm, "tcp;ofi_rxm");
-on_provider!(net, "net");
-on_provider!(sockets, "sockets");
+on_provider!(tcp_rxm, &["tcp;ofi_rxm"]);
+// libfabric 1.18 renamed it.
+on_provider!(native_tcp, &["net", "tcp"]);
+on_provider!(sockets, &["sockets"]);

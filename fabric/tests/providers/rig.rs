@@ -14,17 +14,17 @@ use bytelane_fabric::{
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Runs `case` with the provider's loopback offer, within the time limit.
-pub fn run(provider: &'static str, case: fn(&Offer)) {
+/// Runs `case` with the loopback offer of the first provider that exists, within the time limit.
+pub fn run(providers: &'static [&str], case: fn(&Offer)) {
     let (running, ended) = mpsc::channel::<()>();
     let worker = thread::spawn(move || {
         let _running = running;
-        match find(provider) {
+        match providers.iter().find_map(|provider| find(provider)) {
             Some(offer) => case(&offer),
-            None if env::var_os("CI").is_some() => panic!("libfabric lacks {provider}"),
+            None if env::var_os("CI").is_some() => panic!("libfabric lacks {providers:?}"),
             // Written directly, since the harness hides what a passing test prints.
             None => {
-                let line = format!("skipped: libfabric lacks {provider}\n");
+                let line = format!("skipped: libfabric lacks {providers:?}\n");
                 io::stderr().write_all(line.as_bytes()).unwrap();
             }
         }
