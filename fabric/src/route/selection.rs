@@ -66,7 +66,9 @@ pub(super) fn select(
         .filter_map(|(at, candidate)| {
             let (class, admission) = candidate.judge(wishes, &library_names)?;
             let is_ipv6 = candidate.ip().is_some_and(|ip| ip.is_ipv6());
-            Some((class, admission, candidate.backing, Reverse(candidate.speed), is_ipv6, at))
+            let merit = (admission, candidate.backing, Reverse(candidate.speed), is_ipv6);
+            // The name breaks ties, since libfabric's order differs between hosts and releases.
+            Some((class, merit, &candidate.interface, at))
         })
         .collect();
     usable.sort();

@@ -161,6 +161,12 @@ fn the_fastest_nics_that_a_card_holds_are_chosen() {
 }
 
 #[test]
+fn equal_nics_are_in_the_order_of_their_names() {
+    let seen = [tcp("eth2 10.2.0.1/24", 0), tcp("eth1 10.1.0.1/24", 0)];
+    assert_eq!(by_default(&seen), "tcp on eth1 eth2");
+}
+
+#[test]
 fn the_nearest_nics_serve_alone_unless_they_are_slow() {
     let seen = [("a", 100_000), ("b", 100_000), ("c", 1000)].map(|(name, speed)| Candidate {
         pci: Some(format!("0000:0{name}:00.0")),
