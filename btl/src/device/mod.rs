@@ -1,5 +1,6 @@
 //! The safe API's device: the engine's, with owned memory, any size, and calls that wait.
 
+mod batch;
 mod collective;
 mod directory;
 mod garage;

@@ -37,34 +37,6 @@ impl Device {
         self.state.send_whole(to, tag, bytes)
     }
 
-    /// [`send`](Self::send)s each message in turn.
-    pub fn send_batch<'a>(
-        &mut self,
-        to: impl Into<Endpoint>,
-        messages: impl IntoIterator<Item = (Tag, &'a [u8])>,
-    ) -> Result<()> {
-        let to = to.into();
-        messages.into_iter().try_for_each(|(tag, bytes)| self.send(to, tag, bytes))
-    }
-
-    /// Sends as many of the first messages as can go now, and returns how many did. An error other
-    /// than a lack of room is returned if the very first message meets it.
-    pub fn try_send_batch<'a>(
-        &mut self,
-        to: impl Into<Endpoint>,
-        messages: impl IntoIterator<Item = (Tag, &'a [u8])>,
-    ) -> Result<usize> {
-        let (to, mut sent) = (to.into(), 0);
-        for (tag, bytes) in messages {
-            match self.try_send(to, tag, bytes) {
-                Ok(()) => sent += 1,
-                Err(error) if sent == 0 && !matches!(error, Error::Full) => return Err(error),
-                Err(_) => break,
-            }
-        }
-        Ok(sent)
-    }
-
     /// Starts sending all of `buffer`, without waiting.
     ///
     /// ```
@@ -218,7 +190,10 @@ impl State {
 
     /// Sends a few bytes of this layer's own, without waiting. It fails only if `peer` has gone.
     pub(super) fn post_note(&mut self, peer: Peer, label: Label, note: &[u8]) -> Result<()> {
-        // SAFETY: there is no body, and the head is copied.
-        unsafe { self.raw.post_labelled(peer, label, note, &[], UNTRACKED) }.map(drop)
+        // Someone is waiting for it, so it is not posted in the hope of company.
+        self.raw.send_labelled(peer, &Outgoing::new(label, note, &[])).or_else(|_| {
+            // SAFETY: there is no body, and the head is copied.
+            unsafe { self.raw.post_labelled(peer, label, note, &[], UNTRACKED) }.map(drop)
+        })
     }
 }

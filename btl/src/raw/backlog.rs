@@ -79,6 +79,19 @@ impl State {
         }
     }
 
+    pub(super) fn send_together<'a>(
+        &mut self,
+        peer: Peer,
+        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
+    ) -> usize {
+        if self.peers[peer].fate.is_some() || !self.drain_sends(peer) {
+            return 0;
+        }
+        let sent = self.routes.network().send_together(peer, messages);
+        self.note_attempt(Route::Fabric, sent > 0);
+        sent
+    }
+
     /// Hands a message to the peer's transport, whatever is in the backlog.
     pub(super) fn transmit(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         let route = self.peers[peer].route;

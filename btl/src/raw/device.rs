@@ -110,6 +110,15 @@ impl Device {
         self.fast_path().send(peer, message)
     }
 
+    /// Sends as many of the first `messages` to a remote peer as can go now, and returns how many.
+    pub(crate) fn send_together<'a>(
+        &mut self,
+        peer: Peer,
+        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
+    ) -> usize {
+        self.state().send_together(peer, messages)
+    }
+
     /// Sends a message that fits one cache line, in the usual case, with no call at all.
     #[inline(always)]
     pub(crate) fn send_one_line(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {

@@ -21,6 +21,9 @@ use crate::transport::shm::Listener;
 const FASTEST_TICK: Duration = Duration::from_millis(1);
 const SLOWEST_TICK: Duration = Duration::from_millis(16);
 
+/// A local peer can ask for the service thread, but a remote one must wait for up to two ticks.
+const SLOWEST_TICK_ON_NETWORK: Duration = Duration::from_millis(4);
+
 // A token in the poller is one of these kinds, shifted, plus a device's index.
 const DOORBELL: u64 = 0;
 const LISTENER: u64 = 1;
@@ -95,7 +98,9 @@ impl Service {
             }
             if self.next_tick.is_some_and(|at| at <= Instant::now()) {
                 helped |= self.look_round();
-                self.tick = SLOWEST_TICK.min(self.tick * 2);
+                let slowest =
+                    self.core.network.get().map_or(SLOWEST_TICK, |_| SLOWEST_TICK_ON_NETWORK);
+                self.tick = slowest.min(self.tick * 2);
                 self.next_tick = None;
             }
             self.keep_heartbeat();

@@ -116,25 +116,29 @@ fn a_batch_stops_at_a_full_queue_and_at_the_receivers_limit() {
 
 #[test]
 fn a_batch_reports_an_error_only_for_its_first_message() {
-    pair(&[], |Pair { mut zero, .. }| {
-        let messages = [(TAG, payload(0, 8)), (TAG, payload(0, LONG)), (TAG, payload(0, 8))];
-        assert_matches!(zero.try_send_batch(1, messages), Ok(1));
-        let rest = messages.into_iter().skip(1);
-        assert_matches!(zero.try_send_batch(1, rest), Err(Error::TooLarge { .. }));
-    });
+    for changes in [&[], NETWORK] {
+        pair(changes, |Pair { mut zero, .. }| {
+            let messages = [(TAG, payload(0, 8)), (TAG, payload(0, LONG)), (TAG, payload(0, 8))];
+            assert_matches!(zero.try_send_batch(1, messages), Ok(1));
+            let rest = messages.into_iter().skip(1);
+            assert_matches!(zero.try_send_batch(1, rest), Err(Error::TooLarge { .. }));
+        });
+    }
 }
 
 #[test]
 fn a_blocking_batch_takes_any_number_and_length() {
-    ranks(2, &[], |job| {
-        let mut device = job.device(0).unwrap();
-        let messages = batch(0..2000).chain([(TAG, payload(0, LONG))]).chain(batch(0..5));
-        match job.rank() {
-            0 => device.send_batch(1, messages).unwrap(),
-            _ => messages
-                .for_each(|(tag, bytes)| Receiving::InPlace.expect(&mut device, 0, tag, bytes)),
-        }
-    });
+    for changes in [&[], NETWORK] {
+        ranks(2, changes, |job| {
+            let mut device = job.device(0).unwrap();
+            let messages = batch(0..20_000).chain([(TAG, payload(0, LONG))]).chain(batch(0..5));
+            match job.rank() {
+                0 => device.send_batch(1, messages).unwrap(),
+                _ => messages
+                    .for_each(|(tag, bytes)| Receiving::InPlace.expect(&mut device, 0, tag, bytes)),
+            }
+        });
+    }
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
     let info = Info {
         version: env!("CARGO_PKG_VERSION"),
         launcher,
-        transports: probe::transports(),
+        transports: probe::transports(&settings),
         devices: default_devices().ok(),
         settings: describe(&settings),
         warnings,

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytelane::{AtomicOp, Device, Error, Job, Span, Tag};
+use bytelane::{AtomicOp, Device, Error, Job, JobBuilder, Settings, Span, Tag};
 use serde::Serialize;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -29,17 +29,31 @@ impl Transport {
     }
 }
 
-pub fn transports() -> Vec<Transport> {
-    let tried = |name, peer| {
-        probe(name, peer).unwrap_or_else(|error| Transport::unavailable(name, format!("{error:#}")))
+pub fn transports(settings: &Settings) -> Vec<Transport> {
+    let local = || Job::builder().set("fabric", "off");
+    vec![tried("self", 0, local()), tried("shm", 1, local()), fabric(settings)]
+}
+
+/// The NICs that a job would use are only named, so that nothing listens on a real network.
+fn fabric(settings: &Settings) -> Transport {
+    let chosen = match bytelane::raw::describe_network(settings) {
+        Ok(chosen) => chosen,
+        Err(error) => return Transport::unavailable("fabric", error.to_string()),
     };
-    let fabric = Transport::unavailable("fabric", "not in this build".into());
-    vec![tried("self", 0), tried("shm", 1), fabric]
+    let on_loopback = Job::builder().set("shared_memory", "off").set("interfaces", "lo");
+    let trial = tried("fabric", 1, on_loopback.set("providers", "auto"));
+    let details = format!("{chosen}; tried on loopback: {}", trial.details);
+    Transport { available: true, details, ..trial }
+}
+
+fn tried(name: &'static str, peer: u32, job: JobBuilder) -> Transport {
+    probe(name, peer, job)
+        .unwrap_or_else(|error| Transport::unavailable(name, format!("{error:#}")))
 }
 
 /// Rank 0 tries everything on `peer`, to which the transport called `name` should lead.
-fn probe(name: &'static str, peer: u32) -> Result<Transport> {
-    let jobs = Job::builder().set("report", "off").in_process(2)?;
+fn probe(name: &'static str, peer: u32, job: JobBuilder) -> Result<Transport> {
+    let jobs = job.set("report", "off").in_process(2)?;
     let (mut device, echoing_device) = (jobs[0].device(0)?, jobs[1].device(0)?);
     device.set_timeout(Some(TIME_LIMIT));
     let stop_echoing = echoing_device.waker();

@@ -16,17 +16,28 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-fn local_transports_do_everything_and_fabric_says_why_not() {
+fn every_transport_does_everything() {
     let info = json(bytelane("info --json"));
     assert_eq!(info["launcher"], "none");
     assert_eq!(info["devices"]["without_threads"], 1);
     let everything = json!(["short messages", "long messages", "atomics", "put and get"]);
-    for name in ["self", "shm"] {
+    for name in ["self", "shm", "fabric"] {
         assert_eq!(named(&info["transports"], name)["operations"], everything, "{info:#}");
     }
-    let fabric = named(&info["transports"], "fabric");
-    assert_eq!(fabric["available"], false);
-    assert_eq!(fabric["details"], "not in this build");
+}
+
+#[test]
+fn the_fabric_names_its_choice_or_says_why_it_has_none() {
+    let fabric = |interfaces| {
+        named(&info_with("BYTELANE_INTERFACES", interfaces)["transports"], "fabric").clone()
+    };
+    assert!(fabric("lo")["details"].as_str().unwrap().contains(" on lo; "), "{}", fabric("lo"));
+    let absent = fabric("absent0");
+    assert_eq!(absent["available"], false);
+    assert!(
+        absent["details"].as_str().unwrap().contains("BYTELANE_INTERFACES=absent0"),
+        "{absent}"
+    );
 }
 
 #[test]

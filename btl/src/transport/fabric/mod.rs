@@ -30,6 +30,7 @@ use std::{iter, mem};
 use bytelane_modex::Cookie;
 
 pub(crate) use self::network::Network;
+pub use self::network::describe_network;
 pub(crate) use self::wire::{Greeting, MAX_MESSAGE};
 
 use self::burst::Burst;

@@ -4,18 +4,18 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
-use bytelane_fabric::{Choice, Credentials, Wishes};
+use bytelane_fabric::{Choice, Credentials, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::endings::HEARTBEATS;
 use super::port::{Port, SharedPort};
 use super::wire::{Greeting, MAX_FRAME};
 use super::{Fabric, NAME};
-use crate::Result;
 use crate::os::Doorbell;
 use crate::raw::regions::Regions;
 use crate::settings::Values;
 use crate::transport::Key;
+use crate::{Error, Result, Settings};
 
 /// How long a process that is leaving waits for peers that do not answer.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
@@ -37,6 +37,26 @@ impl Home {
     }
 }
 
+fn choose(settings: &Values) -> Result<Choice> {
+    let mut wishes = Wishes::default();
+    wishes.providers = settings.providers.clone();
+    wishes.interfaces = settings.interfaces.clone();
+    wishes.credentials = Credentials::from_env()?;
+    wishes.least_message = MAX_FRAME;
+    Ok(Choice::make(&wishes)?)
+}
+
+/// The provider and NICs that an engine with these settings would open, as in `net on eth0 + eth1`.
+/// It loads libfabric, and opens nothing.
+pub fn describe_network(settings: &Settings) -> Result<String> {
+    if settings.values.fabric == Some(false) {
+        return Err(Error::Setting("the fabric setting is off".into()));
+    }
+    let choice = choose(&settings.values)?;
+    let nics: Vec<_> = choice.offers().iter().map(Offer::domain).collect();
+    Ok(format!("{} on {}", choice.offers()[0].provider(), nics.join(" + ")))
+}
+
 pub(crate) struct Network {
     /// The process's record, with the address of the first port.
     pub(crate) record: Record,
@@ -56,12 +76,7 @@ impl Network {
         regions: Arc<Regions>,
         service: Arc<Doorbell>,
     ) -> Result<Self> {
-        let mut wishes = Wishes::default();
-        wishes.providers = settings.providers.clone();
-        wishes.interfaces = settings.interfaces.clone();
-        wishes.credentials = Credentials::from_env()?;
-        wishes.least_message = MAX_FRAME;
-        let choice = Choice::make(&wishes)?;
+        let choice = choose(settings)?;
         let offered = choice.offers().iter().map(|offer| offer.limits().contexts).min();
         let contexts = settings.nic_contexts.or(offered).unwrap_or(1);
         let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
