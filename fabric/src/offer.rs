@@ -79,7 +79,9 @@ impl Offer {
                     receive_depth: (*(*raw).rx_attr).size,
                     key_size: (*(*raw).domain_attr).mr_key_size,
                     needs_local_registration: mr_mode & sys::FI_MR_LOCAL != 0,
-                    registers_address_space: mr_mode & !sys::FI_MR_VIRT_ADDR == 0
+                    // opx demands no mode either, but may pin a region, and then refuses this one.
+                    registers_address_space: provider::is_software(&provider)
+                        && mr_mode & !sys::FI_MR_VIRT_ADDR == 0
                         && (*(*raw).domain_attr).mr_key_size >= size_of::<u64>(),
                     claims_atomics,
                     contexts: provider::contexts(&provider, counts),

@@ -1,10 +1,11 @@
 //! What registration costs, and what happens when it fails.
 
 use bytelane::{Device, Job, Span, Tag};
+use bytelane_fabric::Query;
 
 use crate::ranks::{builder, ranks};
 use crate::shim::{obeying, registrations};
-use crate::{CXI, EFA, MIB, NETWORK, VERBS};
+use crate::{CXI, EFA, MIB, NETWORK, OPX, VERBS};
 
 const TAG: Tag = Tag::new(1);
 
@@ -83,6 +84,11 @@ fn borrowed_memory_is_registered_afresh_for_each_transfer() {
             }
         });
     });
+}
+
+#[test]
+fn hardware_is_never_asked_to_register_the_address_space() {
+    obeying(OPX, || assert!(!Query::new().offers().unwrap()[0].limits().registers_address_space));
 }
 
 #[test]
