@@ -182,13 +182,16 @@ fn a_blocked_thread_neither_spins_nor_ticks() {
         |device| device.send(1, TAG, &[0; 40 * KIB]),
         |device| (0..).try_for_each(|_| device.send(1, TAG, &[0; 20 * KIB])),
     ];
-    pair(&[], move |Pair { mut zero, .. }| {
-        zero.set_timeout(Some(WAIT));
-        for (number, call) in calls.into_iter().enumerate() {
-            let before = usage();
-            assert_matches!(call(&mut zero), Err(Error::Timeout(_)));
-            let (time, sleeps) = (usage().0 - before.0, usage().1 - before.1);
-            assert!(time < WAIT / 5 && sleeps < 50, "call {number}: {time:?}, {sleeps} sleeps");
-        }
-    });
+    // Over the network, the receiver's service thread keeps the last call busy.
+    for (changes, count) in [(&[][..], 4), (NETWORK, 3)] {
+        pair(changes, move |Pair { mut zero, .. }| {
+            zero.set_timeout(Some(WAIT));
+            for (number, call) in calls.into_iter().take(count).enumerate() {
+                let before = usage();
+                assert_matches!(call(&mut zero), Err(Error::Timeout(_)));
+                let (time, sleeps) = (usage().0 - before.0, usage().1 - before.1);
+                assert!(time < WAIT / 5 && sleeps < 50, "call {number}: {time:?}, {sleeps} sleeps");
+            }
+        });
+    }
 }
