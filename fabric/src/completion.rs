@@ -30,7 +30,8 @@ pub struct Completion(sys::fi_cq_msg_entry);
 unsafe impl Send for Completion {}
 
 impl Completion {
-    /// The context that it was posted with.
+    /// The context that it was posted with. Null reports a write that carried completion data, which
+    /// any stranger can send.
     pub fn context(&self) -> *const Context {
         self.0.op_context.cast()
     }

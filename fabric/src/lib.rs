@@ -31,6 +31,7 @@
 mod address_vector;
 mod atomic;
 mod completion;
+mod connections;
 mod context;
 mod domain;
 mod endpoint;

@@ -82,9 +82,8 @@ impl<T> Drop for Object<T> {
         // SAFETY: the object is open, and whatever depended on it has been closed.
         let status = unsafe { call!((*self.fid()).ops, close(self.fid())) };
         if status != 0 {
-            // It lives on, so its parents must too.
+            // rxm refuses while it holds a send. The object lives on, so its parents must too.
             mem::forget(mem::take(&mut self.parents));
         }
-        debug_assert!(status == 0 || std::thread::panicking(), "fi_close returned {status}");
     }
 }

@@ -1,12 +1,13 @@
 //! What the fabric promises beyond the conformance suite.
 
+use std::process::Command;
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use bytelane::modex::Cookie;
-use bytelane::raw::{Event, Posted};
+use bytelane::raw::{Event, Posted, describe_network};
 use bytelane::transport::{Atomic, AtomicOp, Operation, Width};
 use bytelane::{Address, Error, Peer, Result};
 
@@ -109,6 +110,26 @@ fn a_caller_with_the_wrong_cookie_is_never_heard() {
         let peer = member.connect(&host.address());
         member.send(peer, b"member");
         assert_eq!(host.receive().1, b"member");
+    });
+}
+
+#[test]
+fn a_strangers_write_with_completion_data_is_ignored() {
+    limited(|| {
+        let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/stranger");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engine/stranger.c");
+        let mut compiler = Command::new("cc");
+        compiler.args(["-Wall", "-Werror", source, "-o", program, "-lfabric"]);
+        assert!(compiler.status().unwrap().success());
+        let (mut node, mut other, peer) = linked(NETWORK);
+        let card = &other.engine.record().addresses.last().unwrap().bytes;
+        let door = card.windows(6).find(|door| door[2..] == [127, 0, 0, 1]).unwrap();
+        let port = u16::from_be_bytes([door[0], door[1]]).to_string();
+        let route = describe_network(other.engine.settings()).unwrap();
+        let provider = route.split(' ').next().unwrap();
+        assert!(Command::new(program).args([provider, &port]).status().unwrap().success());
+        node.send(peer, b"still there");
+        assert_eq!(other.receive().1, b"still there");
     });
 }
 

@@ -93,7 +93,7 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
 
 /// False if there is no room.
 fn post(rail: &mut Rail, path: Path, transfer: &Transfer, chunk: Chunk) -> Result<bool> {
-    let Some(slot) = rail.take_slot() else { return Ok(false) };
+    let Some(slot) = rail.take_slot(path.chunks) else { return Ok(false) };
     let lease = transfer.lease.expect("a transfer that is ready has one");
     let [key, base] = lease.keys[path.far_rail];
     let offset = transfer.operation.target().0.address - lease.start + chunk.offset as u64;

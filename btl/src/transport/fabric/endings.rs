@@ -16,6 +16,9 @@ use crate::Error;
 /// stopped is not held against its peers.
 pub(super) const HEARTBEATS: u32 = 8;
 
+/// A peer is pinged within two heartbeats, so one that is lost has sent nothing at all for six.
+const HEARTBEATS_WITHOUT_DATA: u32 = 5;
+
 impl Port {
     /// Asks quiet peers for a sign of life, which their service threads give, and gives up on those
     /// that have given none for `timeout`.
@@ -23,8 +26,13 @@ impl Port {
         self.poll_rails(true);
         for id in 0..self.links.len() {
             let link = &mut self.links[id];
-            link.silence += u32::from(link.is_live());
+            let is_awaited = link.is_live() || link.has_chunks() || link.frames > 0;
+            link.silence = if is_awaited { link.silence + 1 } else { 0 };
             if link.silence > HEARTBEATS {
+                let silence = timeout / HEARTBEATS * HEARTBEATS_WITHOUT_DATA;
+                for path in &link.paths {
+                    self.rails[path.rail].disconnect(path.address, silence);
+                }
                 let cause = match link.phase {
                     Phase::Calling => {
                         "check that the hosts can reach each other, or set \
@@ -100,7 +108,10 @@ impl Port {
     }
 
     /// Moves the farewells on. True once every peer has answered, and all that was sent has left.
-    pub(super) fn take_leave(&mut self) -> bool {
+    ///
+    /// A provider that has lost its connection refuses the goodbye for ever, so `in_a_hurry` waits
+    /// only where it has taken something.
+    pub(super) fn take_leave(&mut self, in_a_hurry: bool) -> bool {
         for id in 0..self.links.len() {
             if self.links[id].is_open() {
                 self.links[id].ready.clear();
@@ -110,7 +121,9 @@ impl Port {
         self.poll_rails(true);
         self.links.iter().all(|link| match link.phase {
             Phase::Unused(_) | Phase::Calling => true,
-            Phase::Open(_) | Phase::Parting(_) => false,
+            Phase::Open(_) | Phase::Parting(_) => {
+                in_a_hurry && link.frames == 0 && !link.said_goodbye
+            }
             Phase::Ended(_) => link.frames == 0 || !link.said_goodbye,
         })
     }

@@ -22,6 +22,8 @@ pub(super) struct Lender {
     regions: HashMap<Key, Loan>,
     /// Ranges of the address space, each lent for one transfer, where the NIC must pin them.
     singles: HashMap<(LinkId, TransferId), Pinned>,
+    /// Elsewhere all of it, under a key for each link, which is void once the link has ended.
+    address_spaces: HashMap<LinkId, Pinned>,
 }
 
 struct Loan {
@@ -40,6 +42,7 @@ impl Lender {
 
     pub(super) fn forget(&mut self, link: LinkId) {
         self.singles.retain(|&(borrower, _), _| borrower != link);
+        self.address_spaces.remove(&link);
         self.regions.values_mut().for_each(|loan| _ = loan.borrowers.remove(&link));
     }
 
@@ -60,6 +63,7 @@ impl Port {
     pub(super) fn lends_singly(&self, key: Key) -> bool {
         key == Key::ADDRESS_SPACE && !self.rails[0].endpoint.limits().registers_address_space
     }
+
     /// The registration of the region that holds a range, if one does.
     pub(super) fn pin_region(&mut self, start: Remote, len: u64) -> Option<Result<Arc<Pinned>>> {
         let range = self.home.regions.holding(start, len)?;
@@ -93,18 +97,25 @@ impl Port {
         start: Remote,
         len: u64,
     ) -> Option<Result<Lease>> {
-        if !self.lends_singly(start.key) {
+        if start.key != Key::ADDRESS_SPACE {
             let pinned = self.pin_region(start, len)?;
             self.lender.regions.get_mut(&start.key).map(|loan| loan.borrowers.insert(link));
             return Some(pinned.map(|pinned| pinned.lease()));
         }
-        self.home.regions.holding(start, len)?;
+        let everything = self.home.regions.holding(start, len)?;
+        if let Some(pinned) = self.lender.address_spaces.get(&link) {
+            return Some(Ok(pinned.lease()));
+        }
+        let is_single = self.lends_singly(start.key);
+        let range = if is_single { start.address..start.address + len } else { everything };
         // SAFETY: whoever exposed the address space vouches for what peers name in it.
-        let pinned =
-            unsafe { Pinned::new(&self.rails, start.address..start.address + len, Access::Remote) };
+        let pinned = unsafe { Pinned::new(&self.rails, range, Access::Remote) };
         Some(pinned.map(|pinned| {
             let lease = pinned.lease();
-            self.lender.singles.insert((link, transfer), pinned);
+            match is_single {
+                true => self.lender.singles.insert((link, transfer), pinned),
+                false => self.lender.address_spaces.insert(link, pinned),
+            };
             lease
         }))
     }

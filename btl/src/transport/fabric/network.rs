@@ -17,8 +17,11 @@ use crate::settings::Values;
 use crate::transport::Key;
 use crate::{Error, Result, Settings};
 
-/// How long a process that is leaving waits for peers that do not answer.
-const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
+/// How long a process that is leaving tries to reach a peer to which it has no connection.
+const LONGEST_CALL: Duration = Duration::from_secs(2);
+
+/// How long it waits for an answer if peers have no deadline.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(600);
 
 /// What every port of a process knows.
 pub(super) struct Home {
@@ -132,7 +135,7 @@ impl Network {
         // A forked child shares its parent's sockets.
         if self.pid == process::id() {
             self.open_ports().for_each(|port| port.lock().recall(key));
-            self.drive(None, |port| {
+            self.drive(|port| {
                 port.lender.retire(key) || {
                     port.poll_rails(true);
                     false
@@ -143,18 +146,18 @@ impl Network {
 
     /// Sees off what has been sent, and closes the endpoints.
     pub(crate) fn leave(&self) {
-        let patience =
-            self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout.min(LONGEST_FAREWELL));
-        self.drive(Some(Instant::now() + patience), Port::take_leave);
+        let (start, patience) =
+            (Instant::now(), self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout));
+        self.drive(|port| {
+            port.take_leave(start.elapsed() > LONGEST_CALL) || start.elapsed() > patience
+        });
         self.open_ports().for_each(|port| port.lock().close());
     }
 
     /// Repeats `step` on every port until it is true of them all.
-    fn drive(&self, deadline: Option<Instant>, step: impl Fn(&mut Port) -> bool) {
+    fn drive(&self, step: impl Fn(&mut Port) -> bool) {
         let start = Instant::now();
-        while !self.open_ports().fold(true, |done, port| done & step(&mut port.lock()))
-            && deadline.is_none_or(|deadline| Instant::now() < deadline)
-        {
+        while !self.open_ports().fold(true, |done, port| done & step(&mut port.lock())) {
             // The answer is quick unless the peer's owner is away.
             thread::sleep((start.elapsed() / 8).min(Duration::from_millis(2)));
         }

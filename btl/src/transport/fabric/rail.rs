@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::ptr::slice_from_raw_parts;
+use std::time::Duration;
 
 use bytelane_fabric::{
     self as fabric, AddressVector, Code, CompletionQueue, Context, Domain, Endpoint, Offer, Polled,
@@ -19,7 +20,10 @@ use crate::Result;
 /// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
 const RECEIVES: usize = 16;
 
-const MOST_OPERATIONS: usize = 128;
+/// Beyond the shared ones, a link gets only what keeps it moving, so that peers which have stopped
+/// cannot starve the others.
+const SHARED_OPERATIONS: usize = 128;
+const MOST_OPERATIONS: usize = 1024;
 
 /// What a slot is in use for.
 #[derive(Clone, Copy)]
@@ -60,7 +64,7 @@ impl Rail {
         let slots = receives + MOST_OPERATIONS.min(limits.transmit_depth);
         let domain = Domain::open(offer)?;
         let table = AddressVector::open(&domain)?;
-        let queue = CompletionQueue::open(&domain, 2 * slots, Waiting::Sleep)?;
+        let queue = CompletionQueue::open(&domain, slots, Waiting::Sleep)?;
         let endpoint = Endpoint::open(&domain, &table, &queue)?;
         let mut rail = Self {
             name: endpoint.name()?,
@@ -97,8 +101,16 @@ impl Rail {
         Ok(address)
     }
 
-    /// None until an operation has ended. A rail that cannot register more makes do with fewer.
-    pub(super) fn take_slot(&mut self) -> Option<SlotIndex> {
+    /// Makes the provider give up on a peer: see [`Endpoint::disconnect_silent`].
+    pub(super) fn disconnect(&self, peer: fabric::Peer, silence: Duration) {
+        let names = self.addresses.iter().filter(|&(_, &address)| address == peer);
+        names.for_each(|(name, _)| self.endpoint.disconnect_silent(name, silence));
+    }
+
+    /// A slot for a link that has `held` others for the same purpose; or none until an operation has
+    /// ended. A rail that cannot register more makes do with fewer.
+    pub(super) fn take_slot(&mut self, held: usize) -> Option<SlotIndex> {
+        (held == 0 || self.slots.in_use() < RECEIVES + SHARED_OPERATIONS).then_some(())?;
         self.slots.take(&self.endpoint).inspect_err(|error| tracing::info!("{error}")).ok()?
     }
 
@@ -164,7 +176,8 @@ impl Rail {
         };
         match self.queue.read()? {
             Polled::Completed(batch) => {
-                for completion in batch {
+                for completion in batch.iter().filter(|completion| !completion.context().is_null())
+                {
                     // SAFETY: every operation is posted with one of the slots.
                     let slot = unsafe { Slots::index_of(completion.context()) };
                     end(slot, Ok(completion.received().unwrap_or(0)));

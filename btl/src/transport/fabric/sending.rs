@@ -123,9 +123,9 @@ impl Port {
     }
 
     fn begin_frame(&mut self, link: LinkId, path: Path) -> Option<Frame> {
-        (self.links[link].frames < MOST_FRAMES).then_some(())?;
+        let held = Some(self.links[link].frames).filter(|&held| held < MOST_FRAMES)?;
         let rail = &mut self.rails[path.rail];
-        let slot = rail.take_slot()?;
+        let slot = rail.take_slot(held)?;
         Some(Frame { slot, start: rail.slots.frame(slot).cast(), len: 0 })
     }
 

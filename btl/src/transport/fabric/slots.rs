@@ -72,6 +72,10 @@ impl Slots {
         Ok(())
     }
 
+    pub(super) fn in_use(&self) -> usize {
+        self.all.len() - self.free.len()
+    }
+
     pub(super) fn give_back(&mut self, index: SlotIndex) {
         self.free.push(index);
     }

@@ -1,0 +1,235 @@
+//! Peers on the network that stop, die or leave at a bad moment.
+
+use std::ptr::slice_from_raw_parts_mut;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use bytelane::raw::Event;
+use bytelane::transport::{Key, Operation, Remote};
+use bytelane::{Address, Error, Peer};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::node::{Changes, NETWORK, Node, RXM, wait_for};
+use crate::process::{Child, go_quiet, limited, two_sides};
+
+const LONG: usize = 32 << 20;
+
+/// Long enough for a resumed peer to write what it will.
+const A_WHILE: Duration = Duration::from_secs(1);
+
+/// Makes each case a test on each provider.
+macro_rules! on_each_provider {
+    ($($case:ident),*) => {$(
+        mod $case {
+            #[test]
+            fn tcp() {
+                super::$case(super::NETWORK);
+            }
+
+            #[test]
+            fn rxm() {
+                super::$case(super::RXM);
+            }
+        }
+    )*};
+}
+
+on_each_provider!(
+    transfers_fail_at_the_deadline,
+    puts_to_stopped_peers_hold_up_no_other,
+    a_released_region_is_not_written_by_a_lost_peer,
+    the_address_space_is_closed_to_a_lost_peer,
+    a_leaver_waits_for_a_stopped_receiver,
+    both_ends_leave_amid_transfers
+);
+
+fn impatient(network: Changes) -> Node {
+    Node::start(&[network, &[("peer_timeout", "1s")]].concat())
+}
+
+fn leak(byte: u8, len: usize) -> *mut [u8] {
+    vec![byte; len].leak()
+}
+
+fn read(memory: *mut [u8]) -> Vec<u8> {
+    // SAFETY: it is leaked, and no peer should be writing it.
+    unsafe { (*memory).to_vec() }
+}
+
+impl Node {
+    fn start_transfer(&mut self, peer: Peer, operation: Operation) {
+        // SAFETY: all memory here is leaked.
+        unsafe { self.device.post(peer, operation, 0) }.unwrap();
+    }
+
+    fn send_place(&mut self, peer: Peer, at: Remote) {
+        self.send(peer, [at.key.to_bits(), at.address].as_bytes());
+    }
+
+    fn receive_place(&mut self) -> (Peer, Remote) {
+        let (peer, bytes) = self.receive();
+        let [key, address] = <[u64; 2]>::read_from_bytes(&bytes).unwrap();
+        (peer, Remote { key: Key::from_bits(key), address })
+    }
+
+    /// A child that has lent a region to this node, and has been stopped.
+    fn stopped_lender(&mut self) -> (Child, Peer, Remote) {
+        let child = Child::spawn(self);
+        let (peer, at) = self.receive_place();
+        self.start_transfer(peer, Operation::put(b"lease", at));
+        self.completion().result.unwrap();
+        child.stop();
+        (child, peer, at)
+    }
+}
+
+fn call(network: Changes, parent: &Address) -> (Node, Peer) {
+    let mut node = Node::start(network);
+    let peer = node.connect(parent);
+    node.send(peer, b"ready");
+    (node, peer)
+}
+
+fn lend_a_region(network: Changes) -> impl FnOnce(Address) {
+    move |parent| {
+        let mut node = Node::start(network);
+        // SAFETY: the memory is leaked.
+        let region = unsafe { node.engine.register(leak(0, LONG)) }.unwrap();
+        let peer = node.connect(&parent);
+        node.send_place(peer, region.start());
+        go_quiet();
+    }
+}
+
+fn transfers_fail_at_the_deadline(network: Changes) {
+    let parent = move || {
+        let mut node = impatient(network);
+        let (_child, peer, at) = node.stopped_lender();
+        node.start_transfer(peer, Operation::get(at, leak(0, 1 << 20)));
+        node.start_transfer(peer, Operation::put(leak(1, LONG), at));
+        assert!(matches!(node.event(), Event::PeerGone(gone, _) if gone == peer));
+        for _ in 0..2 {
+            assert!(matches!(node.completion().result, Err(Error::PeerLost { .. })));
+        }
+    };
+    two_sides(parent, lend_a_region(network));
+}
+
+fn puts_to_stopped_peers_hold_up_no_other(network: Changes) {
+    let parent = move || {
+        let (mut node, mut other) = (Node::start(network), Node::start(network));
+        let lenders: Vec<_> = (0..5).map(|_| node.stopped_lender()).collect();
+        for (_, peer, at) in &lenders {
+            (0..32).for_each(|_| node.start_transfer(*peer, Operation::put(b"word", *at)));
+        }
+        let healthy = node.connect(&other.address());
+        node.send(healthy, b"after");
+        assert_eq!(other.receive().1, b"after");
+        drop(lenders);
+    };
+    two_sides(parent, lend_a_region(network));
+}
+
+fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
+    let parent = move || {
+        let (mut node, memory) = (impatient(network), leak(0, LONG));
+        // SAFETY: the memory is leaked.
+        let region = unsafe { node.engine.register(memory) }.unwrap();
+        let child = Child::spawn(&node);
+        let (peer, _) = node.receive();
+        node.send_place(peer, region.start());
+        // SAFETY: as above.
+        let has_begun = || unsafe { memory.cast::<u8>().add(3 << 20).read_volatile() } != 0;
+        wait_for("a put", || node.device.poll().map(drop).or(has_begun().then_some(())));
+        child.stop();
+        drop(region);
+        // SAFETY: no peer may use it any more.
+        unsafe { (*memory).fill(0) };
+        child.resume();
+        sleep(A_WHILE);
+        assert!(read(memory) == vec![0; LONG], "bytes were written after the release");
+    };
+    two_sides(parent, |parent| {
+        let (mut node, peer) = call(network, &parent);
+        let (at, bytes) = (node.receive_place().1, leak(7, LONG));
+        (0..100).for_each(|_| node.start_transfer(peer, Operation::put(bytes, at)));
+        go_quiet();
+    });
+}
+
+fn the_address_space_is_closed_to_a_lost_peer(network: Changes) {
+    let parent = move || {
+        let (mut node, memory) = (impatient(network), leak(0, 4));
+        // SAFETY: the peer is told only of leaked memory.
+        unsafe { node.engine.expose_address_space() };
+        let child = Child::spawn(&node);
+        let (peer, _) = node.receive();
+        node.send_place(peer, Remote { key: Key::ADDRESS_SPACE, address: memory.addr() as u64 });
+        child.wait_until_stopped();
+        assert!(matches!(node.event(), Event::PeerGone(..)));
+        child.resume();
+        sleep(A_WHILE);
+        assert_eq!(read(memory), b"soon");
+    };
+    two_sides(parent, |parent| {
+        let (mut node, peer) = call(network, &parent);
+        let (_, at) = node.receive_place();
+        node.start_transfer(peer, Operation::put(b"soon", at));
+        node.completion().result.unwrap();
+        // SAFETY: the signal has no handler.
+        unsafe { libc::raise(libc::SIGSTOP) };
+        node.device.poll();
+        node.start_transfer(peer, Operation::put(b"late", at));
+        go_quiet();
+    });
+}
+
+fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
+    let parent = move || {
+        let mut node = Node::start(network);
+        let mut child = Child::spawn(&node);
+        let (peer, _) = node.receive();
+        child.stop();
+        let count = node.fill(peer);
+        thread::scope(|scope| {
+            scope.spawn(|| (sleep(Duration::from_secs(4)), child.resume()));
+            drop(node);
+        });
+        assert_eq!(child.0.wait().unwrap().code(), Some(count as i32 % 200 + 2));
+    };
+    two_sides(parent, |parent| {
+        let (mut node, _) = call(network, &parent);
+        let mut count = 0;
+        while let Event::Message(message) = node.event() {
+            node.open(message);
+            count += 1;
+        }
+        std::process::exit(count % 200 + 2);
+    });
+}
+
+fn both_ends_leave_amid_transfers(network: Changes) {
+    limited(move || {
+        let memory = leak(1, LONG).cast::<u8>();
+        let part =
+            |index| slice_from_raw_parts_mut(memory.wrapping_add(index * LONG / 4), LONG / 4);
+        for regions_go_first in [true, false] {
+            let (mut a, mut b) = (Node::start(network), Node::start(network));
+            let (to_b, to_a) = (a.connect(&b.address()), b.connect(&a.address()));
+            // SAFETY: the memory is leaked.
+            let regions = unsafe { [a.engine.register(part(0)), b.engine.register(part(1))] };
+            let regions = regions.map(Result::unwrap);
+            for _ in 0..2 {
+                a.start_transfer(to_b, Operation::put(part(2), regions[1].start()));
+                b.start_transfer(to_a, Operation::get(regions[0].start(), part(3)));
+            }
+            a.completion().result.unwrap();
+            let since = Instant::now();
+            match regions_go_first {
+                true => drop((regions, a, b)),
+                false => drop((a, regions, b)),
+            }
+            assert!(since.elapsed() < Duration::from_secs(30), "they waited for the deadline");
+        }
+    });
+}
