@@ -52,7 +52,7 @@ impl TwoHosts {
     }
 
     /// A command that runs the program and arguments of `launcher` on `hosta`.
-    pub(crate) fn around(self, launcher: &Command) -> Command {
+    pub fn around(self, launcher: &Command) -> Command {
         let mut command = Command::new(workspace_root().join("scripts/with-two-hosts"));
         command
             .args(["--count", "--links", &self.links.to_string()])

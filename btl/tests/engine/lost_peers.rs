@@ -1,16 +1,22 @@
 //! Peers on the network that stop, die or leave at a bad moment.
 
+use std::env;
+use std::process::{Command, Stdio};
 use std::ptr::slice_from_raw_parts_mut;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use bytelane::raw::Event;
-use bytelane::transport::{Key, Operation, Remote};
+use bytelane::transport::{Atomic, AtomicOp, Key, Operation, Remote, Width};
 use bytelane::{Address, Error, Peer};
+use bytelane_tests::TwoHosts;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::node::{Changes, NETWORK, Node, RXM, wait_for};
 use crate::process::{Child, go_quiet, limited, two_sides};
+use crate::rerun::this_test_again;
+
+const TWO_LINKS: Changes = &[NETWORK[0], ("interfaces", "eth1,eth2")];
 
 const LONG: usize = 32 << 20;
 
@@ -36,9 +42,10 @@ macro_rules! on_each_provider {
 
 on_each_provider!(
     transfers_fail_at_the_deadline,
+    a_leaver_does_not_wait_for_a_peer_that_dies,
     puts_to_stopped_peers_hold_up_no_other,
     a_released_region_is_not_written_by_a_lost_peer,
-    the_address_space_is_closed_to_a_lost_peer,
+    a_lost_peers_keys_are_void,
     a_leaver_waits_for_a_stopped_receiver,
     both_ends_leave_amid_transfers
 );
@@ -105,10 +112,12 @@ fn transfers_fail_at_the_deadline(network: Changes) {
     let parent = move || {
         let mut node = impatient(network);
         let (_child, peer, at) = node.stopped_lender();
+        let atomic = Atomic { op: AtomicOp::Add(1), width: Width::U64 };
+        node.start_transfer(peer, Operation::Atomic { atomic, at });
         node.start_transfer(peer, Operation::get(at, leak(0, 1 << 20)));
         node.start_transfer(peer, Operation::put(leak(1, LONG), at));
         assert!(matches!(node.event(), Event::PeerGone(gone, _) if gone == peer));
-        for _ in 0..2 {
+        for _ in 0..3 {
             assert!(matches!(node.completion().result, Err(Error::PeerLost { .. })));
         }
     };
@@ -157,19 +166,24 @@ fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
     });
 }
 
-fn the_address_space_is_closed_to_a_lost_peer(network: Changes) {
+fn a_lost_peers_keys_are_void(network: Changes) {
     let parent = move || {
         let (mut node, memory) = (impatient(network), leak(0, 4));
-        // SAFETY: the peer is told only of leaked memory.
-        unsafe { node.engine.expose_address_space() };
-        let child = Child::spawn(&node);
-        let (peer, _) = node.receive();
-        node.send_place(peer, Remote { key: Key::ADDRESS_SPACE, address: memory.addr() as u64 });
-        child.wait_until_stopped();
-        assert!(matches!(node.event(), Event::PeerGone(..)));
-        child.resume();
-        sleep(A_WHILE);
-        assert_eq!(read(memory), b"soon");
+        // SAFETY: the peers are told only of leaked memory.
+        let region = unsafe {
+            node.engine.expose_address_space();
+            node.engine.register(memory).unwrap()
+        };
+        for key in [Key::ADDRESS_SPACE, region.start().key] {
+            let child = Child::spawn(&node);
+            let (peer, _) = node.receive();
+            node.send_place(peer, Remote { key, ..region.start() });
+            child.wait_until_stopped();
+            assert!(matches!(node.event(), Event::PeerGone(..)));
+            child.resume();
+            sleep(A_WHILE);
+            assert_eq!(read(memory), b"soon", "{key:?}");
+        }
     };
     two_sides(parent, |parent| {
         let (mut node, peer) = call(network, &parent);
@@ -195,6 +209,8 @@ fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
             scope.spawn(|| (sleep(Duration::from_secs(4)), child.resume()));
             drop(node);
         });
+        // Waiting would close it, which ends the child.
+        let _stdin = child.0.stdin.take();
         assert_eq!(child.0.wait().unwrap().code(), Some(count as i32 % 200 + 2));
     };
     two_sides(parent, |parent| {
@@ -206,6 +222,84 @@ fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
         }
         std::process::exit(count % 200 + 2);
     });
+}
+
+fn a_leaver_does_not_wait_for_a_peer_that_dies(network: Changes) {
+    let parent = move || {
+        // Longer than the test may take.
+        let mut node = Node::start(&[network, &[("peer_timeout", "300s")]].concat());
+        let (child, ..) = node.stopped_lender();
+        let killer = thread::spawn(move || (sleep(Duration::from_millis(50)), drop(child)));
+        drop(node);
+        assert!(killer.is_finished(), "it left while the peer was only stopped");
+    };
+    two_sides(parent, lend_a_region(network));
+}
+
+/// Runs this test again, on a throwaway host that has two links. False in that run.
+fn ran_on_two_links() -> bool {
+    if env::var_os("ON_TWO_LINKS").is_some() {
+        return false;
+    }
+    if let Some(hosts) = TwoHosts::or_skip() {
+        let mut again = hosts.with_second_link().around(&this_test_again());
+        assert!(again.env("ON_TWO_LINKS", "1").stdout(Stdio::null()).status().unwrap().success());
+    }
+    true
+}
+
+#[test]
+fn a_goodbye_waits_for_the_stripes_before_it() {
+    if ran_on_two_links() {
+        return;
+    }
+    let parent = || {
+        for _ in 0..5 {
+            let (mut node, memory) = (Node::start(TWO_LINKS), leak(0, LONG));
+            // SAFETY: the memory is leaked.
+            let region = unsafe { node.engine.register(memory) }.unwrap();
+            let _child = Child::spawn(&node);
+            let (peer, _) = node.receive();
+            node.send_place(peer, region.start());
+            assert!(matches!(node.event(), Event::PeerGone(_, Error::PeerLeft { .. })));
+            drop(region);
+            // SAFETY: as above.
+            let page = |page: usize| unsafe { memory.cast::<u8>().add(page << 12).read_volatile() };
+            let pages = || Vec::from_iter((0..LONG >> 12).map(page));
+            let released = pages();
+            sleep(A_WHILE / 4);
+            assert!(pages() == released, "bytes were written after the release");
+        }
+    };
+    two_sides(parent, |parent| {
+        let (mut node, peer) = call(TWO_LINKS, &parent);
+        let (at, zeros) = (node.receive_place().1, leak(0, 1 << 20));
+        for _ in 0..20 {
+            node.start_transfer(peer, Operation::put(zeros, at));
+            node.completion().result.unwrap();
+        }
+        node.start_transfer(peer, Operation::put(leak(7, LONG), at));
+    });
+}
+
+#[test]
+fn a_second_link_that_dies_is_named() {
+    if ran_on_two_links() {
+        return;
+    }
+    let parent = || {
+        let mut node = impatient(TWO_LINKS);
+        let _child = Child::spawn(&node);
+        let ((peer, at), bytes) = (node.receive_place(), leak(1, LONG));
+        node.start_transfer(peer, Operation::put(bytes, at));
+        node.completion().result.unwrap();
+        let cut = Command::new("ip").args(["address", "flush", "dev", "eth2"]).status();
+        assert!(cut.unwrap().success());
+        node.start_transfer(peer, Operation::put(bytes, at));
+        let Event::PeerGone(_, why) = node.event() else { panic!("the put ended") };
+        assert!(why.to_string().contains("no answer over eth2"), "{why}");
+    };
+    two_sides(parent, lend_a_region(TWO_LINKS));
 }
 
 fn both_ends_leave_amid_transfers(network: Changes) {

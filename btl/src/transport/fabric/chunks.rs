@@ -24,6 +24,7 @@ const MOST_LOAD: usize = 8 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     Move,
+    Atomic,
     /// Reads back a put's last byte, for NICs that complete a write before it is in memory.
     Confirm,
 }
@@ -55,8 +56,9 @@ impl Port {
                 }
             }
             transfer.chunks += 1;
+            link.atomics += usize::from(chunk.step == Step::Atomic);
             transfer.unconfirmed.retain(|earlier| earlier.path != chunk.path);
-            if chunk.step == Step::Move {
+            if chunk.step != Step::Confirm {
                 transfer.posted += chunk.len;
                 let is_put = matches!(transfer.operation, Operation::Put { .. });
                 if is_put && !rail.endpoint.limits().confirms_delivery {
@@ -64,7 +66,7 @@ impl Port {
                 }
             }
             if transfer.posted == transfer.len()
-                && (chunk.step == Step::Move || transfer.unconfirmed.is_empty())
+                && (chunk.step != Step::Confirm || transfer.unconfirmed.is_empty())
             {
                 link.ready.pop_front();
             }
@@ -88,7 +90,9 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
     let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
     let longest = transfer.len().div_ceil(stripes).min(LARGEST_CHUNK).min(limit);
     let (offset, len) = (transfer.posted, longest.min(transfer.len() - transfer.posted));
-    Some(Chunk { transfer: id, step: Step::Move, path, offset, len })
+    let step =
+        if let Operation::Atomic { .. } = transfer.operation { Step::Atomic } else { Step::Move };
+    Some(Chunk { link: transfer.link, transfer: id, step, path, offset, len })
 }
 
 /// False if there is no room.

@@ -28,24 +28,44 @@ impl Port {
             let link = &mut self.links[id];
             let is_awaited = link.is_live() || link.has_chunks() || link.frames > 0;
             link.silence = if is_awaited { link.silence + 1 } else { 0 };
-            if link.silence > HEARTBEATS {
+            // Frames show only that the first path works.
+            for path in link.paths.iter_mut().skip(1) {
+                path.stall = if path.chunks > 0 { path.stall + 1 } else { 0 };
+            }
+            if let Some((place, remedy)) = self.find_silence(id) {
                 let silence = timeout / HEARTBEATS * HEARTBEATS_WITHOUT_DATA;
-                for path in &link.paths {
+                for path in &self.links[id].paths {
                     self.rails[path.rail].disconnect(path.address, silence);
                 }
-                let cause = match link.phase {
-                    Phase::Calling => {
-                        "check that the hosts can reach each other, or set \
-                                       BYTELANE_INTERFACES"
-                    }
-                    _ => "if it is only stopped, raise BYTELANE_PEER_TIMEOUT",
-                };
-                self.lose(id, &format!("no answer over the network for {timeout:?}; {cause}"));
-            } else if link.silence > 1 && link.is_open() && link.notes.is_empty() {
+                self.lose(id, &format!("no answer over {place} for {timeout:?}; {remedy}"));
+            } else if let link = &self.links[id]
+                && link.silence > 1
+                && link.is_open()
+                && link.notes.is_empty()
+            {
                 self.tell(id, Note::Ping);
             }
         }
         self.tend_links();
+    }
+
+    /// Where the peer has been silent for too long, if anywhere, and what to do about it.
+    fn find_silence(&self, id: LinkId) -> Option<(&str, &str)> {
+        let link = &self.links[id];
+        let remedy = match link.phase {
+            Phase::Calling => {
+                "check that the hosts can reach each other, or set BYTELANE_INTERFACES"
+            }
+            _ => "if it is only stopped, raise BYTELANE_PEER_TIMEOUT",
+        };
+        if link.silence > HEARTBEATS {
+            return Some(("the network", remedy));
+        }
+        let dead = link.paths.iter().find(|path| path.stall > HEARTBEATS)?;
+        Some((
+            &self.rails[dead.rail].interface,
+            "repair it, or leave it out of BYTELANE_INTERFACES",
+        ))
     }
 
     pub(super) fn lose(&mut self, id: LinkId, reason: &dyn Display) {
@@ -108,23 +128,27 @@ impl Port {
     }
 
     /// Moves the farewells on. True once every peer has answered, and all that was sent has left.
-    ///
-    /// A provider that has lost its connection refuses the goodbye for ever, so `in_a_hurry` waits
-    /// only where it has taken something.
-    pub(super) fn take_leave(&mut self, in_a_hurry: bool) -> bool {
+    /// With `probing`, a peer to which there is no connection any more need not answer.
+    pub(super) fn take_leave(&mut self, probing: bool) -> bool {
         for id in 0..self.links.len() {
-            if self.links[id].is_open() {
-                self.links[id].ready.clear();
+            let link = &mut self.links[id];
+            link.is_leaving = true;
+            link.ready.clear();
+            // The peer may release its memory on hearing it, and chunks take other paths.
+            if link.is_open() && !link.has_chunks() {
                 self.say_goodbye(id);
             }
         }
         self.poll_rails(true);
-        self.links.iter().all(|link| match link.phase {
-            Phase::Unused(_) | Phase::Calling => true,
-            Phase::Open(_) | Phase::Parting(_) => {
-                in_a_hurry && link.frames == 0 && !link.said_goodbye
+        (0..self.links.len()).all(|id| {
+            let link = &self.links[id];
+            match link.phase {
+                Phase::Unused(_) | Phase::Calling => true,
+                Phase::Open(_) | Phase::Parting(_) => {
+                    probing && link.frames == 0 && !link.has_chunks() && !self.probe(id)
+                }
+                Phase::Ended(_) => link.frames == 0 || !link.said_goodbye,
             }
-            Phase::Ended(_) => link.frames == 0 || !link.said_goodbye,
         })
     }
 }

@@ -4,7 +4,7 @@
 //! its first use of a region, and keeps the lease until it is recalled. A wrong key or range would
 //! make the provider drop the connection, so none is ever used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytelane_fabric::Access;
@@ -22,13 +22,13 @@ pub(super) struct Lender {
     regions: HashMap<Key, Loan>,
     /// Ranges of the address space, each lent for one transfer, where the NIC must pin them.
     singles: HashMap<(LinkId, TransferId), Pinned>,
-    /// Elsewhere all of it, under a key for each link, which is void once the link has ended.
-    address_spaces: HashMap<LinkId, Pinned>,
 }
 
+#[derive(Default)]
 struct Loan {
-    pinned: Arc<Pinned>,
-    borrowers: HashSet<LinkId>,
+    shared: Option<Arc<Pinned>>,
+    /// Where registering pins nothing, each has its own key, which is void once its link has ended.
+    borrowers: HashMap<LinkId, Arc<Pinned>>,
 }
 
 impl Lender {
@@ -42,7 +42,6 @@ impl Lender {
 
     pub(super) fn forget(&mut self, link: LinkId) {
         self.singles.retain(|&(borrower, _), _| borrower != link);
-        self.address_spaces.remove(&link);
         self.regions.values_mut().for_each(|loan| _ = loan.borrowers.remove(&link));
     }
 
@@ -58,23 +57,31 @@ impl Lender {
 
 /// The lender's side.
 impl Port {
+    fn pins_nothing(&self) -> bool {
+        self.rails[0].endpoint.limits().registers_address_space
+    }
+
     /// Whether each lease under `key` serves one transfer. Both ends have the same provider, and so
     /// the same answer.
     pub(super) fn lends_singly(&self, key: Key) -> bool {
-        key == Key::ADDRESS_SPACE && !self.rails[0].endpoint.limits().registers_address_space
+        key == Key::ADDRESS_SPACE && !self.pins_nothing()
     }
 
-    /// The registration of the region that holds a range, if one does.
-    pub(super) fn pin_region(&mut self, start: Remote, len: u64) -> Option<Result<Arc<Pinned>>> {
-        let range = self.home.regions.holding(start, len)?;
-        if let Some(loan) = self.lender.regions.get(&start.key) {
-            return Some(Ok(loan.pinned.clone()));
-        }
-        // SAFETY: a region that is still in the table is recalled from this port before it goes.
-        let pinned = unsafe { Pinned::new(&self.rails, range, Access::Remote) }.map(Arc::new);
-        Some(pinned.inspect(|pinned| {
-            let loan = Loan { pinned: pinned.clone(), borrowers: HashSet::new() };
-            self.lender.regions.insert(start.key, loan);
+    /// The registration of the region that holds a range, if one does, for a borrower or this end.
+    pub(super) fn pin_region(
+        &mut self,
+        (start, len): (Remote, u64),
+        borrower: Option<LinkId>,
+    ) -> Option<Result<Arc<Pinned>>> {
+        let (range, is_shared) = (self.home.regions.holding(start, len)?, !self.pins_nothing());
+        let loan = self.lender.regions.entry(start.key).or_default();
+        let known = loan.shared.as_ref().or_else(|| loan.borrowers.get(&borrower?)).cloned();
+        // SAFETY: a region that is still in the table is recalled from this port before it goes, and
+        // whoever exposed the address space vouches for what peers name in it.
+        let register = || unsafe { Pinned::new(&self.rails, range, Access::Remote) }.map(Arc::new);
+        Some(known.map_or_else(register, Ok).inspect(|pinned| {
+            loan.shared = is_shared.then(|| pinned.clone());
+            loan.borrowers.extend(borrower.map(|link| (link, pinned.clone())));
         }))
     }
 
@@ -97,25 +104,16 @@ impl Port {
         start: Remote,
         len: u64,
     ) -> Option<Result<Lease>> {
-        if start.key != Key::ADDRESS_SPACE {
-            let pinned = self.pin_region(start, len)?;
-            self.lender.regions.get_mut(&start.key).map(|loan| loan.borrowers.insert(link));
-            return Some(pinned.map(|pinned| pinned.lease()));
+        if !self.lends_singly(start.key) {
+            return Some(self.pin_region((start, len), Some(link))?.map(|pinned| pinned.lease()));
         }
-        let everything = self.home.regions.holding(start, len)?;
-        if let Some(pinned) = self.lender.address_spaces.get(&link) {
-            return Some(Ok(pinned.lease()));
-        }
-        let is_single = self.lends_singly(start.key);
-        let range = if is_single { start.address..start.address + len } else { everything };
+        self.home.regions.holding(start, len)?;
         // SAFETY: whoever exposed the address space vouches for what peers name in it.
-        let pinned = unsafe { Pinned::new(&self.rails, range, Access::Remote) };
+        let pinned =
+            unsafe { Pinned::new(&self.rails, start.address..start.address + len, Access::Remote) };
         Some(pinned.map(|pinned| {
             let lease = pinned.lease();
-            match is_single {
-                true => self.lender.singles.insert((link, transfer), pinned),
-                false => self.lender.address_spaces.insert(link, pinned),
-            };
+            self.lender.singles.insert((link, transfer), pinned);
             lease
         }))
     }
@@ -123,7 +121,7 @@ impl Port {
     /// Asks for every lease of a region that has left the table.
     pub(super) fn recall(&mut self, key: Key) {
         let Some(loan) = self.lender.regions.get(&key) else { return };
-        for link in loan.borrowers.clone() {
+        for link in Vec::from_iter(loan.borrowers.keys().copied()) {
             self.tell(link, Note::Recall { key });
         }
     }

@@ -36,11 +36,13 @@ pub(super) struct Path {
     /// The chunks that the provider holds, and their bytes.
     pub(super) chunks: usize,
     pub(super) load: usize,
+    /// Heartbeats for which it has held chunks and ended none.
+    pub(super) stall: u32,
 }
 
 impl Path {
     pub(super) fn new(rail: usize, far_rail: usize, address: fabric::Peer) -> Self {
-        Self { rail, far_rail, address, chunks: 0, load: 0 }
+        Self { rail, far_rail, address, chunks: 0, load: 0, stall: 0 }
     }
 }
 
@@ -61,6 +63,8 @@ pub(super) struct Link {
     pub(super) greetings: VecDeque<(Path, Vec<u8>)>,
     pub(super) notes: VecDeque<Note>,
     pub(super) owes_frame: bool,
+    /// This end starts no more chunks.
+    pub(super) is_leaving: bool,
     pub(super) said_goodbye: bool,
     /// The frames that the provider holds.
     pub(super) frames: usize,
@@ -78,6 +82,8 @@ pub(super) struct Link {
     pub(super) recalled: Vec<Key>,
     /// Transfers that have a lease, and chunks to post.
     pub(super) ready: VecDeque<TransferId>,
+    /// How many of the paths' chunks are atomics.
+    pub(super) atomics: usize,
     /// Why a transfer was last copied.
     pub(super) fallback: Option<String>,
 }
@@ -101,6 +107,7 @@ impl Link {
             greetings: VecDeque::new(),
             notes: VecDeque::new(),
             owes_frame: false,
+            is_leaving: false,
             said_goodbye: false,
             frames: 0,
             next_out: 0,
@@ -111,6 +118,7 @@ impl Link {
             leases: HashMap::new(),
             recalled: Vec::new(),
             ready: VecDeque::new(),
+            atomics: 0,
             fallback: None,
         }
     }
@@ -124,8 +132,9 @@ impl Link {
         matches!(self.phase, Phase::Calling | Phase::Open(_) | Phase::Parting(_))
     }
 
-    /// Whether the provider may be touching the memory of a transfer.
+    /// Whether the provider may be touching the memory of a transfer. An atomic touches only its
+    /// slot, which is as well, since rxm never ends one whose connection has closed.
     pub(super) fn has_chunks(&self) -> bool {
-        self.paths.iter().any(|path| path.chunks > 0)
+        self.paths.iter().map(|path| path.chunks).sum::<usize>() > self.atomics
     }
 }

@@ -17,7 +17,7 @@ use crate::settings::Values;
 use crate::transport::Key;
 use crate::{Error, Result, Settings};
 
-/// How long a process that is leaving tries to reach a peer to which it has no connection.
+/// How long a process that is leaving waits for a peer before it looks whether they are connected.
 const LONGEST_CALL: Duration = Duration::from_secs(2);
 
 /// How long it waits for an answer if peers have no deadline.
@@ -159,7 +159,7 @@ impl Network {
         let start = Instant::now();
         while !self.open_ports().fold(true, |done, port| done & step(&mut port.lock())) {
             // The answer is quick unless the peer's owner is away.
-            thread::sleep((start.elapsed() / 8).min(Duration::from_millis(2)));
+            thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
         }
     }
 }

@@ -81,6 +81,15 @@ impl Port {
         }
     }
 
+    /// Sends a frame that the peer drops. A provider that has lost its connection refuses.
+    pub(super) fn probe(&mut self, id: LinkId) -> bool {
+        let path = self.links[id].paths[0];
+        self.begin_frame(id, path).is_none_or(|mut frame| {
+            frame.append(&[0]);
+            self.launch(id, path, frame, false)
+        })
+    }
+
     /// Notes go first, so that no message overtakes the end of a lease. Returns how many messages
     /// went, or nothing if no frame did.
     fn send_frame<'a>(

@@ -48,6 +48,7 @@ pub(super) enum Local {
 /// One operation of the provider's.
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {
+    pub(super) link: LinkId,
     pub(super) transfer: TransferId,
     pub(super) step: Step,
     pub(super) path: usize,
@@ -147,7 +148,7 @@ impl Port {
         }
         let (address, len) = (memory.cast::<u8>() as u64, memory.len() as u64);
         if key != Key::ADDRESS_SPACE
-            && let Some(pinned) = self.pin_region(Remote { key, address }, len)
+            && let Some(pinned) = self.pin_region((Remote { key, address }, len), None)
         {
             return pinned.map(Local::Pinned);
         }
@@ -160,7 +161,7 @@ impl Port {
     }
 
     fn make_ready(&mut self, link: LinkId, transfer: TransferId) {
-        if self.links[link].is_open() {
+        if self.links[link].is_open() && !self.links[link].is_leaving {
             self.links[link].ready.push_back(transfer);
             self.list(link);
         }
@@ -204,13 +205,15 @@ impl Port {
     }
 
     pub(super) fn end_chunk(&mut self, chunk: Chunk, slot: SlotIndex, result: Result<(), Code>) {
-        let transfer = self.transfers.get_mut(&chunk.transfer).expect("it outlasts its chunks");
-        let (id, link) = (transfer.link, &mut self.links[transfer.link]);
+        let (id, link) = (chunk.link, &mut self.links[chunk.link]);
         let path = &mut link.paths[chunk.path];
-        (path.chunks, path.load) = (path.chunks - 1, path.load - chunk.len);
-        transfer.chunks -= 1;
+        (path.chunks, path.load, path.stall) = (path.chunks - 1, path.load - chunk.len, 0);
+        link.atomics -= usize::from(chunk.step == Step::Atomic);
         let rail = &mut self.rails[path.rail];
         rail.slots.give_back(slot);
+        // An atomic can outlast its link.
+        let Some(transfer) = self.transfers.get_mut(&chunk.transfer) else { return };
+        transfer.chunks -= 1;
         if let Err(code) = result {
             self.lose(id, &format!("a put, get or atomic failed: {code}"));
             return self.list(id);
@@ -218,7 +221,7 @@ impl Port {
         link.silence = 0;
         // SAFETY: the chunk has succeeded, and nothing has taken its slot since.
         let value = unsafe { chunks::unstage(transfer, chunk, rail.slots.frame(slot).cast()) };
-        if chunk.step == Step::Move {
+        if chunk.step != Step::Confirm {
             transfer.ended += chunk.len;
         }
         if transfer.has_moved_everything() && transfer.chunks == 0 {
