@@ -1,8 +1,9 @@
 //! The programs of the other modules, with their ranks divided between two hosts.
 
+use std::fs;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program};
+use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, work_dir};
 
 use crate::windows::FLAVOURS;
 use crate::{applications, floods, rsmpi, windows};
@@ -44,7 +45,12 @@ fn each_window_and_atomics(name: &str) -> impl Iterator<Item = Job> {
 #[test]
 fn rsmpi_examples_pass() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
-    let outcomes = rsmpi::run_examples(|job| spanning(hosts, 4, job));
+    // Debian's Open MPI cannot start spawned children that span hosts, so all go to the second.
+    let hostfile = work_dir().join("room-on-hostb");
+    fs::write(&hostfile, "hosta slots=2\nhostb slots=64\n").unwrap();
+    let outcomes = rsmpi::run_examples(|job| {
+        spanning(hosts, 4, job).mca("orte_default_hostfile", hostfile.to_str().unwrap())
+    });
     if Btl::under_test() == Btl::Bytelane {
         // Not every example has a message for every transport.
         let uses = |outcome: &Outcome, name| outcome.routes().iter().any(|r| r.transport == name);
