@@ -1,0 +1,147 @@
+//! The part of the driver's C interface that is used.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::fmt;
+
+use libloading::os::unix::Library;
+
+use crate::{Code, Error, Result};
+
+/// An address in the space that the host and the GPUs share.
+pub type Address = usize;
+/// A context, a stream or an event. Zero is none.
+pub type Handle = usize;
+/// The driver's handle for a GPU, which is its ordinal.
+pub type Device = c_int;
+
+const _: () = assert!(size_of::<Address>() == 8, "CUDA's addresses are 64 bits wide");
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct IpcHandle(pub [u8; 64]);
+
+pub const POINTER_CONTEXT: c_int = 1;
+pub const POINTER_MEMORY_TYPE: c_int = 2;
+pub const POINTER_SYNC_MEMOPS: c_int = 6;
+pub const POINTER_BUFFER_ID: c_int = 7;
+pub const POINTER_IS_MANAGED: c_int = 8;
+pub const POINTER_DEVICE_ORDINAL: c_int = 9;
+pub const POINTER_IS_IPC_CAPABLE: c_int = 10;
+pub const POINTER_RANGE_START: c_int = 11;
+pub const POINTER_RANGE_SIZE: c_int = 12;
+
+pub const DEVICE_HAS_RDMA: c_int = 116;
+pub const DEVICE_FLUSH_OPTIONS: c_int = 117;
+pub const DEVICE_WRITE_ORDERING: c_int = 118;
+pub const DEVICE_HAS_DMA_BUF: c_int = 124;
+
+pub const CAPTURE_MODE_RELAXED: c_int = 2;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
+pub const FLUSH_CURRENT_CONTEXT: c_int = 0;
+pub const FLUSH_OPTION_HOST: c_int = 1;
+pub const HANDLE_TYPE_DMA_BUF: c_int = 1;
+pub const HOST_ALLOC_PORTABLE: c_uint = 1;
+pub const IPC_LAZY_PEER_ACCESS: c_uint = 1;
+pub const MANAGED_ATTACH_GLOBAL: c_uint = 1;
+pub const MEMORY_TYPE_HOST: c_uint = 1;
+/// Both a write ordering and the scope of a flush.
+pub const SCOPE_OWNER: c_int = 100;
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+
+/// Makes [`Driver`], with a method per function. One that the library lacks fails when it is called.
+macro_rules! functions {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub struct Driver {
+            _library: Library,
+            $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
+        }
+
+        #[allow(non_snake_case)]
+        impl Driver {
+            /// # Safety
+            /// `library` must be the CUDA driver.
+            pub unsafe fn new(library: Library) -> Self {
+                Self {
+                    // SAFETY: the type is the symbol's, and the library stays open beside it.
+                    $($name: unsafe { library.get(stringify!($name).as_bytes()) }.ok().map(|f| *f),)*
+                    _library: library,
+                }
+            }
+
+            $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
+                let call = stringify!($name);
+                let function = self.$name.ok_or(Error::OldDriver { call })?;
+                // SAFETY: the caller keeps the function's contract.
+                match unsafe { function($($argument),*) } {
+                    0 => Ok(()),
+                    number => Err(Error::Call { call, code: Code::new(number) }),
+                }
+            })*
+        }
+    };
+}
+
+functions! {
+    cuInit(flags: c_uint);
+    cuGetErrorString(code: c_int, text: *mut *const c_char);
+
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: Device);
+    cuDeviceGetPCIBusId(text: *mut c_char, len: c_int, device: Device);
+    cuDevicePrimaryCtxGetState(device: Device, flags: *mut c_uint, active: *mut c_int);
+    cuDevicePrimaryCtxRetain(context: *mut Handle, device: Device);
+    cuDevicePrimaryCtxRelease_v2(device: Device);
+
+    cuCtxGetCurrent(context: *mut Handle);
+    cuCtxGetDevice(device: *mut Device);
+    cuCtxPushCurrent_v2(context: Handle);
+    cuCtxPopCurrent_v2(context: *mut Handle);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+
+    cuPointerGetAttribute(value: *mut c_void, attribute: c_int, address: Address);
+    cuPointerGetAttributes(count: c_uint, attributes: *mut c_int, values: *mut *mut c_void, address: Address);
+    cuPointerSetAttribute(value: *const c_void, attribute: c_int, address: Address);
+    cuMemGetAddressRange_v2(base: *mut Address, size: *mut usize, address: Address);
+
+    cuMemAlloc_v2(address: *mut Address, len: usize);
+    cuMemAllocManaged(address: *mut Address, len: usize, flags: c_uint);
+    cuMemHostAlloc(address: *mut Address, len: usize, flags: c_uint);
+    cuMemFree_v2(address: Address);
+    cuMemFreeHost(address: Address);
+
+    cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    cuStreamSynchronize(stream: Handle);
+    cuStreamDestroy_v2(stream: Handle);
+    cuMemcpyAsync(to: Address, from: Address, len: usize, stream: Handle);
+    cuMemsetD8Async(to: Address, byte: u8, len: usize, stream: Handle);
+
+    cuEventCreate(event: *mut Handle, flags: c_uint);
+    cuEventRecord(event: Handle, stream: Handle);
+    cuEventQuery(event: Handle);
+    cuEventSynchronize(event: Handle);
+    cuEventDestroy_v2(event: Handle);
+
+    cuIpcGetMemHandle(handle: *mut IpcHandle, base: Address);
+    cuIpcCloseMemHandle(base: Address);
+
+    // Since CUDA 11.1, 11.3 and 11.7.
+    cuIpcOpenMemHandle_v2(base: *mut Address, handle: IpcHandle, flags: c_uint);
+    cuFlushGPUDirectRDMAWrites(target: c_int, scope: c_int);
+    cuMemGetHandleForAddressRange(handle: *mut c_void, start: Address, len: usize, kind: c_int, flags: u64);
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Driver")
+    }
+}
+
+/// A process has one driver.
+impl PartialEq for Driver {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Driver {}
