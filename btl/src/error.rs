@@ -89,6 +89,10 @@ pub enum Error {
     #[error("{0}")]
     Network(String),
 
+    /// CUDA is missing, or has refused something.
+    #[error("{0}")]
+    Gpu(String),
+
     /// The launcher or the address exchange failed.
     #[error(transparent)]
     Modex(Box<bytelane_modex::Error>),
@@ -124,6 +128,12 @@ impl From<bytelane_fabric::Error> for Error {
             bytelane_fabric::Error::Credentials(_) => Self::Setting(error.to_string()),
             _ => Self::Network(error.to_string()),
         }
+    }
+}
+
+impl From<bytelane_cuda::Error> for Error {
+    fn from(error: bytelane_cuda::Error) -> Self {
+        Self::Gpu(error.to_string())
     }
 }
 

@@ -26,6 +26,7 @@ mod arena;
 mod buffer;
 mod device;
 mod error;
+pub mod gpu;
 mod job;
 mod memory;
 #[cfg(doctest)]

@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::ops::{Deref, Range};
+use std::ptr::slice_from_raw_parts_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytelane_modex::Cookie;
 use siphasher::sip::SipHasher24;
@@ -10,8 +12,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::arena::{Extent, Purpose};
 use crate::job::Roster;
+use crate::raw::Registration;
 use crate::transport::Remote;
-use crate::{Error, Result, memory};
+use crate::{Error, Result, gpu, memory};
 
 /// This rank's memory, open to puts, gets and atomics until it is dropped.
 ///
@@ -32,9 +35,15 @@ use crate::{Error, Result, memory};
 /// # Ok::<(), bytelane::Error>(())
 /// ```
 pub struct Region {
-    extent: Extent,
+    backing: Backing,
     span: Span,
     handle: [u8; Self::HANDLE_LEN],
+}
+
+enum Backing {
+    Host(Extent),
+    // The registration is dropped first.
+    Gpu { _registration: Registration, buffer: Mutex<gpu::Buffer> },
 }
 
 impl Region {
@@ -43,10 +52,35 @@ impl Region {
 
     pub(crate) fn new(roster: &Roster, len: usize) -> Result<Self> {
         let extent = roster.arena.allocate(len, Purpose::Region)?;
-        let span = Span { job: roster.serial, rank: roster.rank(), start: extent.start(), len };
+        Ok(Self::sealed(roster, (extent.start(), len), Backing::Host(extent)))
+    }
+
+    pub(crate) fn on_gpu(roster: &Roster, buffer: gpu::Buffer) -> Result<Self> {
+        if buffer.kind().is_on_host() {
+            let (kind, remedy) = (buffer.kind(), "use `region` or `window` for the host's");
+            return Err(Error::Invalid(format!("this is {kind} memory, not a GPU's; {remedy}")));
+        }
+        let memory = slice_from_raw_parts_mut(buffer.as_ptr(), buffer.len());
+        // SAFETY: the region keeps the buffer for longer, and it lends no slice.
+        let registration = unsafe { roster.engine.register_gpu(memory, None) }?;
+        let place = (registration.start(), buffer.len());
+        Ok(Self::sealed(
+            roster,
+            place,
+            Backing::Gpu { _registration: registration, buffer: buffer.into() },
+        ))
+    }
+
+    fn sealed(roster: &Roster, (start, len): (Remote, usize), backing: Backing) -> Self {
+        let span = Span { job: roster.serial, rank: roster.rank(), start, len };
         let claim = Claim::of(span);
         let seal = claim.seal(roster.engine.record().cookie).into();
-        Ok(Self { extent, span, handle: zerocopy::transmute!(Handle { claim, seal }) })
+        Self { backing, span, handle: zerocopy::transmute!(Handle { claim, seal }) }
+    }
+
+    /// The address of its first byte, for kernels if it is GPU memory.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.span.start.address as *mut u8
     }
 
     /// Its length in bytes.
@@ -71,24 +105,41 @@ impl Region {
 
     /// Fills `to` with the bytes from `offset` on.
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
-        let from = self.place(offset, to.len())?;
-        // SAFETY: the range was checked.
-        unsafe { memory::copy(from, to.as_mut_ptr(), to.len()) };
+        self.span.slice(offset..offset.saturating_add(to.len()))?;
+        match &self.backing {
+            // SAFETY: the range was checked.
+            Backing::Host(extent) => unsafe {
+                memory::copy(extent.memory().cast::<u8>().add(offset), to.as_mut_ptr(), to.len())
+            },
+            Backing::Gpu { buffer, .. } => lock(buffer).read(offset, to)?,
+        }
         Ok(())
     }
 
     /// Overwrites the bytes from `offset` on.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let to = self.place(offset, from.len())?;
-        // SAFETY: the range was checked, and no slice of a region exists.
-        unsafe { memory::copy(from.as_ptr(), to, from.len()) };
+        self.span.slice(offset..offset.saturating_add(from.len()))?;
+        match &self.backing {
+            // SAFETY: the range was checked, and no slice of a region exists.
+            Backing::Host(extent) => unsafe {
+                memory::copy(from.as_ptr(), extent.memory().cast::<u8>().add(offset), from.len())
+            },
+            Backing::Gpu { buffer, .. } => lock(buffer).write(offset, from)?,
+        }
         Ok(())
     }
+}
 
-    fn place(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        self.span.slice(offset..offset.saturating_add(len))?;
-        Ok(self.extent.memory().cast::<u8>().wrapping_add(offset))
+fn lock(buffer: &Mutex<gpu::Buffer>) -> MutexGuard<'_, gpu::Buffer> {
+    buffer.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[inline]
+pub(crate) fn check_range(range: &Range<usize>, len: usize) -> Result<()> {
+    if range.start > range.end || range.end > len {
+        return Err(Error::Invalid(format!("bytes {range:?} do not lie within 0..{len}")));
     }
+    Ok(())
 }
 
 impl fmt::Debug for Region {
@@ -165,12 +216,7 @@ impl Span {
     /// The part at `range`, counted from this span's start.
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Result<Self> {
-        if range.start > range.end || range.end > self.len {
-            return Err(Error::Invalid(format!(
-                "bytes {range:?} do not lie within 0..{}",
-                self.len
-            )));
-        }
+        check_range(&range, self.len)?;
         Ok(Self { start: self.start.offset(range.start), len: range.len(), ..self })
     }
 }

@@ -40,7 +40,7 @@ impl Key {
     }
 
     pub(crate) fn is_region(self) -> bool {
-        self.0 % 4 == Purpose::Region as u64
+        self.0 % 4 == Purpose::Region as u64 || (self.is_gpu() && !self.is_address_space())
     }
 
     fn offset(self) -> u64 {

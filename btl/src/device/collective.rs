@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::wire::{self, Tag};
 use super::{Device, Endpoint, State};
 use crate::region::Claim;
-use crate::{Error, Peer, Region, Result, Window};
+use crate::{Error, Peer, Region, Result, Window, gpu};
 
 // Tags. Those of signals and claims also hold the collective's parity, in the lowest bit.
 const GREETING: u16 = 0;
@@ -119,9 +119,18 @@ impl Device {
     /// If one rank cannot allocate, all fail. A time-out cannot be resumed, and makes this and
     /// later collectives fail on every rank.
     pub fn window(&mut self, len: usize) -> Result<Window> {
+        self.window_of(Region::new(&self.state.roster, len))
+    }
+
+    /// A [`window`](Self::window) whose part on this rank is `buffer`, as for
+    /// [`Job::gpu_region`](crate::Job::gpu_region). Other ranks may make either call.
+    pub fn gpu_window(&mut self, buffer: gpu::Buffer) -> Result<Window> {
+        self.window_of(Region::on_gpu(&self.state.roster, buffer))
+    }
+
+    fn window_of(&mut self, own: Result<Region>) -> Result<Window> {
         let state = &mut **self.state;
         let (rank, parity) = (state.roster.rank(), state.collectives.parity());
-        let own = Region::new(&state.roster, len);
         let claim = own.as_ref().map_or(Claim::nothing(rank), |own| Claim::of(own.span()));
         state.collectives.claims[parity].insert(rank, claim);
         state.disseminate(Call::Window)?;

@@ -2,13 +2,19 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::time::{Duration, Instant};
 
 use super::State;
 use super::operations::{Id, Kind, Operation, Owner};
 use super::wire::{Offer, Tag};
+use crate::gpu::Memory;
 use crate::parcels::Parcels;
-use crate::transport::{self, Key, Outgoing, Remote};
+use crate::transport::{self, Outgoing, Remote};
 use crate::{Buffer, Error, Peer, Result, raw};
+
+/// How long an offer of GPU memory waits for its receive. Fetching it ahead takes it through the
+/// host, which is many times slower than from GPU to GPU.
+pub(super) const GPU_OFFER_GRACE: Duration = Duration::from_millis(20);
 
 pub(super) struct Letter {
     /// Nobody's, for a fault.
@@ -40,6 +46,8 @@ pub(super) struct Inbox {
     offered: usize,
     pub(super) parcels: Parcels,
     fetched_bytes: usize,
+    /// When fetching ahead first stopped at an offer of GPU memory, if it stands there.
+    pub(super) passed_over: Option<Instant>,
     /// The `set_aside` setting.
     pub(super) limit: usize,
     /// Scratch: the peers whose next letter is still being fetched.
@@ -70,7 +78,7 @@ impl Inbox {
         let letter = self.letters.remove(position).expect("a position in the inbox");
         match letter.body {
             Body::InPlace(_) => self.in_place -= 1,
-            Body::Offered(_) => self.offered -= 1,
+            Body::Offered(_) => (self.offered, self.passed_over) = (self.offered - 1, None),
             Body::Fetched { len, .. } => self.fetched_bytes -= len,
             Body::Parcel(_) | Body::Bad(_) => {}
         }
@@ -129,7 +137,13 @@ impl State {
         while self.inbox.offered > 0 && self.inbox.has_room() {
             let letters = self.inbox.letters.iter().enumerate().rev();
             let mut offers = letters.filter(|(_, letter)| matches!(letter.body, Body::Offered(_)));
-            let (oldest, _) = offers.nth(self.inbox.offered - 1).expect("offers are counted");
+            let (oldest, letter) = offers.nth(self.inbox.offered - 1).expect("offers are counted");
+            if matches!(letter.body, Body::Offered(offer) if Remote::from_wire(offer.start).key.is_gpu())
+                && self.inbox.passed_over.get_or_insert_with(Instant::now).elapsed()
+                    < GPU_OFFER_GRACE
+            {
+                return;
+            }
             // Without memory it stays on offer, and the receive that reaches it says so.
             if self.fetch(oldest).is_err() {
                 return;
@@ -145,11 +159,12 @@ impl State {
             unreachable!("only offers are fetched");
         };
         let buffer = self.pool.take(offer.len())?;
-        let (to, key) = (buffer.memory(), buffer.start_in(&self.roster.arena).key);
+        let to = Memory { bytes: buffer.memory(), key: buffer.start_in(&self.roster.arena).key };
         // SAFETY: the operation holds the buffer.
-        let id = unsafe { self.accept_offer(peer, offer, (to, key), Some(buffer)) };
+        let id = unsafe { self.accept_offer(peer, offer, to, Some(buffer)) };
         self.inbox.letters[position].body = Body::Fetched { id, len: offer.len() };
         self.inbox.offered -= 1;
+        self.inbox.passed_over.take_if(|_| self.inbox.offered == 0);
         self.inbox.fetched_bytes += offer.len();
         Ok(())
     }
@@ -160,7 +175,7 @@ impl State {
         &mut self,
         peer: Peer,
         offer: Offer,
-        (to, local_key): (*mut [u8], Key),
+        Memory { bytes: to, key: local_key }: Memory,
         buffer: Option<Buffer>,
     ) -> Id {
         let from = Remote::from_wire(offer.start);

@@ -4,6 +4,7 @@ mod batch;
 mod collective;
 mod directory;
 mod garage;
+mod gpu;
 mod inbox;
 mod naps;
 mod operations;

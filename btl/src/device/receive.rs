@@ -8,8 +8,8 @@ use super::progress::BATCH;
 use super::wait::Wait;
 use super::wire::{self, Tag};
 use super::{Device, Endpoint, State};
+use crate::gpu::Memory;
 use crate::raw::{self, Glance};
-use crate::transport::Key;
 use crate::{Buffer, Error, Result};
 
 /// After this many messages with no send between them, more are taken to be on their way.
@@ -155,41 +155,54 @@ impl Device {
     /// # Errors
     /// As for [`recv`](Self::recv). After [`Error::TooLarge`] the message is still the next one.
     pub fn recv_into(&mut self, buffer: &mut [u8]) -> Result<Envelope> {
-        let mut wait = Wait::for_message(self.state.timeout);
-        loop {
-            match self.try_recv_into(buffer)? {
-                Some(envelope) => return Ok(envelope),
-                None => wait.pause(&mut self.state)?,
-            }
-        }
+        // SAFETY: `buffer` is borrowed for the call.
+        unsafe { self.state.recv_into(Memory::writable(buffer)) }
     }
 
     /// [`recv_into`](Self::recv_into), if a message has arrived. It waits for the copy.
     pub fn try_recv_into(&mut self, buffer: &mut [u8]) -> Result<Option<Envelope>> {
-        let state = &mut **self.state;
-        state.retire_lent();
-        let Some(position) = state.find_letter() else { return Ok(None) };
-        let (len, limit) = (state.len_of(position), buffer.len());
-        let buffer = buffer.get_mut(..len).ok_or(Error::TooLarge { len, limit })?;
-        match state.inbox.remove(position) {
-            Letter { peer: Some(peer), tag, body: Body::Offered(offer) } => {
-                // SAFETY: `buffer` is borrowed until the operation has ended.
-                let id =
-                    unsafe { state.accept_offer(peer, offer, (buffer, Key::ADDRESS_SPACE), None) };
-                state.finish_lending(id, State::tend_without_fetching)?;
-                Ok(Some(Envelope { source: state.endpoint_of(peer), tag, len }))
-            }
-            letter => {
-                state.lend(letter)?;
-                buffer.copy_from_slice(Message(state).bytes());
-                state.retire_lent();
-                Ok(Some(state.lent.envelope))
-            }
-        }
+        // SAFETY: `buffer` is borrowed for the call.
+        unsafe { self.state.try_recv_into(Memory::writable(buffer)) }
     }
 }
 
 impl State {
+    /// # Safety
+    /// `buffer` must be valid, and otherwise unused, for the call.
+    pub(super) unsafe fn recv_into(&mut self, buffer: Memory) -> Result<Envelope> {
+        let mut wait = Wait::for_message(self.timeout);
+        loop {
+            // SAFETY: the caller's promise.
+            match unsafe { self.try_recv_into(buffer) }? {
+                Some(envelope) => return Ok(envelope),
+                None => wait.pause(self)?,
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`recv_into`](Self::recv_into).
+    unsafe fn try_recv_into(&mut self, buffer: Memory) -> Result<Option<Envelope>> {
+        self.retire_lent();
+        let Some(position) = self.find_letter() else { return Ok(None) };
+        let (len, limit) = (self.len_of(position), buffer.bytes.len());
+        let buffer = buffer.part(0..len).map_err(|_| Error::TooLarge { len, limit })?;
+        match self.inbox.remove(position) {
+            Letter { peer: Some(peer), tag, body: Body::Offered(offer) } => {
+                // SAFETY: the caller's promise, and the operation is waited for.
+                let id = unsafe { self.accept_offer(peer, offer, buffer, None) };
+                self.finish_lending(id, State::tend_without_fetching)?;
+                Ok(Some(Envelope { source: self.endpoint_of(peer), tag, len }))
+            }
+            letter => {
+                self.lend(letter)?;
+                // SAFETY: the caller's promise, and the message is lent and has that length.
+                let copied = unsafe { self.copy(Memory::on_host(self.lent.bytes()), buffer) };
+                self.retire_lent();
+                copied.map(|()| Some(self.lent.envelope))
+            }
+        }
+    }
     #[inline(always)]
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Message<'_>> {
         if !self.lend_next()? {

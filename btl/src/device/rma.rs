@@ -19,14 +19,14 @@ impl Device {
     #[inline]
     pub fn put(&mut self, bytes: &[u8], to: Span) -> Result<()> {
         // SAFETY: `bytes` is borrowed for the call.
-        unsafe { self.state.access_now(Access::Put(bytes), to) }.map(drop)
+        unsafe { self.state.access_now(Access::Put(bytes), to, Key::ADDRESS_SPACE) }.map(drop)
     }
 
     /// Fills `bytes` from a span of the same length.
     #[inline]
     pub fn get(&mut self, bytes: &mut [u8], from: Span) -> Result<()> {
         // SAFETY: `bytes` is borrowed for the call.
-        unsafe { self.state.access_now(Access::Get(bytes), from) }.map(drop)
+        unsafe { self.state.access_now(Access::Get(bytes), from, Key::ADDRESS_SPACE) }.map(drop)
     }
 
     /// Changes a word, and returns what it held. The span is the word: 4 or 8 bytes, at an offset
@@ -47,7 +47,7 @@ impl Device {
     #[inline]
     pub fn atomic(&mut self, word: Span, op: AtomicOp) -> Result<u64> {
         // SAFETY: no local memory is involved.
-        unsafe { self.state.access_now(Access::Atomic(op), word) }
+        unsafe { self.state.access_now(Access::Atomic(op), word, Key::ADDRESS_SPACE) }
     }
 
     /// Starts a [`put`](Self::put) of all of `buffer`. The limits are [`post_send`](Self::post_send)'s.
@@ -69,9 +69,14 @@ impl Device {
 impl State {
     /// # Safety
     /// The local memory must be valid, and otherwise unused, for the call.
-    unsafe fn access_now(&mut self, access: Access, span: Span) -> Result<u64> {
+    pub(super) unsafe fn access_now(
+        &mut self,
+        access: Access,
+        span: Span,
+        local_key: Key,
+    ) -> Result<u64> {
         // SAFETY: the caller's promise, and the operation ends before this returns.
-        match unsafe { self.start_access(access, span, Key::ADDRESS_SPACE) }? {
+        match unsafe { self.start_access(access, span, local_key) }? {
             (_, Posted::Done(value)) => Ok(value),
             (peer, Posted::Pending) => {
                 let id = self.operations.begin(Operation {

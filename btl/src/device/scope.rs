@@ -7,6 +7,7 @@ use super::operations::{Kind, Operation, Owner};
 use super::rma::Access;
 use super::{Device, Endpoint, Envelope, Message, State, Tag};
 use crate::error::abort_on_panic;
+use crate::gpu::{Memory, Slice, SliceMut};
 use crate::transport::Key;
 use crate::{Result, Span};
 
@@ -48,23 +49,20 @@ impl Device {
 impl<'env> Scope<'_, 'env> {
     /// Starts a [`Device::send`]. It waits only for room in the queues.
     pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &'env [u8]) -> Result<()> {
-        let to = to.into();
-        let state = self.with_room()?;
-        let peer = state.peer(to)?;
-        // SAFETY: `bytes` outlives the scope, which outlives the operation.
-        unsafe { state.send_or_offer(peer, tag, bytes, Owner::Scope) }.map(drop)
+        // SAFETY: `bytes` outlives the scope.
+        unsafe { self.send_memory(to.into(), tag, Memory::on_host(bytes)) }
     }
 
     /// Starts a [`Device::put`].
     pub fn put(&mut self, bytes: &'env [u8], to: Span) -> Result<()> {
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Put(bytes), to) }
+        unsafe { self.access(Access::Put(bytes), to, Key::ADDRESS_SPACE) }
     }
 
     /// Starts a [`Device::get`].
     pub fn get(&mut self, bytes: &'env mut [u8], from: Span) -> Result<()> {
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Get(bytes), from) }
+        unsafe { self.access(Access::Get(bytes), from, Key::ADDRESS_SPACE) }
     }
 
     /// [`Device::recv`].
@@ -77,12 +75,51 @@ impl<'env> Scope<'_, 'env> {
         self.device.recv_into(buffer)
     }
 
+    /// Starts a [`Device::send_gpu`].
+    pub fn send_gpu(
+        &mut self,
+        to: impl Into<Endpoint>,
+        tag: Tag,
+        bytes: impl Into<Slice<'env>>,
+    ) -> Result<()> {
+        // SAFETY: `bytes` outlives the scope.
+        unsafe { self.send_memory(to.into(), tag, bytes.into().0) }
+    }
+
+    /// Starts a [`Device::put_gpu`].
+    pub fn put_gpu(&mut self, bytes: impl Into<Slice<'env>>, to: Span) -> Result<()> {
+        let Memory { bytes, key } = bytes.into().0;
+        // SAFETY: `bytes` outlives the scope.
+        unsafe { self.access(Access::Put(bytes), to, key) }
+    }
+
+    /// Starts a [`Device::get_gpu`].
+    pub fn get_gpu(&mut self, bytes: impl Into<SliceMut<'env>>, from: Span) -> Result<()> {
+        let Memory { bytes, key } = bytes.into().0;
+        // SAFETY: `bytes` outlives the scope.
+        unsafe { self.access(Access::Get(bytes), from, key) }
+    }
+
+    /// [`Device::recv_gpu`].
+    pub fn recv_gpu<'a>(&mut self, buffer: impl Into<SliceMut<'a>>) -> Result<Envelope> {
+        self.device.recv_gpu(buffer)
+    }
+
+    /// # Safety
+    /// `memory` must be borrowed for `'env`.
+    unsafe fn send_memory(&mut self, to: Endpoint, tag: Tag, memory: Memory) -> Result<()> {
+        let state = self.with_room()?;
+        let peer = state.peer(to)?;
+        // SAFETY: the caller's promise, and the scope outlives the operation.
+        unsafe { state.send_or_offer(peer, tag, memory, Owner::Scope) }.map(drop)
+    }
+
     /// # Safety
     /// The local memory must be borrowed for `'env`.
-    unsafe fn access(&mut self, access: Access, span: Span) -> Result<()> {
+    unsafe fn access(&mut self, access: Access, span: Span, local_key: Key) -> Result<()> {
         let state = self.with_room()?;
         // SAFETY: the caller's promise, and the scope outlives the operation.
-        let (peer, posted) = unsafe { state.start_access(access, span, Key::ADDRESS_SPACE) }?;
+        let (peer, posted) = unsafe { state.start_access(access, span, local_key) }?;
         state.track(posted, Operation { owner: Owner::Scope, kind: Kind::Rma, peer, buffer: None });
         Ok(())
     }

@@ -6,8 +6,9 @@ use super::operations::{Id, Kind, Operation, Owner, UNTRACKED};
 use super::wait::Wait;
 use super::wire::{self, Offer, Tag};
 use super::{Device, Endpoint, Failed, State, Ticket};
+use crate::gpu::Memory;
 use crate::raw::Posted;
-use crate::transport::{Key, Label, Outgoing, Remote};
+use crate::transport::{Label, Outgoing, Remote};
 use crate::{Buffer, Error, Peer, Result};
 
 impl Device {
@@ -19,7 +20,8 @@ impl Device {
         if self.state.send_quickly(to, tag, bytes) {
             return Ok(());
         }
-        self.state.send_slowly(to, tag, bytes)
+        // SAFETY: `bytes` is borrowed for the call.
+        unsafe { self.state.send_memory(to, tag, Memory::on_host(bytes)) }
     }
 
     /// Sends a short message now, or not at all.
@@ -107,15 +109,22 @@ impl State {
                 .is_some_and(|peer| self.raw.send_labelled(peer, &message).is_ok())
     }
 
+    /// # Safety
+    /// `memory` must be valid and unchanged for the call.
     #[cold]
-    fn send_slowly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+    pub(super) unsafe fn send_memory(
+        &mut self,
+        to: Endpoint,
+        tag: Tag,
+        memory: Memory,
+    ) -> Result<()> {
         let peer = self.peer(to)?;
         // Those that timed out are still running, and each holds a copy.
-        if self.timeout.is_some() && bytes.len() > self.longest_whole(peer) {
+        if self.timeout.is_some() && memory.bytes.len() > self.longest_whole(peer) {
             self.tend_until(self.timeout, |state| state.operations.has_room_for(Owner::Device))?;
         }
         // SAFETY: a borrowing operation is waited for, whatever happens.
-        let Some(id) = (unsafe { self.send_or_offer(peer, tag, bytes, Owner::Device) })? else {
+        let Some(id) = (unsafe { self.send_or_offer(peer, tag, memory, Owner::Device) })? else {
             return Ok(());
         };
         if self.timeout.is_none() {
@@ -158,26 +167,32 @@ impl State {
     /// Sends a short message, or starts an operation for a long one.
     ///
     /// # Safety
-    /// Unless a time-out is set, the operation borrows `bytes` until it ends.
+    /// `memory` must be valid. Unless a time-out is set, the operation borrows it until it ends.
     pub(super) unsafe fn send_or_offer(
         &mut self,
         peer: Peer,
         tag: Tag,
-        bytes: &[u8],
+        memory: Memory,
         owner: Owner,
     ) -> Result<Option<Id>> {
-        if bytes.len() <= self.longest_whole(peer) {
+        let len = memory.bytes.len();
+        let is_short = len <= self.longest_whole(peer);
+        let needs_copy = if is_short { memory.key.is_gpu() } else { self.timeout.is_some() };
+        let buffer = needs_copy.then(|| self.pool.take(len)).transpose()?;
+        if let Some(copy) = &buffer {
+            // SAFETY: the caller vouches for `memory`, and the buffer is new and as long.
+            unsafe { self.copy(memory, Memory::on_host(copy.memory())) }?;
+        }
+        if is_short {
+            // SAFETY: as above, and GPU memory has been copied.
+            let bytes = buffer.as_deref().unwrap_or_else(|| unsafe { &*memory.bytes });
             return self.send_when_there_is_room(peer, tag.on(wire::WHOLE), bytes).map(|()| None);
         }
-        let mut buffer = self.timeout.map(|_| self.pool.take(bytes.len())).transpose()?;
-        let start = match &mut buffer {
-            Some(copy) => {
-                copy.copy_from_slice(bytes);
-                copy.start_in(&self.roster.arena)
-            }
-            None => Remote { key: Key::ADDRESS_SPACE, address: bytes.as_ptr() as u64 },
+        let start = match &buffer {
+            Some(copy) => copy.start_in(&self.roster.arena),
+            None => Remote { key: memory.key, address: memory.bytes.cast::<u8>() as u64 },
         };
-        self.offer(peer, tag, start, bytes.len())?;
+        self.offer(peer, tag, start, len)?;
         Ok(Some(self.operations.begin(Operation { owner, kind: Kind::Offer, peer, buffer })))
     }
 

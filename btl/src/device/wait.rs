@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{mem, task, thread};
 
+use super::inbox::GPU_OFFER_GRACE;
 use super::operations::Id;
 use super::{Device, State};
 use crate::error::abort_on_panic;
@@ -133,7 +134,9 @@ impl Wait {
         }
         if sleepy {
             state.naps.count_one(now);
-            wait_readable(&state.raw, self.timeout.map(|timeout| timeout - waited));
+            let left = self.timeout.map(|timeout| timeout - waited);
+            let grace = state.inbox.passed_over.map(|_| GPU_OFFER_GRACE);
+            wait_readable(&state.raw, left.into_iter().chain(grace).min());
         } else if idle >= YIELD_AFTER {
             thread::yield_now();
         }

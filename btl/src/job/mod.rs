@@ -13,7 +13,7 @@ pub use self::builder::JobBuilder;
 pub(crate) use self::roster::Roster;
 use crate::device::Garage;
 use crate::raw::PeerReport;
-use crate::{Device, Error, Region, Result, Settings, Span};
+use crate::{Device, Error, Region, Result, Settings, Span, gpu};
 
 /// This rank's place among the processes of a job. Threads share it, and take a [`Device`] each.
 ///
@@ -104,6 +104,11 @@ impl Job {
     /// Allocates `len` zeros that peers can reach. No other rank takes part.
     pub fn region(&self, len: usize) -> Result<Region> {
         Region::new(&self.roster, len)
+    }
+
+    /// Opens device or managed memory to peers' puts and gets. Atomics do not work on it.
+    pub fn gpu_region(&self, buffer: gpu::Buffer) -> Result<Region> {
+        Region::on_gpu(&self.roster, buffer)
     }
 
     /// The region that a [`Region::handle`] stands for. Any other bytes are an error.

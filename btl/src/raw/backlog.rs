@@ -4,7 +4,7 @@ use super::descriptors::{Descriptor, DescriptorIndex, MAX_HEAD, Stage, Work};
 use super::event::Posted;
 use super::routes::Route;
 use super::state::{BATCH, State};
-use crate::transport::{Label, Operation, Outgoing, Started, shm};
+use crate::transport::{Label, Operation, Outgoing, Remote, Started, shm};
 use crate::{Error, Peer, Result};
 
 /// Where an operation stands after an attempt to move it on.
@@ -119,7 +119,7 @@ impl State {
         let mut head = [0; MAX_HEAD];
         head[..head_bytes.len()].copy_from_slice(head_bytes);
         let work = Work::Send { label, head, head_len: head_bytes.len() as u8, body };
-        let index = self.open(Descriptor { peer, context, work })?;
+        let index = self.open(Descriptor { peer, context, is_own: false, work })?;
         self.peers[peer].sends.push_back(index);
         self.list(peer);
         self.watch.unfinished();
@@ -135,13 +135,8 @@ impl State {
         context: u64,
     ) -> Result<Posted> {
         let (remote, len) = operation.target();
-        if matches!(operation, Operation::Atomic { .. })
-            && !remote.address.is_multiple_of(len as u64)
-        {
-            return Err(Error::Invalid(format!(
-                "an atomic on {len} bytes needs an address that is a multiple of {len}, not {:#x}",
-                remote.address
-            )));
+        if matches!(operation, Operation::Atomic { .. }) {
+            check_word(remote, len)?;
         }
         if let Some(fate) = &self.peers[peer].fate {
             return Err(fate.clone());
@@ -150,7 +145,7 @@ impl State {
             return Ok(Posted::Done(0));
         }
         let work = Work::Rma(operation, Stage::Unstarted);
-        let index = self.open(Descriptor { peer, context, work })?;
+        let index = self.open(Descriptor { peer, context, is_own: false, work })?;
         let is_first = self.peers[peer].requests.is_empty();
         match if is_first { self.advance_request(index) } else { Advance::Blocked } {
             Advance::Ended(result) => {
@@ -165,13 +160,25 @@ impl State {
         Ok(Posted::Pending)
     }
 
+    /// Posts a part of a transfer of GPU memory, whose `job` is told when it has ended.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post).
+    pub(super) unsafe fn post_own(&mut self, peer: Peer, part: Operation, job: u64) -> Result<()> {
+        self.peers[peer].fate.clone().map_or(Ok(()), Err)?;
+        let work = Work::Rma(part, Stage::Unstarted);
+        let index = self.open(Descriptor { peer, context: job, is_own: true, work })?;
+        self.queue_request(index);
+        Ok(())
+    }
+
     fn open(&mut self, descriptor: Descriptor) -> Result<DescriptorIndex> {
-        if self.unreported >= self.unreported_limit {
+        let Descriptor { peer, is_own, .. } = descriptor;
+        if self.unreported >= self.unreported_limit && !is_own {
             return Err(Error::Full);
         }
-        let peer = descriptor.peer;
         let index = self.descriptors.take(descriptor).ok_or(Error::Full)?;
-        self.unreported += 1;
+        self.unreported += usize::from(!is_own);
         self.peers[peer].incomplete += 1;
         Ok(index)
     }
@@ -251,9 +258,13 @@ impl State {
             unreachable!("only puts, gets and atomics are requests");
         };
         if *stage == Stage::Unstarted {
-            let transport = self.routes.get(self.peers[*peer].route);
-            // SAFETY: the poster keeps the memory valid until the completion.
-            match unsafe { transport.start(*peer, operation, id) } {
+            let route = self.peers[*peer].route;
+            let started = match operation.involves_gpu() && route != Route::Fabric {
+                true => Started::Unsupported,
+                // SAFETY: the poster keeps the memory valid until the completion.
+                false => unsafe { self.routes.get(route).start(*peer, operation, id) },
+            };
+            match started {
                 Started::Done(value) => return Advance::Ended(Ok(value)),
                 Started::Failed(error) => return Advance::Ended(Err(error)),
                 Started::Busy => return Advance::Blocked,
@@ -265,5 +276,18 @@ impl State {
             }
         }
         self.send_request(index)
+    }
+}
+
+fn check_word(word: Remote, len: usize) -> Result<()> {
+    if word.key.is_gpu() {
+        Err(Error::Invalid("atomics do not work on GPU memory; keep the word on the host".into()))
+    } else if !word.address.is_multiple_of(len as u64) {
+        Err(Error::Invalid(format!(
+            "an atomic on {len} bytes needs an address that is a multiple of {len}, not {:#x}",
+            word.address
+        )))
+    } else {
+        Ok(())
     }
 }

@@ -16,6 +16,8 @@ pub(super) type DescriptorIndex = u32;
 pub(super) struct Descriptor {
     pub(super) peer: Peer,
     pub(super) context: u64,
+    /// The engine posted it, for a transfer of GPU memory. It counts towards no limit.
+    pub(super) is_own: bool,
     pub(super) work: Work,
 }
 
@@ -44,6 +46,8 @@ pub(super) enum Stage {
     Unstarted,
     /// The transport has it.
     Native,
+    /// Its pieces are passing through pinned memory.
+    Staged,
     /// Its request is going out as messages.
     Requesting { sent: usize },
     /// Its request is out, and the answer is coming in.
@@ -74,7 +78,7 @@ impl Descriptors {
     }
 
     pub(super) fn take(&mut self, descriptor: Descriptor) -> Option<DescriptorIndex> {
-        if self.in_use() >= self.limit {
+        if self.in_use() >= self.limit && !descriptor.is_own {
             return None;
         }
         if self.free.is_empty() {
@@ -109,6 +113,12 @@ impl Descriptors {
         let cells = (0..).zip(self.chunks.iter().flat_map(|chunk| chunk.iter()));
         let is_its = |cell: &Cell| cell.descriptor.as_ref().is_some_and(|used| used.peer == peer);
         cells.filter(|(_, cell)| is_its(cell)).map(|(index, _)| index).collect()
+    }
+
+    pub(super) fn has_gpu_transfer(&self) -> bool {
+        let cells = self.chunks.iter().flat_map(|chunk| chunk.iter());
+        let mut works = cells.filter_map(|cell| Some(&cell.descriptor.as_ref()?.work));
+        works.any(|work| matches!(work, Work::Rma(operation, _) if operation.involves_gpu()))
     }
 
     fn cell(&self, index: DescriptorIndex) -> Option<&Cell> {

@@ -171,7 +171,7 @@ impl Device {
     /// # Safety
     /// The local memory must stay valid, for any thread, and otherwise unused until the operation
     /// is complete. The remote range must lie in memory that the peer offers: the kernel's copy
-    /// checks no key.
+    /// checks no key. If that is GPU memory, local host memory must be offered likewise.
     pub unsafe fn post(
         &mut self,
         peer: Peer,
@@ -180,6 +180,20 @@ impl Device {
     ) -> Result<Posted> {
         // SAFETY: the caller's promise.
         unsafe { self.state().post(peer, operation, context) }
+    }
+
+    /// Copies to or from the GPU memory at `gpu`, which is one of the two ends, and waits.
+    ///
+    /// # Safety
+    /// Both ranges must be valid, and otherwise unused.
+    pub(crate) unsafe fn copy(
+        &mut self,
+        from: *const [u8],
+        to: *mut u8,
+        gpu: *const u8,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.state().gpu.copy_now(from, to, gpu) }
     }
 
     /// Makes progress, and returns the next event if there is one.

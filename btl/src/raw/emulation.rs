@@ -3,6 +3,7 @@
 //! The target serves requests when it polls. If an answer is overdue, the initiator nudges the
 //! target's service thread, so the target's program need not take part.
 
+use std::fmt::Display;
 use std::ptr::slice_from_raw_parts;
 use std::time::{Duration, Instant};
 
@@ -12,16 +13,17 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::backlog::Advance;
 use super::descriptors::{Descriptor, DescriptorIndex, Stage, Work};
 use super::event::{Event, Place};
+use super::gpu::{DECLINED, DELEGATED_GET, DELEGATED_PUT, FAILED};
 use super::routes::Route;
 use super::state::{BATCH, State};
 use crate::transport::{
-    Arrival, Atomic, AtomicOp, Label, Operation, OperationId, Outgoing, Remote, Width,
+    Arrival, Atomic, AtomicOp, Label, MIN_MESSAGE, Operation, OperationId, Outgoing, Remote, Width,
 };
 use crate::{Error, Peer, memory};
 
 const CHANNEL: u8 = Label::EMULATION_CHANNEL;
 
-// Tags of requests. An atomic's follows from its kind: see `atomic_to_wire`.
+// Tags of requests. An atomic's follows from its kind: see `atomic_to_wire`. GPU memory has more.
 const PUT: u16 = 0;
 const GET: u16 = 1;
 const ATOMIC: u16 = 16;
@@ -40,13 +42,13 @@ const SLOWEST_NUDGES: Duration = Duration::from_millis(100);
 /// Every piece of a put repeats the whole range, so that all of them pass its check or none does.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Request {
-    id: U64,
+pub(super) struct Request {
+    pub(super) id: U64,
     /// A key and an address.
-    start: [U64; 2],
-    len: U64,
+    pub(super) start: [U64; 2],
+    pub(super) len: U64,
     /// A piece's offset, or an atomic's operands.
-    arguments: [U64; 2],
+    pub(super) arguments: [U64; 2],
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -58,7 +60,7 @@ struct Answer {
 }
 
 /// An answer that has yet to go out.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Reply {
     Data {
         id: U64,
@@ -71,6 +73,17 @@ pub(super) enum Reply {
         id: U64,
         value: Option<u64>,
     },
+    Trouble {
+        id: U64,
+        tag: u16,
+        reason: String,
+    },
+}
+
+impl Reply {
+    pub(super) fn trouble(id: U64, tag: u16, reason: impl Display) -> Self {
+        Self::Trouble { id, tag, reason: reason.to_string() }
+    }
 }
 
 /// When to nudge a target next. The default has not started waiting.
@@ -94,7 +107,7 @@ pub(super) fn owns(label: Label) -> bool {
     label.channel == CHANNEL
 }
 
-fn label(tag: u16) -> Label {
+pub(super) fn label(tag: u16) -> Label {
     Label { channel: CHANNEL, tag }
 }
 
@@ -114,6 +127,9 @@ impl State {
         else {
             unreachable!("an operation that is being emulated");
         };
+        if operation.involves_gpu() {
+            return self.start_on_gpu(index, operation);
+        }
         let mut piece: *const [u8] = &[];
         let mut stage = Stage::Requested { received: 0 };
         let (tag, arguments) = match operation {
@@ -164,8 +180,15 @@ impl State {
         };
         (descriptor.peer == peer).then_some(())?;
         self.peers[peer].patience = Patience::default();
+        let reason = || String::from_utf8_lossy(piece).into_owned();
         let result = match (tag, *operation) {
-            (DATA, Operation::Get { to, .. }) => {
+            (DONE, _) if operation.involves_gpu() => Ok(0),
+            (FAILED, _) => Err(Error::Gpu(format!("at {}: {}", self.peers[peer].name, reason()))),
+            (DECLINED, _) if operation.local().0.key.is_gpu() => {
+                self.take_decline(index, reason());
+                return Some(());
+            }
+            (DATA, Operation::Get { to, .. }) if !operation.involves_gpu() => {
                 let fits = piece.len() <= to.len() - *received;
                 (fits && answer.value.get() == *received as u64).then_some(())?;
                 // SAFETY: the piece fits in the get's buffer, which is valid until the completion.
@@ -205,7 +228,7 @@ impl State {
         // SAFETY: the arrival has not been released.
         let bytes = unsafe { &*bytes };
         let understood = match label.tag {
-            DATA | DONE | DENIED => self.take_answer(peer, label.tag, bytes),
+            DATA | DONE | DENIED | DECLINED | FAILED => self.take_answer(peer, label.tag, bytes),
             _ => self.take_request(peer, label.tag, bytes),
         };
         self.release(Place::Transport(route, slot));
@@ -217,8 +240,11 @@ impl State {
     }
 
     fn take_request(&mut self, peer: Peer, tag: u16, bytes: &[u8]) -> Option<()> {
-        let (Request { id, start, len, arguments }, piece) =
-            Request::read_from_prefix(bytes).ok()?;
+        let (request, piece) = Request::read_from_prefix(bytes).ok()?;
+        if let DELEGATED_PUT | DELEGATED_GET = tag {
+            return self.take_guest(peer, tag, &request, piece);
+        }
+        let Request { id, start, len, arguments } = request;
         let at = Remote::from_wire(start);
         let (len, arguments) = (usize::try_from(len.get()).ok()?, arguments.map(U64::get));
         let reply = match tag {
@@ -246,17 +272,21 @@ impl State {
                 Reply::Outcome { id, value: self.regions.with(at, len, apply) }
             }
         };
+        self.reply(peer, reply);
+        Some(())
+    }
+
+    pub(super) fn reply(&mut self, peer: Peer, reply: Reply) {
         self.peers[peer].replies.push_back(reply);
         if !self.drain_replies(peer) {
             self.list(peer);
         }
-        Some(())
     }
 
     /// True if none is left.
     pub(super) fn drain_replies(&mut self, peer: Peer) -> bool {
         for _ in 0..BATCH {
-            let Some(&reply) = self.peers[peer].replies.front() else { return true };
+            let Some(reply) = self.peers[peer].replies.front().cloned() else { return true };
             let Some(rest) = self.send_reply(peer, reply) else { break };
             match rest {
                 Some(rest) => self.peers[peer].replies[0] = rest,
@@ -273,6 +303,13 @@ impl State {
                 let answer = Answer { id, value: value.unwrap_or(0).into() };
                 let tag = if value.is_some() { DONE } else { DENIED };
                 self.transmit(peer, &Outgoing::new(label(tag), answer.as_bytes(), &[]))
+                    .then_some(None)
+            }
+            Reply::Trouble { id, tag, reason } => {
+                let answer = Answer { id, value: 0.into() };
+                let reason =
+                    &reason.as_bytes()[..reason.len().min(MIN_MESSAGE - size_of::<Answer>())];
+                self.transmit(peer, &Outgoing::new(label(tag), answer.as_bytes(), reason))
                     .then_some(None)
             }
             Reply::Data { id, from, len, sent } => {

@@ -1,9 +1,11 @@
 //! One process's presence in a job: its address, its devices and its service thread.
 
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
-use std::{mem, process};
+use std::time::Duration;
+use std::{mem, process, thread};
 
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
@@ -112,7 +114,8 @@ impl Builder {
 }
 
 /// A handle to a running engine. It shuts down when the last handle and [`Device`] are dropped;
-/// incomplete operations are then abandoned, and their memory is no longer touched.
+/// incomplete operations are then abandoned, or finished if they involve a GPU, and their memory is
+/// no longer touched.
 #[derive(Clone)]
 pub struct Engine(Arc<Running>);
 
@@ -164,12 +167,31 @@ impl Engine {
         Registration::new(self.0.core.regions.clone(), memory)
     }
 
-    /// Offers all of this process's memory to peers, under [`Key::ADDRESS_SPACE`].
+    /// Offers device or managed memory to peers. A NIC that needs a dma-buf is given `dma_buf`,
+    /// with the memory's offset in it, or else one that is exported for it.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register).
+    pub unsafe fn register_gpu(
+        &self,
+        memory: *mut [u8],
+        dma_buf: Option<(BorrowedFd<'_>, u64)>,
+    ) -> Result<Registration> {
+        let keep =
+            |(fd, offset): (BorrowedFd<'_>, _)| fd.try_clone_to_owned().map(|fd| (fd, offset));
+        let dma_buf = dma_buf.map(keep).transpose().doing("keep a dma-buf")?;
+        Registration::on_gpu(self.0.core.regions.clone(), memory, dma_buf)
+    }
+
+    /// Offers all of this process's memory to peers, under [`Key::ADDRESS_SPACE`] and
+    /// [`Key::GPU_ADDRESS_SPACE`].
     ///
     /// # Safety
     /// Peers must name only memory that may be used so.
     pub unsafe fn expose_address_space(&self) {
-        self.0.core.regions.insert(Key::ADDRESS_SPACE, 0..u64::MAX);
+        for key in [Key::ADDRESS_SPACE, Key::GPU_ADDRESS_SPACE] {
+            self.0.core.regions.insert(key, 0..u64::MAX, None);
+        }
     }
 
     /// How each open device reaches each of its peers.
@@ -195,6 +217,11 @@ impl Drop for Running {
             // A forked child has no service thread, and shares its parent's sockets and queues.
             mem::forget((self.core.clone(), self.service.take()));
             return;
+        }
+        for (_, station) in self.core.stations() {
+            while !station.state.visit().wind_down() {
+                thread::sleep(Duration::from_micros(20));
+            }
         }
         self.core.stopping.store(true, Ordering::Relaxed);
         self.core.doorbell.ring();

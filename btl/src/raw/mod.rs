@@ -7,6 +7,7 @@
 //! - Puts, gets and atomics are ordered neither with each other nor with messages, until complete.
 //! - A complete operation needs no further call from its sender, and an incomplete one is carried on
 //!   by the service thread if its device's owner goes quiet.
+//! - Puts and gets can have GPU memory at either end, which its key tells. Messages cannot.
 
 mod backlog;
 mod count;
@@ -15,6 +16,7 @@ mod device;
 mod emulation;
 mod engine;
 mod event;
+mod gpu;
 mod handover;
 pub(crate) mod host;
 pub(crate) mod peers;

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
+use std::time::Duration;
+use std::{process, thread};
 
 use crate::Result;
 use crate::os::random;
@@ -12,34 +15,67 @@ use crate::transport::{Key, Remote};
 #[derive(Debug, Default)]
 pub(crate) struct Regions {
     /// Held only for a look-up, so that a port may take it while it is locked itself.
-    table: RwLock<HashMap<Key, Range<u64>>>,
+    table: RwLock<HashMap<Key, Entry>>,
     /// Read-locked while this process's CPU works on a region for a peer.
     in_use: RwLock<()>,
     /// Its peers work on regions without this process's CPU.
     pub(super) network: OnceLock<Weak<Network>>,
 }
 
+#[derive(Debug)]
+struct Entry {
+    range: Range<u64>,
+    gpu: Option<Hold>,
+}
+
+/// Keeps a region of GPU memory from being released.
+pub(crate) type Hold = Arc<GpuRegion>;
+
+#[derive(Debug)]
+pub(crate) struct GpuRegion {
+    /// With the region's offset in it.
+    pub(crate) dma_buf: Option<(OwnedFd, u64)>,
+    pid: u32,
+}
+
 impl Regions {
-    pub(super) fn insert(&self, key: Key, range: Range<u64>) {
-        self.table.write().unwrap_or_else(PoisonError::into_inner).insert(key, range);
+    pub(super) fn insert(&self, key: Key, range: Range<u64>, dma_buf: Option<(OwnedFd, u64)>) {
+        let gpu = key.is_gpu().then(|| Arc::new(GpuRegion { dma_buf, pid: process::id() }));
+        let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+        table.insert(key, Entry { range, gpu });
     }
 
     /// Returns once no peer is using the region, and none will.
     fn remove(&self, key: Key) {
-        if self.table.write().unwrap_or_else(PoisonError::into_inner).remove(&key).is_some() {
-            drop(self.in_use.write());
-            self.network.get().and_then(Weak::upgrade).inspect(|network| network.recall(key));
+        let entry = self.table.write().unwrap_or_else(PoisonError::into_inner).remove(&key);
+        let Some(Entry { mut gpu, .. }) = entry else { return };
+        drop(self.in_use.write());
+        // The service thread ends what holds it. A forked child has none.
+        while let Some(hold) = gpu.filter(|hold| hold.pid == process::id()) {
+            gpu =
+                Arc::try_unwrap(hold).err().inspect(|_| thread::sleep(Duration::from_micros(100)));
         }
+        self.network.get().and_then(Weak::upgrade).inspect(|network| network.recall(key));
+    }
+
+    fn find<T>(&self, start: Remote, len: u64, read: impl FnOnce(&Entry) -> T) -> Option<T> {
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        let (entry, end) = (table.get(&start.key)?, start.address.checked_add(len)?);
+        (entry.range.start <= start.address && end <= entry.range.end).then(|| read(entry))
     }
 
     /// All of the region that holds a range, if one does.
     pub(crate) fn holding(&self, start: Remote, len: u64) -> Option<Range<u64>> {
-        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
-        let (region, end) = (table.get(&start.key)?, start.address.checked_add(len)?);
-        (region.start <= start.address && end <= region.end).then(|| region.clone())
+        self.find(start, len, |entry| entry.range.clone())
     }
 
-    /// Runs `access` on the start of a range, if a region holds it. The region outlasts the call.
+    /// The region of GPU memory that holds a range, if one does.
+    pub(crate) fn hold_gpu(&self, start: Remote, len: u64) -> Option<Hold> {
+        self.find(start, len, |entry| entry.gpu.clone())?
+    }
+
+    /// Runs `access` on the start of a range, if a region of host memory holds it. The region
+    /// outlasts the call.
     pub(crate) fn with<T>(
         &self,
         start: Remote,
@@ -47,12 +83,14 @@ impl Regions {
         access: impl FnOnce(*mut u8) -> T,
     ) -> Option<T> {
         let _in_use = self.in_use.read();
-        self.holding(start, len as u64).map(|_| access(start.address as *mut u8))
+        let region = self.holding(start, len as u64).filter(|_| !start.key.is_gpu());
+        region.map(|_| access(start.address as *mut u8))
     }
 }
 
 /// Memory that peers may put to, get from and change atomically, until this is dropped. The drop
-/// waits for an answer from each peer on another node that has used it.
+/// waits for an answer from each peer on another node that has used it, and for the copies that a
+/// GPU has begun.
 #[derive(Debug)]
 pub struct Registration {
     regions: Arc<Regions>,
@@ -61,13 +99,22 @@ pub struct Registration {
 
 impl Registration {
     pub(super) fn new(regions: Arc<Regions>, memory: *mut [u8]) -> Result<Self> {
-        // Odd, so that it is neither the address space's key nor an extent's.
-        Ok(Self::with_key(regions, Key(u64::from_ne_bytes(random()?) | 1), memory))
+        Ok(Self::with_key(regions, random_key(Key::HOST_MARK)?, memory))
+    }
+
+    pub(super) fn on_gpu(
+        regions: Arc<Regions>,
+        memory: *mut [u8],
+        dma_buf: Option<(OwnedFd, u64)>,
+    ) -> Result<Self> {
+        let (key, address) = (random_key(Key::GPU_MARK)?, memory.cast::<u8>() as u64);
+        regions.insert(key, address..address + memory.len() as u64, dma_buf);
+        Ok(Self { regions, start: Remote { key, address } })
     }
 
     pub(crate) fn with_key(regions: Arc<Regions>, key: Key, memory: *mut [u8]) -> Self {
         let address = memory.cast::<u8>() as u64;
-        regions.insert(key, address..address + memory.len() as u64);
+        regions.insert(key, address..address + memory.len() as u64, None);
         Self { regions, start: Remote { key, address } }
     }
 
@@ -86,4 +133,8 @@ impl Drop for Registration {
     fn drop(&mut self) {
         self.withdraw();
     }
+}
+
+fn random_key(mark: u64) -> Result<Key> {
+    Ok(Key(u64::from_ne_bytes(random()?) << 2 | mark))
 }

@@ -39,7 +39,7 @@ impl State {
     pub(super) fn report(&mut self, device: DeviceName) -> Vec<PeerReport> {
         let reports = self.peers.all().filter_map(|peer| {
             let entry = &self.peers[peer];
-            let details = self.routes.get(entry.route).describe(peer)?;
+            let details = self.routes.get(entry.route).describe(peer)? + &self.gpu.describe(peer);
             Some(PeerReport {
                 device,
                 peer: entry.name,

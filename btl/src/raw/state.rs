@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::descriptors::{DescriptorIndex, Descriptors, Stage, Work};
 use super::emulation;
 use super::event::{Completion, Event, Glance, Message, Place};
+use super::gpu::GpuWork;
 use super::host::{Host, Notice};
 use super::peers::Peers;
 use super::regions::Regions;
@@ -23,6 +24,7 @@ pub(super) struct State {
     pub(super) routes: Routes,
     pub(super) peers: Peers,
     pub(super) descriptors: Descriptors,
+    pub(super) gpu: Box<GpuWork>,
     pub(super) regions: Arc<Regions>,
     pub(super) watch: Arc<Watch>,
     /// The peers that have a backlog, or owe an answer.
@@ -62,6 +64,7 @@ impl State {
             routes,
             peers: Peers::default(),
             descriptors: Descriptors::new(limits.descriptors),
+            gpu: Box::default(),
             regions,
             watch,
             unfinished: Vec::new(),
@@ -130,6 +133,7 @@ impl State {
             & self.notices.is_empty()
             & self.routes.only_built_in())
             | self.routes.shm.needs_progress()
+            | !self.gpu.is_idle()
     }
 
     pub(super) fn poll(&mut self) -> Option<Event> {
@@ -171,6 +175,9 @@ impl State {
         }
         while let Some(notice) = self.notices.pop_front() {
             self.act_on(notice);
+        }
+        if !self.gpu.is_idle() {
+            self.advance_gpu_work();
         }
         self.drain_backlogs();
     }
@@ -268,6 +275,7 @@ impl State {
         (entry.sends, entry.requests, entry.replies) = Default::default();
         entry.fate = Some(why.clone());
         self.events.push_back(Event::PeerGone(peer, why.clone()));
+        self.gpu.forget(peer, &self.descriptors);
         for index in self.descriptors.of_peer(peer) {
             self.complete(index, Err(why.clone()));
         }
@@ -285,14 +293,31 @@ impl State {
     }
 
     pub(super) fn complete(&mut self, index: DescriptorIndex, result: Result<u64>) {
+        let is_own = self.descriptors[index].is_own;
         let context = self.retire(index);
-        self.events.push_back(Event::Completion(Completion { context, result }));
+        match is_own {
+            true => self.gpu.operation_ended(context, result),
+            false => self.events.push_back(Event::Completion(Completion { context, result })),
+        }
         self.moved = true;
     }
 
     /// Whether something would stall if nobody polled.
     pub(super) fn has_unfinished_business(&self) -> bool {
-        !self.unfinished.is_empty() || !self.notices.is_empty() || self.routes.shm.is_copying()
+        !self.unfinished.is_empty()
+            || !self.notices.is_empty()
+            || self.routes.shm.is_copying()
+            || !self.gpu.is_idle()
+    }
+
+    /// Works towards the engine's end. True once no GPU, here or at a peer, has a copy to make.
+    pub(super) fn wind_down(&mut self) -> bool {
+        let is_over = self.gpu.is_idle() && !self.descriptors.has_gpu_transfer();
+        // Answers may be behind messages, which nobody will read.
+        if !is_over && let Some(Event::Message(message)) = self.poll() {
+            self.release(message.place);
+        }
+        is_over
     }
 
     /// Tells the service thread how the owner is leaving things. It cannot know what is waiting in

@@ -58,7 +58,7 @@ pub unsafe trait Transport: Send {
     /// Takes back an [`Arrival`]'s slot. Slots come back in any order.
     fn release(&mut self, slot: u64);
 
-    /// Starts a put, get or atomic. The default leaves them all to the engine.
+    /// Starts a put, get or atomic, on host memory. The default leaves them all to the engine.
     ///
     /// # Safety
     /// The operation's local memory must stay valid until it has finished.

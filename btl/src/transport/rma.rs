@@ -15,6 +15,23 @@ impl Key {
     /// [`expose_address_space`](crate::raw::Engine::expose_address_space).
     pub const ADDRESS_SPACE: Self = Self(0);
 
+    /// Likewise, all of its device and managed memory. As a `local_key`, it marks memory as such.
+    pub const GPU_ADDRESS_SPACE: Self = Self(Self::GPU_MARK);
+
+    /// A registration's lowest two bits. An extent's key is even.
+    pub(crate) const HOST_MARK: u64 = 1;
+    pub(crate) const GPU_MARK: u64 = 3;
+
+    /// Whether it stands for GPU memory, which the CPU must not touch.
+    #[inline]
+    pub(crate) fn is_gpu(self) -> bool {
+        self.0 % 4 == Self::GPU_MARK
+    }
+
+    pub(crate) fn is_address_space(self) -> bool {
+        matches!(self, Self::ADDRESS_SPACE | Self::GPU_ADDRESS_SPACE)
+    }
+
     /// The key as a number, to send to a peer.
     pub fn to_bits(self) -> u64 {
         self.0
@@ -131,7 +148,8 @@ pub enum Operation {
     Put {
         /// The bytes to write.
         from: *const [u8],
-        /// The region that they lie in, or [`Key::ADDRESS_SPACE`] for any memory.
+        /// The region that they lie in; or else [`Key::ADDRESS_SPACE`] for any host memory, and
+        /// [`Key::GPU_ADDRESS_SPACE`] for any of a GPU's.
         local_key: Key,
         /// Where they go.
         to: Remote,
@@ -142,7 +160,7 @@ pub enum Operation {
         from: Remote,
         /// Where they go, and so how many.
         to: *mut [u8],
-        /// The region that they go to, or [`Key::ADDRESS_SPACE`] for any memory.
+        /// The region that they go to, as for a put.
         local_key: Key,
     },
     /// Changes one word there.
@@ -176,6 +194,21 @@ impl Operation {
             Self::Get { from, to, .. } => (from, to.len()),
             Self::Atomic { atomic, at } => (at, atomic.width as usize),
         }
+    }
+
+    /// The start and the length of this end's memory, of which an atomic has none.
+    pub(crate) fn local(&self) -> (Remote, usize) {
+        let (key, memory) = match *self {
+            Self::Put { from, local_key, .. } => (local_key, from),
+            Self::Get { to, local_key, .. } => (local_key, to.cast_const()),
+            Self::Atomic { .. } => (Key::ADDRESS_SPACE, &[] as *const [u8]),
+        };
+        (Remote { key, address: memory.cast::<u8>() as u64 }, memory.len())
+    }
+
+    #[inline]
+    pub(crate) fn involves_gpu(&self) -> bool {
+        self.local().0.key.is_gpu() | self.target().0.key.is_gpu()
     }
 
     /// Carries it out on memory that this process can address, and returns an atomic's result.

@@ -91,6 +91,7 @@ impl Port {
         }
         let (start, len) = operation.target();
         let is_native = match operation {
+            _ if operation.involves_gpu() => false,
             _ if self.lends_singly(start.key) && len < LEASE_FROM => false,
             Operation::Atomic { atomic, .. } => chunks::can_apply(&self.rails[0].endpoint, atomic),
             _ => true,
