@@ -31,6 +31,8 @@ type OpenFabric =
 pub(crate) struct Library {
     /// The version of the interface to ask for.
     pub api: u32,
+    /// Likewise for endpoints that reach GPU memory.
+    pub gpu_api: u32,
     pub getinfo: GetInfo,
     pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub freeinfo: unsafe extern "C" fn(*mut fi_info),
@@ -61,6 +63,7 @@ impl Library {
                 function(handle, c"fi_version", c"FABRIC_1.0")?;
             Ok(Self {
                 api: api_for(version())?,
+                gpu_api: version().min(DMA_BUF_API),
                 getinfo: function(handle, c"fi_getinfo", INFO_ABI)?,
                 dupinfo: function(handle, c"fi_dupinfo", INFO_ABI)?,
                 freeinfo: function(handle, c"fi_freeinfo", INFO_ABI)?,
@@ -75,6 +78,9 @@ impl Library {
         unsafe { CStr::from_ptr((self.strerror)(error)) }.to_string_lossy().into_owned()
     }
 }
+
+/// The first that registers a dma-buf.
+pub(crate) const DMA_BUF_API: u32 = 0x1_0014;
 
 fn api_for(version: u32) -> Result<u32> {
     if version < OLDEST_API {

@@ -6,6 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::info::Info;
+use crate::library::DMA_BUF_API;
 use crate::{Code, Result, provider, socket_name, sys};
 
 /// A provider on one interface, found by a [`Query`](crate::Query).
@@ -50,6 +51,10 @@ pub struct Limits {
     /// Whether a write's completion proves that its bytes are visible. If not, only a read that
     /// follows it does.
     pub confirms_delivery: bool,
+    /// Whether the NIC reads and writes registered [`GpuMemory`](crate::GpuMemory).
+    pub reaches_gpu_memory: bool,
+    /// Whether that can be given as a dma-buf, which needs no kernel module.
+    pub takes_dma_buf: bool,
 }
 
 impl Offer {
@@ -63,6 +68,9 @@ impl Offer {
             let source = (*raw).src_addr.cast::<u8>();
             let provider = text((*(*raw).fabric_attr).prov_name);
             let claims_atomics = (*raw).caps & sys::FI_ATOMIC != 0;
+            // Software would copy through CUDA's default stream, which waits for the program's kernels.
+            let reaches_gpu_memory =
+                (*raw).caps & sys::FI_HMEM != 0 && !provider::is_software(&provider);
             let counts = [(*(*raw).domain_attr).ep_cnt, (*(*raw).domain_attr).cq_cnt];
             Self {
                 domain: text((*(*raw).domain_attr).name),
@@ -87,6 +95,8 @@ impl Offer {
                     contexts: provider::contexts(&provider, counts),
                     has_cpu_atomics: claims_atomics && provider::has_cpu_atomics(&provider),
                     confirms_delivery: provider::confirms_delivery(&provider),
+                    reaches_gpu_memory,
+                    takes_dma_buf: reaches_gpu_memory && info.library.gpu_api >= DMA_BUF_API,
                 },
                 provider,
                 mr_mode,

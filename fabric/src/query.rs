@@ -16,7 +16,8 @@ const REGISTRATION_MODES: u64 = sys::FI_MR_LOCAL
     | sys::FI_MR_VIRT_ADDR
     | sys::FI_MR_ALLOCATED
     | sys::FI_MR_PROV_KEY
-    | sys::FI_MR_ENDPOINT;
+    | sys::FI_MR_ENDPOINT
+    | sys::FI_MR_HMEM;
 
 /// A search for reliable-datagram endpoints that have ordered messages and RMA.
 ///
@@ -60,6 +61,12 @@ impl Query {
         Self { capabilities: self.capabilities | sys::FI_REMOTE_COMM, ..self }
     }
 
+    /// Matches only providers that reach GPU memory. Opening one may start CUDA.
+    #[must_use]
+    pub(crate) fn gpu_memory(self) -> Self {
+        Self { capabilities: self.capabilities | sys::FI_HMEM, ..self }
+    }
+
     /// What matches, in libfabric's order of preference; perhaps nothing. Loads the library.
     pub fn offers(&self) -> Result<Vec<Offer>> {
         let hints = self.hints()?;
@@ -69,11 +76,11 @@ impl Query {
             Some(text) => (text.as_ptr().cast(), sys::FI_SOURCE | sys::FI_NUMERICHOST),
             None => (ptr::null(), 0),
         };
+        let api = if self.capabilities & sys::FI_HMEM == 0 { library.api } else { library.gpu_api };
         let mut list = ptr::null_mut();
         // SAFETY: the node is terminated or null, and the hints are the library's own.
-        let status = unsafe {
-            (library.getinfo)(library.api, node, ptr::null(), flags, hints.raw(), &mut list)
-        };
+        let status =
+            unsafe { (library.getinfo)(api, node, ptr::null(), flags, hints.raw(), &mut list) };
         match outcome(status as isize) {
             Ok(_) => {
                 // SAFETY: success hands the list over.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr;
 
 use crate::object::{Object, Parent, call};
-use crate::{Buffer, Code, Endpoint, Error, Result, sys};
+use crate::{Buffer, Code, Endpoint, Error, GpuMemory, Result, sys};
 
 /// `FI_KEY_NOTAVAIL`, which bindgen cannot evaluate.
 const NO_KEY: u64 = u64::MAX;
@@ -51,6 +51,23 @@ impl Region {
         access: Access,
         wanted_key: u64,
     ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::register_any(endpoint, (memory, None), access, wanted_key) }
+    }
+
+    /// [`register`](Self::register), for memory that may be a GPU's.
+    ///
+    /// # Safety
+    /// The same.
+    pub unsafe fn register_any(
+        endpoint: &Endpoint,
+        (memory, gpu): (*mut [u8], Option<GpuMemory<'_>>),
+        access: Access,
+        wanted_key: u64,
+    ) -> Result<Self> {
+        if gpu.is_some() && !endpoint.limits().reaches_gpu_memory {
+            return Err(Error::Invalid("this endpoint does not reach GPU memory"));
+        }
         let domain = &endpoint.domain.object;
         let demands = |bit| endpoint.domain.offer().mr_mode & bit != 0;
         let key = if demands(sys::FI_MR_PROV_KEY) {
@@ -71,11 +88,12 @@ impl Region {
         let (start, len) = (memory.cast::<c_void>(), memory.len());
         // SAFETY: the caller keeps the memory mapped, and the parent keeps the domain open.
         let object = unsafe {
-            Object::<sys::fid_mr>::open("fi_mr_reg", vec![parent], |out| {
-                call!(
+            Object::<sys::fid_mr>::open("fi_mr_reg", vec![parent], |out| match gpu {
+                Some(gpu) => gpu.register(domain, memory, (flags, key), out),
+                None => call!(
                     (*domain.raw()).mr,
                     reg(domain.fid(), start, len, flags, 0, key, 0, out, ptr::null_mut())
-                )
+                ),
             })
         }?;
         if bound {

@@ -38,9 +38,15 @@ pub(crate) struct GpuRegion {
     pid: u32,
 }
 
+impl GpuRegion {
+    pub(crate) fn new(dma_buf: Option<(OwnedFd, u64)>) -> Hold {
+        Arc::new(Self { dma_buf, pid: process::id() })
+    }
+}
+
 impl Regions {
     pub(super) fn insert(&self, key: Key, range: Range<u64>, dma_buf: Option<(OwnedFd, u64)>) {
-        let gpu = key.is_gpu().then(|| Arc::new(GpuRegion { dma_buf, pid: process::id() }));
+        let gpu = key.is_gpu().then(|| GpuRegion::new(dma_buf));
         let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
         table.insert(key, Entry { range, gpu });
     }
@@ -58,20 +64,12 @@ impl Regions {
         self.network.get().and_then(Weak::upgrade).inspect(|network| network.recall(key));
     }
 
-    fn find<T>(&self, start: Remote, len: u64, read: impl FnOnce(&Entry) -> T) -> Option<T> {
+    /// All of the region that holds a range, if one does, and a hold on it if it is GPU memory.
+    pub(crate) fn holding(&self, start: Remote, len: u64) -> Option<(Range<u64>, Option<Hold>)> {
         let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
         let (entry, end) = (table.get(&start.key)?, start.address.checked_add(len)?);
-        (entry.range.start <= start.address && end <= entry.range.end).then(|| read(entry))
-    }
-
-    /// All of the region that holds a range, if one does.
-    pub(crate) fn holding(&self, start: Remote, len: u64) -> Option<Range<u64>> {
-        self.find(start, len, |entry| entry.range.clone())
-    }
-
-    /// The region of GPU memory that holds a range, if one does.
-    pub(crate) fn hold_gpu(&self, start: Remote, len: u64) -> Option<Hold> {
-        self.find(start, len, |entry| entry.gpu.clone())?
+        (entry.range.start <= start.address && end <= entry.range.end)
+            .then(|| (entry.range.clone(), entry.gpu.clone()))
     }
 
     /// Runs `access` on the start of a range, if a region of host memory holds it. The region

@@ -64,6 +64,8 @@ table! {
         "Network interfaces, NICs or subnets. auto: the fastest that lead to the peer.";
     nic_contexts: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
         "Endpoints that a node's ranks may open on a NIC before devices share. auto: all it has.";
+    gpu_direct: Option<bool> = "auto", Auto(Switch),
+        "Let an RDMA NIC reach GPU memory. auto: if the program starts CUDA before it joins.";
     peer_timeout: Duration = "60s", Span,
         "How long a peer on another node may be silent before it counts as lost. 0: for ever.";
 }

@@ -8,6 +8,7 @@ mod rerun;
 mod time_limit;
 
 mod conformance;
+mod gpu_direct;
 mod registration;
 mod shim;
 mod violations;

@@ -13,6 +13,14 @@ void stand_in_counts(struct counts *copy)
     *copy = counts;
 }
 
+/* Where a stand-in NIC finds the bytes of device memory, or null for any other. */
+char *stand_in_bytes(uintptr_t address)
+{
+    LOCK();
+    const struct allocation *found = allocation_at(address);
+    return found && found->kind == DEVICE ? found->bytes + (address - found->base) : NULL;
+}
+
 bool told_to_fail(const char *feature)
 {
     const char *features = getenv("CUDA_STAND_IN_FAIL");

@@ -40,6 +40,8 @@ pub struct Wishes {
     /// PCI addresses such as `0000:4f:00.0`. If the best provider has NICs among them with at least
     /// half the speed of its best, only those serve.
     pub nearest: Vec<String>,
+    /// Ask the chosen provider to reach GPU memory, if it can.
+    pub gpu_memory: bool,
 }
 
 /// One provider, and the NICs on which this process uses it.
@@ -64,7 +66,10 @@ impl Choice {
         };
         let mut chosen = choose(Query::new().offers()?)?;
         let provider = chosen[0].1.provider.clone();
-        if let Some(query) = second_query(&provider) {
+        let second = second_query(&provider);
+        let for_gpus = (wishes.gpu_memory && !provider::is_software(&provider))
+            .then(|| second.clone().unwrap_or(Query::new().provider(&provider)).gpu_memory());
+        for query in second.into_iter().chain(for_gpus) {
             let mut offers = query.offers()?;
             offers.retain(|offer| offer.provider() == provider);
             chosen = choose(offers).unwrap_or(chosen);

@@ -97,7 +97,7 @@ impl State {
             true => Some(IpcToken::read_from_bytes(token).ok()?),
             false => None,
         };
-        let Some(region) = self.regions.hold_gpu(own, len) else {
+        let Some((_, Some(region))) = self.regions.holding(own, len) else {
             self.reply(peer, Reply::Outcome { id, value: None });
             return Some(());
         };

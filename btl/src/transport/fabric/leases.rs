@@ -57,14 +57,14 @@ impl Lender {
 
 /// The lender's side.
 impl Port {
-    fn pins_nothing(&self) -> bool {
+    pub(super) fn pins_nothing(&self) -> bool {
         self.rails[0].endpoint.limits().registers_address_space
     }
 
     /// Whether each lease under `key` serves one transfer. Both ends have the same provider, and so
     /// the same answer.
     pub(super) fn lends_singly(&self, key: Key) -> bool {
-        key == Key::ADDRESS_SPACE && !self.pins_nothing()
+        key.is_address_space() && !self.pins_nothing()
     }
 
     /// The registration of the region that holds a range, if one does, for a borrower or this end.
@@ -73,12 +73,12 @@ impl Port {
         (start, len): (Remote, u64),
         borrower: Option<LinkId>,
     ) -> Option<Result<Arc<Pinned>>> {
-        let (range, is_shared) = (self.home.regions.holding(start, len)?, !self.pins_nothing());
+        let (region, is_shared) = (self.home.regions.holding(start, len)?, !self.pins_nothing());
         let loan = self.lender.regions.entry(start.key).or_default();
         let known = loan.shared.as_ref().or_else(|| loan.borrowers.get(&borrower?)).cloned();
         // SAFETY: a region that is still in the table is recalled from this port before it goes, and
         // whoever exposed the address space vouches for what peers name in it.
-        let register = || unsafe { Pinned::new(&self.rails, range, Access::Remote) }.map(Arc::new);
+        let register = || unsafe { Pinned::new(&self.rails, region, Access::Remote) }.map(Arc::new);
         Some(known.map_or_else(register, Ok).inspect(|pinned| {
             loan.shared = is_shared.then(|| pinned.clone());
             loan.borrowers.extend(borrower.map(|link| (link, pinned.clone())));
@@ -87,7 +87,10 @@ impl Port {
 
     pub(super) fn lend(&mut self, link: LinkId, transfer: TransferId, start: Remote, len: u64) {
         let answer = match self.draw_up_lease(link, transfer, start, len) {
-            Some(Ok(lease)) => Note::Grant { transfer, lease },
+            Some(Ok(lease)) => {
+                self.links[link].reached_gpu |= start.key.is_gpu();
+                Note::Grant { transfer, lease }
+            }
             Some(Err(error)) => {
                 self.links[link].fallback = Some(error.to_string());
                 Note::Decline { transfer }
@@ -107,10 +110,10 @@ impl Port {
         if !self.lends_singly(start.key) {
             return Some(self.pin_region((start, len), Some(link))?.map(|pinned| pinned.lease()));
         }
-        self.home.regions.holding(start, len)?;
+        let (_, gpu) = self.home.regions.holding(start, len)?;
+        let range = start.address..start.address + len;
         // SAFETY: whoever exposed the address space vouches for what peers name in it.
-        let pinned =
-            unsafe { Pinned::new(&self.rails, start.address..start.address + len, Access::Remote) };
+        let pinned = unsafe { Pinned::new(&self.rails, (range, gpu), Access::Remote) };
         Some(pinned.map(|pinned| {
             let lease = pinned.lease();
             self.lender.singles.insert((link, transfer), pinned);

@@ -84,6 +84,8 @@ pub(super) struct Link {
     pub(super) ready: VecDeque<TransferId>,
     /// How many of the paths' chunks are atomics.
     pub(super) atomics: usize,
+    /// A NIC has read or written GPU memory for it.
+    pub(super) reached_gpu: bool,
     /// Why a transfer was last copied.
     pub(super) fallback: Option<String>,
 }
@@ -119,6 +121,7 @@ impl Link {
             recalled: Vec::new(),
             ready: VecDeque::new(),
             atomics: 0,
+            reached_gpu: false,
             fallback: None,
         }
     }

@@ -253,6 +253,9 @@ unsafe impl Transport for Fabric {
         } else {
             ", atomics by message"
         };
+        if link.reached_gpu {
+            text += ", GPU memory by RDMA";
+        }
         if port.mailboxes.len() > 1 {
             text += &format!(", endpoint shared by {} devices", port.mailboxes.len());
         }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
+use bytelane_cuda::Gpu;
 use bytelane_fabric::{Choice, Credentials, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
@@ -46,6 +47,8 @@ fn choose(settings: &Values) -> Result<Choice> {
     wishes.interfaces = settings.interfaces.clone();
     wishes.credentials = Credentials::from_env()?;
     wishes.least_message = MAX_FRAME;
+    // Asking makes some providers create a CUDA context.
+    wishes.gpu_memory = settings.gpu_direct.unwrap_or_else(|| !Gpu::visible().is_empty());
     Ok(Choice::make(&wishes)?)
 }
 

@@ -4,36 +4,71 @@
 //! until the region is released, and any other for one transfer, unless it pins nothing.
 
 use std::ops::Range;
+use std::os::fd::AsFd;
 
-use bytelane_fabric::{self as fabric, Access, Buffer, Code, Endpoint, Region};
+use bytelane_cuda::{DmaBuf, Location};
+use bytelane_fabric::{self as fabric, Access, Buffer, Code, Endpoint, GpuMemory, Region};
 
 use super::rail::Rail;
 use super::wire::Lease;
 use crate::os::random;
+use crate::raw::regions::{GpuRegion, Hold};
 use crate::{Error, Result};
 
 /// # Safety
 /// As for [`Region::register`].
 pub(super) unsafe fn register(
     endpoint: &Endpoint,
-    memory: *mut [u8],
+    (memory, gpu): (*mut [u8], Option<GpuMemory<'_>>),
     access: Access,
 ) -> Result<Region> {
     // Short keys can clash.
     let mut tries = 0..8;
     loop {
+        let key = u64::from_ne_bytes(random()?);
         // SAFETY: the caller's promise.
-        match unsafe { Region::register(endpoint, memory, access, u64::from_ne_bytes(random()?)) } {
+        match unsafe { Region::register_any(endpoint, (memory, gpu), access, key) } {
             Ok(region) => return Ok(region),
             Err(fabric::Error::Call { code: Code::KEY_IN_USE, .. }) if tries.next().is_some() => {}
             Err(error) => {
                 let len = memory.len();
+                let remedy = gpu.map_or("raise `ulimit -l`", |_| "load nvidia-peermem");
                 return Err(Error::System(format!(
-                    "cannot register {len} bytes with the NIC: {error}; raise `ulimit -l`"
+                    "cannot register {len} bytes with the NIC: {error}; {remedy}"
                 )));
             }
         }
     }
+}
+
+/// # Safety
+/// As for [`Region::register`].
+unsafe fn register_gpu(
+    endpoint: &Endpoint,
+    (memory, region): (*mut [u8], &GpuRegion),
+    access: Access,
+) -> Result<Region> {
+    let allocation = match Location::of(memory.cast())? {
+        _ if !endpoint.limits().reaches_gpu_memory => {
+            let remedy = "if it can, start CUDA before joining or set BYTELANE_GPU_DIRECT=on";
+            return Err(Error::Gpu(format!("the NIC does not reach GPU memory; {remedy}")));
+        }
+        Location::Device(allocation) => allocation,
+        other => return Err(Error::Gpu(format!("no NIC reaches {} memory", other.kind()))),
+    };
+    allocation.prepare_for_rdma()?;
+    let (ordinal, takes_dma_buf) = (allocation.gpu().ordinal(), endpoint.limits().takes_dma_buf);
+    let given = region.dma_buf.as_ref().filter(|_| takes_dma_buf);
+    let dma_buf = given.map(|(fd, offset)| (fd.as_fd(), *offset));
+    // SAFETY: the caller's promise.
+    let attempt = |gpu: GpuMemory<'_>| unsafe { register(endpoint, (memory, Some(gpu)), access) };
+    // By address first, since only that goes through the provider's cache.
+    attempt(GpuMemory { ordinal, dma_buf }).or_else(|error| {
+        let exported =
+            (takes_dma_buf && given.is_none()).then(|| DmaBuf::export(memory.cast(), memory.len()));
+        let exported = exported.and_then(Result::ok).ok_or(error)?;
+        attempt(GpuMemory { ordinal, dma_buf: Some((exported.as_fd(), exported.offset() as u64)) })
+    })
 }
 
 /// A range of memory, registered on each of a port's rails.
@@ -43,13 +78,24 @@ pub(super) struct Pinned {
 }
 
 impl Pinned {
+    /// `gpu` is the memory's region, if it is a GPU's.
+    ///
     /// # Safety
     /// The memory must stay valid for as long as any transfer uses this.
-    pub(super) unsafe fn new(rails: &[Rail], range: Range<u64>, access: Access) -> Result<Self> {
+    pub(super) unsafe fn new(
+        rails: &[Rail],
+        (range, gpu): (Range<u64>, Option<Hold>),
+        access: Access,
+    ) -> Result<Self> {
         let len = (range.end - range.start) as usize;
         let memory = std::ptr::slice_from_raw_parts_mut(range.start as *mut u8, len);
         // SAFETY: the caller's promise.
-        let regions = rails.iter().map(|rail| unsafe { register(&rail.endpoint, memory, access) });
+        let regions = rails.iter().map(|rail| unsafe {
+            match &gpu {
+                Some(region) => register_gpu(&rail.endpoint, (memory, region), access),
+                None => register(&rail.endpoint, (memory, None), access),
+            }
+        });
         Ok(Self { range, regions: regions.collect::<Result<_>>()? })
     }
 

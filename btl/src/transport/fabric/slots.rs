@@ -59,7 +59,7 @@ impl Slots {
         self.all.push(slot);
         if endpoint.limits().needs_local_registration {
             // SAFETY: the slot outlasts the region.
-            match unsafe { register(endpoint, self.frame(index), Access::Local) } {
+            match unsafe { register(endpoint, (self.frame(index), None), Access::Local) } {
                 Ok(region) => self.regions.push(region),
                 Err(error) => {
                     // The slot stays unused, and is the last.

@@ -11,6 +11,7 @@ use super::pins::Pinned;
 use super::port::Port;
 use super::slots::SlotIndex;
 use super::wire::{Lease, Note};
+use crate::raw::regions::GpuRegion;
 use crate::transport::{Key, Operation, OperationId, Remote, Started};
 use crate::{Error, Result};
 
@@ -91,8 +92,9 @@ impl Port {
         }
         let (start, len) = operation.target();
         let is_native = match operation {
-            _ if operation.involves_gpu() => false,
+            _ if operation.involves_gpu() && self.pins_nothing() => false,
             _ if self.lends_singly(start.key) && len < LEASE_FROM => false,
+            _ if operation.local().0.key == Key::GPU_ADDRESS_SPACE && len < LEASE_FROM => false,
             Operation::Atomic { atomic, .. } => chunks::can_apply(&self.rails[0].endpoint, atomic),
             _ => true,
         };
@@ -138,26 +140,25 @@ impl Port {
     /// # Safety
     /// The operation's memory must outlast its transfer.
     unsafe fn reach_local_memory(&mut self, operation: Operation) -> Result<Local> {
-        let (memory, key) = match operation {
-            Operation::Put { from, local_key, .. } => (from.cast_mut(), local_key),
-            Operation::Get { to, local_key, .. } => (to, local_key),
-            Operation::Atomic { .. } => return Ok(Local::Staged),
-        };
-        let limits = self.rails[0].endpoint.limits();
-        if !limits.needs_local_registration {
+        if let Operation::Atomic { .. } = operation {
+            return Ok(Local::Staged);
+        }
+        let (start, len) = operation.local();
+        let gpu = start.key.is_gpu().then(|| GpuRegion::new(None));
+        if gpu.is_none() && !self.rails[0].endpoint.limits().needs_local_registration {
             return Ok(Local::Directly);
         }
-        let (address, len) = (memory.cast::<u8>() as u64, memory.len() as u64);
-        if key != Key::ADDRESS_SPACE
-            && let Some(pinned) = self.pin_region((Remote { key, address }, len), None)
+        if !start.key.is_address_space()
+            && let Some(pinned) = self.pin_region((start, len as u64), None)
         {
             return pinned.map(Local::Pinned);
         }
-        if memory.len() <= STAGE_UP_TO {
+        if gpu.is_none() && len <= STAGE_UP_TO {
             return Ok(Local::Staged);
         }
+        let range = start.address..start.address + len as u64;
         // SAFETY: the caller's promise.
-        let pinned = unsafe { Pinned::new(&self.rails, address..address + len, Access::Local) };
+        let pinned = unsafe { Pinned::new(&self.rails, (range, gpu), Access::Local) };
         Ok(Local::Pinned(Arc::new(pinned?)))
     }
 
@@ -198,8 +199,10 @@ impl Port {
         link: LinkId,
         transfer: TransferId,
     ) -> Option<()> {
-        self.asking(link, transfer)?;
-        let reason = "the peer cannot register its memory with the NIC; raise `ulimit -l` there";
+        let reason = match self.asking(link, transfer)?.operation.target().0.key.is_gpu() {
+            true => "the peer's NIC does not reach its GPU memory; see its report",
+            false => "the peer cannot register its memory with the NIC; raise `ulimit -l` there",
+        };
         self.links[link].fallback = Some(reason.into());
         self.finish(transfer, Report::Emulate);
         Some(())
@@ -220,6 +223,7 @@ impl Port {
             return self.list(id);
         }
         link.silence = 0;
+        link.reached_gpu |= transfer.operation.involves_gpu();
         // SAFETY: the chunk has succeeded, and nothing has taken its slot since.
         let value = unsafe { chunks::unstage(transfer, chunk, rail.slots.frame(slot).cast()) };
         if chunk.step != Step::Confirm {

@@ -28,7 +28,7 @@ static void read_rule(char *word)
         RULE(context2), RULE(local),    RULE(virt_addr),    RULE(allocated),   RULE(prov_key),
         RULE(endpoint), RULE(key_size), RULE(max_msg_size), RULE(inject_size), RULE(depth),
         RULE(contexts), RULE(auth_key), RULE(completion),   RULE(lockable),    RULE(again),
-        RULE(unannounced),
+        RULE(hmem),     RULE(dma_buf),  RULE(version),      RULE(unannounced),
     };
     const char *name = strsep(&word, "=");
     size_t at = 0;
@@ -55,7 +55,7 @@ __attribute__((constructor)) static void load(void)
 
 uint32_t fi_version(void)
 {
-    return REAL(fi_version, "FABRIC_1.0")();
+    return rules.version ? rules.version : REAL(fi_version, "FABRIC_1.0")();
 }
 
 const char *fi_strerror(int error)
@@ -109,6 +109,10 @@ int fi_getinfo(uint32_t version, const char *, const char *, uint64_t, const str
     const int mr_mode = advertised.local * FI_MR_LOCAL | advertised.virt_addr * FI_MR_VIRT_ADDR |
                         advertised.allocated * FI_MR_ALLOCATED |
                         advertised.prov_key * FI_MR_PROV_KEY | advertised.endpoint * FI_MR_ENDPOINT;
+    const uint64_t hmem = hints->caps & FI_HMEM;
+    if (hmem && !(rules.hmem && (hints->domain_attr->mr_mode & FI_MR_HMEM)))
+        return -FI_ENODATA;
+    REQUIRE(!hmem || !rules.version || version >= FI_VERSION(1, 20), "no dma-buf before API 1.20");
     const char *wanted = hints->fabric_attr->prov_name;
     if ((mode & ~hints->mode) || (mr_mode & ~hints->domain_attr->mr_mode) ||
         (wanted && strcmp(wanted, rules.name) != 0))
@@ -120,6 +124,7 @@ int fi_getinfo(uint32_t version, const char *, const char *, uint64_t, const str
     free(offer->domain_attr->name);
     REQUIRE(asprintf(&offer->domain_attr->name, "%s0", rules.name) > 0, "no memory");
     offer->mode = offer->tx_attr->mode = offer->rx_attr->mode = mode;
+    offer->caps |= hmem;
     offer->domain_attr->mr_mode = mr_mode;
     offer->domain_attr->mr_key_size = advertised.key_size;
     offer->domain_attr->ep_cnt = advertised.contexts;

@@ -51,7 +51,7 @@ struct fi_ops_msg message_ops = {
 static ssize_t post_read(struct fid_ep *ep, void *start, size_t len, void *desc, fi_addr_t from,
                          uint64_t address, uint64_t key, void *context)
 {
-    check_local(SHELL(ep), start, len, desc, FI_READ);
+    start = check_local(SHELL(ep), start, len, desc, FI_READ);
     const uint64_t offset = remote_offset(key, address, len, FI_REMOTE_READ);
     return POST(ep, context, desc, false,
                 fi_read(SHELL(ep)->real, start, len, NULL, from, offset, key, context));
@@ -62,10 +62,12 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *write, uin
     REQUIRE(write->iov_count == 1 && write->rma_iov_count == 1, "a vector has several buffers");
     REQUIRE(flags & FI_DELIVERY_COMPLETE, "a write may complete before it is visible");
     void *desc = write->desc ? *write->desc : NULL;
-    check_local(SHELL(ep), write->msg_iov->iov_base, write->msg_iov->iov_len, desc, FI_WRITE);
+    struct iovec source = *write->msg_iov;
+    source.iov_base = check_local(SHELL(ep), source.iov_base, source.iov_len, desc, FI_WRITE);
     struct fi_rma_iov target = *write->rma_iov;
     target.addr = remote_offset(target.key, target.addr, target.len, FI_REMOTE_WRITE);
     struct fi_msg_rma real = *write;
+    real.msg_iov = &source;
     real.desc = NULL;
     real.rma_iov = &target;
     return POST(ep, write->context, desc, false, fi_writemsg(SHELL(ep)->real, &real, flags));

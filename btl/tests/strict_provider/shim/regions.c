@@ -1,8 +1,10 @@
 /* Registered memory, and the checks on every use of it. A descriptor is its region's address. */
 #include "strict.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static struct region *regions;
@@ -37,12 +39,12 @@ static void check_use(const struct region *region, uint64_t offset, size_t len, 
     REQUIRE((region->access & access) == access, "a region was not registered for this access");
 }
 
-void check_local(struct endpoint *endpoint, const void *start, size_t len, void *desc,
-                 uint64_t access)
+void *check_local(struct endpoint *endpoint, const void *start, size_t len, void *desc,
+                  uint64_t access)
 {
     REQUIRE(len <= rules.max_msg_size, "a transfer exceeds max_msg_size");
     if (!desc && !rules.local)
-        return;
+        return (void *)start;
     LOCK_LISTS;
     struct region *region = regions;
     while (region && region != desc)
@@ -51,6 +53,7 @@ void check_local(struct endpoint *endpoint, const void *start, size_t len, void 
     check_use(region, (uintptr_t)start - region->start, len, access);
     REQUIRE(region->domain == endpoint->domain && (!rules.endpoint || region->bound_to == endpoint),
             "a descriptor is another endpoint's");
+    return (char *)start + region->shift;
 }
 
 /* The real provider addresses regions by offset. */
@@ -158,4 +161,48 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
     return 0;
 }
 
-struct fi_ops_mr registration_ops = {.size = sizeof registration_ops, .reg = open_region};
+/* The range that `attr` names, by a dma-buf or by its address. */
+static struct iovec gpu_range(const struct fi_mr_attr *attr, uint64_t flags)
+{
+    if (flags == 0)
+        return *attr->mr_iov;
+    const struct {
+        int fd;
+        uint64_t offset;
+        size_t len;
+        char *base;
+    } *dma_buf = (const void *)attr->mr_iov;
+    struct stat file;
+    REQUIRE(flags == 1ull << 40 && fi_version() >= FI_VERSION(1, 20), "a flag is unknown");
+    REQUIRE(fstat(dma_buf->fd, &file) == 0 && dma_buf->offset + dma_buf->len <= (size_t)file.st_size,
+            "a range is outside its dma-buf");
+    return (struct iovec){dma_buf->base + dma_buf->offset, dma_buf->len};
+}
+
+static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+                           struct fid_mr **out)
+{
+    REQUIRE(rules.hmem && attr->iface == FI_HMEM_CUDA && attr->iov_count == 1,
+            "GPU memory was registered wrongly");
+    if (rules.dma_buf && flags == 0)
+        return -FI_EFAULT;
+    const struct iovec range = gpu_range(attr, flags);
+    char *(*find)(void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "stand_in_bytes");
+    char *bytes = find(range.iov_base);
+    REQUIRE(bytes, "a region is not device memory");
+    const int status = open_region(fid, bytes, range.iov_len, attr->access, attr->offset,
+                                   attr->requested_key, 0, out, attr->context);
+    if (status == 0) {
+        struct region *region = (struct region *)*out;
+        LOCK_LISTS;
+        region->start = (uintptr_t)range.iov_base;
+        region->shift = bytes - (char *)range.iov_base;
+    }
+    return status;
+}
+
+struct fi_ops_mr registration_ops = {
+    .size = sizeof registration_ops,
+    .reg = open_region,
+    .regattr = open_gpu_region,
+};

@@ -34,6 +34,9 @@ struct rules {
     size_t completion;  /* FI_COMPLETION must be a default flag, as for opx's reads */
     size_t lockable;    /* bytes that may be registered at once */
     size_t again;       /* one post in this many is refused */
+    size_t hmem;        /* FI_HMEM, for the memory of the stand-in CUDA driver */
+    size_t dma_buf;     /* that registers only as a dma-buf */
+    size_t version;     /* what fi_version gives, if not the real library's */
     size_t unannounced; /* enforce the rules without advertising them */
 };
 extern struct rules rules;
@@ -61,6 +64,7 @@ struct region {
     uintptr_t start;
     size_t len;
     uint64_t access, key;
+    ptrdiff_t shift; /* from a GPU's addresses to those of its bytes */
 };
 
 /* Guards the lists of regions and operations until the end of the block. */
@@ -80,7 +84,8 @@ int wrap_fabric(struct fid_fabric *real, struct fid_fabric **out);
 
 /* regions.c */
 extern struct fi_ops_mr registration_ops;
-void check_local(struct endpoint *, const void *start, size_t len, void *desc, uint64_t access);
+/* Returns where the real provider finds the bytes. */
+void *check_local(struct endpoint *, const void *start, size_t len, void *desc, uint64_t access);
 uint64_t remote_offset(uint64_t key, uint64_t address, size_t len, uint64_t access);
 void check_none_bound_to(struct endpoint *);
 
