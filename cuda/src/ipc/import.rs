@@ -57,8 +57,8 @@ impl IpcToken {
 }
 
 impl Exporter {
-    /// Closes what is open of this process's memory, each part as soon as no [`Mapping`] needs it.
-    /// Call it when the process leaves: the GPU cannot reuse memory that anyone has open.
+    /// Closes what is open of the exporter's memory, each part as soon as no [`Mapping`] needs it.
+    /// Call it when the exporter leaves: the GPU cannot reuse memory that anyone has open.
     pub fn close_mappings(self) {
         lock(&PEERS).retain(|(exporter, _), peer| {
             if *exporter == self {

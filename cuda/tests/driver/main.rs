@@ -1,0 +1,10 @@
+//! The crate against the stand-in driver, or against a GPU with `BYTELANE_TEST_GPU=real`.
+
+mod buffers;
+mod contexts;
+mod ipc;
+mod loading;
+mod program;
+mod rdma;
+mod rig;
+mod strictness;
