@@ -93,8 +93,11 @@ impl Directory {
         self.record_of(name)
     }
 
-    /// The host of a peer whose record has been read, or else this one.
+    /// Open MPI adds peers lazily, so one that has only sent may have no entry yet. Another job may
+    /// have ended, and is not asked.
     pub(crate) fn host_of(&self, name: ProcessName) -> String {
-        self.records().get(&name).map_or(self.engine.record(), |entry| &entry.record).host.clone()
+        let can_ask = name.job == self.engine.record().name.job || self.records().contains_key(&name);
+        let record = can_ask.then(|| self.record_of(name).ok()).flatten();
+        record.map_or("host unknown".into(), |record| record.host)
     }
 }
