@@ -1,5 +1,5 @@
 //! Transfers of GPU memory between processes, on the stand-in driver or, with
-//! `BYTELANE_TEST_GPU=real`, on a GPU.
+//! `TEST_GPU=real`, on a GPU.
 
 #[allow(dead_code, reason = "the other suite uses the rest")]
 #[path = "../api/launcher.rs"]

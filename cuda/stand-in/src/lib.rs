@@ -1,7 +1,7 @@
 //! A `libcuda.so.1` for tests, which needs no GPU. Make this crate a dev-dependency.
 //!
 //! A test calls [`load`] to use it in its own process, and gives children the [`environment`]. With
-//! `BYTELANE_TEST_GPU=real` both do nothing, so the same binary tests the machine's own driver.
+//! `TEST_GPU=real` both do nothing, so the same binary tests the machine's own driver.
 //!
 //! It is as strict as CUDA's manual allows a driver to be:
 //!
@@ -32,10 +32,10 @@ const SONAME: &str = "libcuda.so.1";
 
 /// Whether tests are to use the machine's own driver.
 pub fn is_real() -> bool {
-    match env::var("BYTELANE_TEST_GPU").unwrap_or_default().trim().to_lowercase().as_str() {
+    match env::var("TEST_GPU").unwrap_or_default().trim().to_lowercase().as_str() {
         "real" => true,
         "" | "stand-in" => false,
-        other => panic!("BYTELANE_TEST_GPU is {other:?}; set it to real or stand-in"),
+        other => panic!("TEST_GPU is {other:?}; set it to real or stand-in"),
     }
 }
 

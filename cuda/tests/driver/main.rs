@@ -1,4 +1,4 @@
-//! The crate against the stand-in driver, or against a GPU with `BYTELANE_TEST_GPU=real`.
+//! The crate against the stand-in driver, or against a GPU with `TEST_GPU=real`.
 
 mod buffers;
 mod contexts;
