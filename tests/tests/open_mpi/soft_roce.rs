@@ -52,6 +52,6 @@ fn too_little_locked_memory_is_named() {
     // The limit does not bind a process that has root's right to lock memory.
     let limited = "ulimit -l 64 && exec setpriv --bounding-set -ipc_lock \"$0\"";
     let outcome = in_guest(Job::new("sh").args(["-c", limited]).arg(c_program("pair"))).run();
-    let explains = |line: &str| line.starts_with("bytelane") && line.contains("ulimit -l");
+    let explains = |line: &str| line.contains("bytelane: ") && line.contains("ulimit -l");
     assert!(!outcome.succeeded() && outcome.stderr.lines().any(explains), "{outcome}");
 }
