@@ -1,10 +1,6 @@
 //! How many cores one rank can count on.
 
-use hwlocality::Topology;
-use hwlocality::cpu::cpuset::CpuSet;
-use hwlocality::object::types::ObjectType;
-
-use crate::{Result, topology};
+use crate::{IndexSet, Level, Result, Topology, binding, source};
 
 /// One rank's share of its node's cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,30 +20,24 @@ pub struct CoreShare {
 ///
 /// The topology is loaded once per process, and the binding is read at each call.
 pub fn core_share(local_ranks: u32) -> Result<CoreShare> {
-    let node = topology::this_node()?;
-    Ok(share_of(node, &topology::binding(node)?, local_ranks))
+    Ok(share_of(source::current_cpus()?, &binding()?, local_ranks))
 }
 
-fn share_of(node: &Topology, binding: &CpuSet, local_ranks: u32) -> CoreShare {
-    let allowed = node.allowed_cpuset();
-    let bound = !binding.includes(allowed) && binding.intersects(allowed);
+fn share_of(node: &Topology, binding: &IndexSet, local_ranks: u32) -> CoreShare {
+    let bound = node.is_bound(binding);
     let cores = if bound {
-        cores_touching(node, binding)
+        cores_touching(node, &binding.intersection(node.allowed_cpus()))
     } else {
-        cores_touching(node, &allowed) / local_ranks.max(1) as usize
+        cores_touching(node, node.allowed_cpus()) / local_ranks.max(1) as usize
     };
     CoreShare { cores: cores.max(1), bound }
 }
 
-fn cores_touching(node: &Topology, cpus: &CpuSet) -> usize {
-    let count = |kind| {
-        let cpusets = node.objects_with_type(kind).filter_map(|object| object.cpuset());
-        cpusets.filter(|cpuset| cpuset.intersects(cpus)).count()
-    };
-    match count(ObjectType::Core) {
+fn cores_touching(node: &Topology, cpus: &IndexSet) -> usize {
+    match node.objects(Level::Core) {
         // Some virtual machines describe no cores.
-        0 => count(ObjectType::PU),
-        cores => cores,
+        [] => cpus.len(),
+        cores => cores.iter().filter(|core| core.cpus.intersects(cpus)).count(),
     }
 }
 
@@ -55,20 +45,17 @@ fn cores_touching(node: &Topology, cpus: &CpuSet) -> usize {
 mod tests {
     use std::ops::Range;
 
-    use hwlocality::topology::editor::RestrictFlags;
-
     use super::*;
 
     /// Sixteen CPUs, of which 0 and 1 are the first core.
     const SMT: &str = "package:2 core:4 pu:2";
 
     fn node(description: &str) -> Topology {
-        let builder = Topology::builder().from_synthetic(description).unwrap();
-        builder.build().unwrap()
+        Topology::from_synthetic(description).unwrap()
     }
 
-    fn share(node: &Topology, cpus: Range<usize>, local_ranks: u32) -> (usize, bool) {
-        let share = share_of(node, &CpuSet::from_range(cpus), local_ranks);
+    fn share(node: &Topology, cpus: Range<u32>, local_ranks: u32) -> (usize, bool) {
+        let share = share_of(node, &cpus.collect(), local_ranks);
         (share.cores, share.bound)
     }
 
@@ -100,9 +87,7 @@ mod tests {
 
     #[test]
     fn a_restricted_cpuset_is_no_binding() {
-        let mut node = node(SMT);
-        node.edit(|node| node.restrict(&CpuSet::from_range(4..12), RestrictFlags::empty()))
-            .unwrap();
+        let node = Topology { allowed_cpus: (4..12).collect(), ..node(SMT) };
         assert_eq!(share(&node, 4..12, 2), (2, false));
         assert_eq!(share(&node, 0..16, 1), (4, false));
         assert_eq!(share(&node, 0..6, 2), (1, true));
