@@ -77,7 +77,7 @@ impl Environment<'_> {
         Ok(Launch::Alone)
     }
 
-    fn number<T: FromStr>(&self, name: &str) -> Result<T> {
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<T> {
         let text = self.text(name).unwrap_or_default();
         text.parse().map_err(|_| {
             Error::Launcher(format!(
@@ -87,12 +87,23 @@ impl Environment<'_> {
         })
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.text(name).is_some()
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
         (self.0)(name).filter(|value| !value.is_empty())
+    }
+}
+
+#[cfg(test)]
+impl Environment<'_> {
+    /// Runs `read` on variables that are written as `A=1 B=2`.
+    pub(crate) fn with<T>(variables: &str, read: impl FnOnce(&Environment<'_>) -> T) -> T {
+        read(&Environment(&|name| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
+        }))
     }
 }
 
@@ -104,11 +115,7 @@ mod tests {
     const INHERITED: Launch = Launch::Pmi1(Endpoint::Inherited { fd: 6, rank: 1, size: 2 });
 
     fn launch(variables: &str) -> Result<Launch> {
-        let lookup = |name: &str| {
-            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
-            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
-        };
-        Environment(&lookup).launch()
+        Environment::with(variables, |environment| environment.launch())
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! What a backend provides.
 
+use std::ffi::CStr;
 use std::time::Duration;
 
-use crate::{Error, ProcessName, Record, Result};
+use crate::{Error, LocalRank, ProcessName, Record, Result};
 
 /// A store in which each process publishes one value for its peers to read.
 ///
@@ -42,6 +43,22 @@ pub trait Launcher: Modex {
 
     /// How many of them are on this node, this one included. Known before anything is put.
     fn local_size(&self) -> u32;
+
+    /// This rank's position among those, if the launcher tells it.
+    fn local_rank(&self) -> Option<u32> {
+        LocalRank::from_env().ok().flatten().map(|rank| rank.index)
+    }
+
+    /// What the launcher has stored about the job under a PMIx key, such as `pmix.hwlocxml2` for
+    /// the node's topology. Numbers come in decimal.
+    fn job_value(&self, _key: &'static CStr) -> Option<String> {
+        None
+    }
+
+    /// The locality string of each rank on this node, by local rank, if the launcher bound them all.
+    fn localities(&self) -> Option<Vec<String>> {
+        None
+    }
 
     /// Waits until every rank has called this, which makes all that they put visible.
     ///

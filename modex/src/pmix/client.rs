@@ -22,6 +22,7 @@ pub(super) struct Failure {
 /// A copy of a value that PMIx holds.
 pub(super) enum Value {
     U32(u32),
+    Size(u64),
     Text(String),
     Bytes(Vec<u8>),
     /// No value, or one of a type that bytelane does not use.
@@ -168,6 +169,8 @@ unsafe fn copy_value(value: *const sys::pmix_value_t) -> Value {
         };
         match u32::from(*type_) {
             sys::PMIX_UINT32 => Value::U32(data.uint32),
+            sys::PMIX_SIZE => Value::Size(data.size as u64),
+            sys::PMIX_UINT64 => Value::Size(data.uint64),
             sys::PMIX_STRING if !data.string.is_null() => {
                 Value::Text(CStr::from_ptr(data.string).to_string_lossy().into())
             }

@@ -77,6 +77,17 @@ impl Pmix {
         parse(value).ok_or_else(|| failed(&action, "the value has an unexpected form"))
     }
 
+    /// A value that the launcher need not have stored.
+    fn optional(&self, rank: u32, key: &'static CStr) -> Option<String> {
+        let reply = self.client().ok()?.get(rank, key, Search::ThisNode);
+        match reply.recv_timeout(self.request_limit).ok()?.ok()? {
+            Value::Text(text) => Some(text),
+            Value::U32(number) => Some(number.to_string()),
+            Value::Size(number) => Some(number.to_string()),
+            Value::Bytes(_) | Value::Other => None,
+        }
+    }
+
     fn no_answer(&self) -> String {
         format!("no answer came within {:?}", self.request_limit)
     }
@@ -153,6 +164,21 @@ impl Launcher for Pmix {
 
     fn local_size(&self) -> u32 {
         self.local_ranks.len() as u32
+    }
+
+    fn local_rank(&self) -> Option<u32> {
+        self.local_ranks.iter().position(|&rank| rank == self.name.rank).map(|at| at as u32)
+    }
+
+    fn job_value(&self, key: &'static CStr) -> Option<String> {
+        self.optional(WHOLE_JOB, key)
+    }
+
+    fn localities(&self) -> Option<Vec<String>> {
+        self.local_ranks
+            .iter()
+            .map(|&rank| self.optional(rank, sys::PMIX_LOCALITY_STRING))
+            .collect()
     }
 
     fn fence(&mut self, timeout: Duration) -> Result<()> {
