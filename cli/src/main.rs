@@ -1,7 +1,14 @@
 //! The `bytelane` command.
 
 mod bench;
+mod columns;
+mod exec;
 mod info;
+mod mpirun;
+mod node;
+mod place;
+mod run;
+mod topo;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -11,10 +18,18 @@ use clap::Parser;
 /// What [`bytelane::modex::detected_kind`] gives when there is no launcher.
 const NO_LAUNCHER: &str = "in-process";
 
-/// Measures and inspects bytelane, a byte-transfer layer for the ranks of a parallel job.
+/// Runs jobs on, measures and inspects bytelane, a byte-transfer layer for the ranks of a parallel job.
 #[derive(Parser)]
 #[command(name = "bytelane", version)]
 enum Command {
+    /// Start a job through Open MPI's mpirun, on bytelane and with each rank in its place
+    Run(run::Options),
+    /// Under any launcher: bind this rank, give it its GPUs and NICs, and become PROGRAM
+    Exec(exec::Options),
+    /// Show the CPUs, GPUs and NICs that each rank of a node would get, and why
+    Place(place::Options),
+    /// Show a node's tree, and how far each GPU is from each NIC
+    Topo(topo::Options),
     /// Measure latency, bandwidth, message rate, puts, gets or atomics
     Bench(bench::Options),
     /// Show the launcher, what each transport can do here, and every setting
@@ -23,13 +38,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Run(options) => run::run(&options),
+        Command::Exec(options) => exec::run(&options),
+        Command::Place(options) => place::run(&options),
+        Command::Topo(options) => topo::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Info(options) => info::run(&options),
     };
     match result {
         Err(error) if !reader_has_left(&error) => {
             tell(&format!("{error:#}"));
-            ExitCode::FAILURE
+            error.downcast_ref().map_or(ExitCode::FAILURE, exec::CannotRun::exit_code)
         }
         _ => ExitCode::SUCCESS,
     }

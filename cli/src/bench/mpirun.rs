@@ -5,19 +5,19 @@
 use std::env;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
-use which::which;
 
 use super::cores;
 use super::row::Row;
 
 /// The command that runs this process's arguments on `ranks` ranks.
 pub fn command(ranks: u32, threads: u16) -> Result<Command> {
-    let mut command = Command::new(find()?);
+    let mut command = Command::new(crate::mpirun::find(
+        "start bytelane under another launcher, or use --one-process",
+    )?);
     command.args(["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]);
     if cores::warn_if_fewer_than(ranks as usize * usize::from(threads))? {
         command.args(["--bind-to", "none"]);
@@ -30,21 +30,6 @@ pub fn command(ranks: u32, threads: u16) -> Result<Command> {
         .args(["bench", "--relay"])
         .args(env::args_os().skip(2));
     Ok(command)
-}
-
-fn find() -> Result<PathBuf> {
-    match env::var_os("MPIRUN").filter(|name| !name.is_empty()) {
-        Some(name) => which(&name).map_err(|_| {
-            anyhow!("MPIRUN is {name:?}, which is not a program; set it to Open MPI's mpirun")
-        }),
-        // On Debian the plain name may belong to MPICH.
-        None => which("mpirun.openmpi").or_else(|_| which("mpirun")).map_err(|_| {
-            anyhow!(
-                "cannot find Open MPI's mpirun; install it (Debian: openmpi-bin), set MPIRUN, \
-                 start bytelane under another launcher, or use --one-process"
-            )
-        }),
-    }
 }
 
 pub fn relay_rows(mut command: Command, on_row: impl FnMut(Row) -> Result<()>) -> Result<()> {
