@@ -11,6 +11,9 @@ const MELLANOX: u16 = 0x15b3;
 const NEC: u16 = 0x1bcf;
 const NVIDIA: u16 = 0x10de;
 
+const VGA: u16 = 0x0300;
+const CONTROLLER_3D: u16 = 0x0302;
+
 /// The facts about a PCI function that decide what it is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Function {
@@ -39,7 +42,11 @@ impl Function {
             (0x08, AMAZON, 0x7000..=0x7fff) => true,
             // Xeon Phi and the Vector Engine, whose class has cryptographic engines too.
             (0x0b, INTEL, 0x2250..=0x225f) | (0x0b, NEC, _) => true,
-            _ => self.has_compute_runtime,
+            // hwloc can attach a runtime's device to the wrong function, even to a console chip.
+            (0x03 | 0x0b, ..) if self.class != VGA => {
+                self.class == CONTROLLER_3D || self.has_compute_runtime
+            }
+            _ => false,
         };
         computes.then_some(match self.vendor {
             NVIDIA => Vendor::Nvidia,
@@ -95,6 +102,10 @@ mod tests {
         }
         let integrated = Function { is_on_root_bus: true, ..function(0x0300, INTEL, 0x9a49) };
         assert_eq!(integrated.as_gpu(), None);
+        for (class, expected) in [(VGA, None), (0x0108, None), (0x0b40, Some(Vendor::Other))] {
+            let claimed = Function { has_compute_runtime: true, ..function(class, 0x1234, 1) };
+            assert_eq!(claimed.as_gpu(), expected, "{class:x}");
+        }
     }
 
     #[test]
