@@ -1,6 +1,10 @@
 //! PCI addresses.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::file::excerpt;
+use crate::{Error, Result};
 
 /// The address of a PCI function, written as `0000:4f:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +18,29 @@ pub struct PciAddress {
 impl PciAddress {
     pub(crate) fn on_bus(self) -> Bus {
         Bus { domain: self.domain, number: self.bus }
+    }
+}
+
+/// The domain may be left out, as `lspci` does.
+impl FromStr for PciAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (rest, function) = text.trim().split_once('.')?;
+            let (rest, device) = rest.rsplit_once(':')?;
+            let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+            let byte = |digits| u8::from_str_radix(digits, 16).ok();
+            Some(Self {
+                domain: u32::from_str_radix(domain, 16).ok()?,
+                bus: byte(bus)?,
+                device: byte(device).filter(|&device| device < 32)?,
+                function: byte(function).filter(|&function| function < 8)?,
+            })
+        };
+        parse().ok_or_else(|| {
+            Error::Invalid(format!("{} is no PCI address such as 0000:4f:00.0", excerpt(text)))
+        })
     }
 }
 

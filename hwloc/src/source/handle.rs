@@ -7,11 +7,12 @@ use std::mem::{self, ManuallyDrop};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::ptr::{self, NonNull};
+use std::sync::{Mutex, PoisonError};
 
 pub(super) use hwlocality::Topology as Handle;
 use hwlocality_sys as sys;
 
-use super::snapshot;
+use super::{Attempt, snapshot};
 use crate::{Source, Topology};
 
 unsafe extern "C" {
@@ -27,6 +28,9 @@ unsafe extern "C" {
 
 /// These are slow, and wake GPUs or connect to a display.
 const VENDOR_PLUGINS: [&CStr; 6] = [c"cuda", c"nvml", c"rsmi", c"opencl", c"levelzero", c"gl"];
+
+/// The address of the MPI library's topology, or 0.
+static LENT: Mutex<usize> = Mutex::new(0);
 
 #[derive(Clone, Copy)]
 pub(super) enum Input<'a> {
@@ -98,19 +102,23 @@ pub(super) fn adopt(path: &Path, address: usize, size: usize) -> io::Result<Hand
 }
 
 impl Topology {
-    /// As [`current`](Self::current), but copied from a topology that an MPI library has loaded.
+    /// Offers the topology that an MPI library has loaded, to be copied when one is first needed.
+    /// Null takes the offer back.
     ///
     /// # Safety
-    /// `loaded` is a loaded `hwloc_topology_t` that nothing changes during the call.
-    pub unsafe fn current_from_loaded(loaded: NonNull<c_void>) -> crate::Result<&'static Self> {
-        let copy = || {
-            // SAFETY: the caller's promise. It is read further only if the ABI is this hwloc's.
-            let handle = ManuallyDrop::new(unsafe { wrap(loaded.as_ptr().cast()) });
-            (handle.is_abi_compatible().then(|| snapshot::take(&handle, Source::MpiLibrary)))
-                .ok_or_else(|| "it was built with another version of hwloc".into())
-        };
-        super::current(&[(Source::MpiLibrary, &copy)])
+    /// Unless null, `loaded` is a `hwloc_topology_t` that stays loaded and unchanged until then.
+    pub unsafe fn lend(loaded: *mut c_void) {
+        *LENT.lock().unwrap_or_else(PoisonError::into_inner) = loaded.expose_provenance();
     }
+}
+
+pub(super) fn copy_lent() -> Option<Attempt> {
+    let lent = LENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let loaded = NonNull::new(ptr::with_exposed_provenance_mut(*lent))?;
+    // SAFETY: the lender's promise. It is read further only if the ABI is this hwloc's.
+    let handle = ManuallyDrop::new(unsafe { wrap(loaded.as_ptr()) });
+    let copy = handle.is_abi_compatible().then(|| snapshot::take(&handle, Source::MpiLibrary));
+    Some(copy.ok_or_else(|| "it was built with another version of hwloc".into()))
 }
 
 /// # Safety

@@ -66,6 +66,7 @@ impl Topology {
     /// whichever of the `current` functions is called first.
     ///
     /// A file in `HWLOC_XMLFILE` or a description in `HWLOC_SYNTHETIC` overrides all other sources.
+    /// Next comes a topology that was [lent](Self::lend).
     pub fn current() -> Result<&'static Self> {
         current(&[])
     }
@@ -140,8 +141,10 @@ fn current(offers: &[Offer<'_>]) -> Result<&'static Topology> {
 /// For questions about CPUs alone. Devices are slow to discover, so they are left out unless the
 /// whole topology is there already.
 pub(crate) fn current_cpus() -> Result<&'static Topology> {
-    static CPUS: LazyLock<Result<Topology>> =
-        LazyLock::new(|| named_by_user().unwrap_or_else(|| discover(Input::ThisNodesCpus)));
+    static CPUS: LazyLock<Result<Topology>> = LazyLock::new(|| {
+        let at_hand = named_by_user().or_else(|| handle::copy_lent()?.ok().map(Ok));
+        at_hand.unwrap_or_else(|| discover(Input::ThisNodesCpus))
+    });
     CURRENT.get().unwrap_or_else(|| &CPUS).as_ref().map_err(Error::clone)
 }
 
@@ -154,8 +157,9 @@ fn named_by_user() -> Option<Result<Topology>> {
 
 fn first_that_serves(offers: &[Offer<'_>]) -> Result<Topology> {
     let mut notes = Vec::new();
-    for (source, load) in offers {
-        let cause = match load() {
+    let lent = handle::copy_lent().map(|attempt| (&Source::MpiLibrary, attempt));
+    for (source, attempt) in lent.into_iter().chain(offers.iter().map(|it| (&it.0, it.1()))) {
+        let cause = match attempt {
             // The launcher may have left devices out to save time.
             Ok(topology) if topology.nics.is_empty() && topology.gpus.is_empty() && has_pci() => {
                 "it lists no GPU or NIC".into()
@@ -179,8 +183,15 @@ fn discover(input: Input<'_>) -> Result<Topology> {
 
 fn load_xml(text: &str, source: Source) -> Attempt {
     let is_this_node = matches!(source, Source::LauncherXml(_));
-    let handle = handle::load(Input::Xml { text: &xml::normalize(text)?, is_this_node })
-        .map_err(|_| "hwloc rejects its objects, and says why with HWLOC_XML_VERBOSE=1")?;
+    let (text, format) = xml::normalize(text)?;
+    let handle =
+        handle::load(Input::Xml { text: &text, is_this_node }).map_err(|_| match format {
+            ..3 => "hwloc rejects its objects, and says why with HWLOC_XML_VERBOSE=1".into(),
+            _ => format!(
+                "it is in XML format {format}, which is too new for the installed hwloc (a newer \
+             lstopo gives the older format with `--export-xml-flags v2`)"
+            ),
+        })?;
     Ok(snapshot::take(&handle, source))
 }
 

@@ -21,8 +21,8 @@ const KEPT: [&str; 6] = ["topology", "object", "info", "distances2", "indexes", 
 
 const WITHOUT_CPUS: [&str; 4] = ["Bridge", "PCIDev", "OSDev", "Misc"];
 
-/// The error is the cause.
-pub(super) fn normalize(text: &str) -> Result<CString, String> {
+/// Returns the XML and the major version of its format. The error is the cause.
+pub(super) fn normalize(text: &str) -> Result<(CString, u32), String> {
     if text.trim().is_empty() {
         return Err("it is empty".into());
     }
@@ -34,7 +34,7 @@ pub(super) fn normalize(text: &str) -> Result<CString, String> {
             format!("at line {}, {cause}", 1 + read.filter(|&byte| byte == b'\n').count())
         })?;
     }
-    CString::new(writer.xml).map_err(|_| "it holds a zero byte".into())
+    Ok((CString::new(writer.xml).map_err(|_| "it holds a zero byte")?, writer.format))
 }
 
 #[derive(Default)]
@@ -42,8 +42,7 @@ struct Writer {
     xml: String,
     /// The names of the open elements, or none for those that are dropped.
     open: Vec<Option<&'static str>>,
-    /// Format 1 may leave out the sets of NUMA nodes.
-    needs_nodesets: bool,
+    format: u32,
     has_root_object: bool,
     is_finished: bool,
 }
@@ -79,9 +78,10 @@ impl Writer {
         let Some(name) = kept else { return Ok(()) };
         let mut attributes = Attributes::of(element)?;
         match name {
-            "topology" => self.needs_nodesets = attributes.check_version()? >= 2,
+            "topology" => self.format = attributes.format()?,
             "object" => {
-                attributes.check_object(!self.has_root_object, self.needs_nodesets)?;
+                // Format 1 may leave out the sets of NUMA nodes.
+                attributes.check_object(!self.has_root_object, self.format >= 2)?;
                 self.has_root_object = true;
             }
             _ => {}
@@ -126,23 +126,19 @@ impl Attributes {
         self.0.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
     }
 
-    /// Returns the format's major version.
-    fn check_version(&self) -> Result<u32, String> {
+    fn format(&self) -> Result<u32, String> {
         let version = self.get("version").unwrap_or("1");
-        match version.split('.').next().and_then(|major| major.parse().ok()) {
-            Some(major @ 1..=2) => Ok(major),
-            Some(major @ 3..) => Err(format!(
-                "it is in XML format {major}, which is too new for hwloc 2; convert it with the \
-                 newer hwloc's `lstopo -i FILE --export-xml-flags v2 OLDER.xml`"
-            )),
-            _ => Err(format!("{} is no version of the format", excerpt(version))),
-        }
+        let major = version.split('.').next().and_then(|major| major.parse().ok());
+        major.ok_or_else(|| format!("{} is no version of the format", excerpt(version)))
     }
 
     fn check_object(&mut self, is_root: bool, needs_nodeset: bool) -> Result<(), String> {
         let kind = self.get("type").ok_or("an object has no type")?.to_owned();
         if is_root != (kind == "Machine") && (needs_nodeset || is_root && kind != "System") {
             return Err("the outermost object, and no other, must be a Machine".into());
+        }
+        if kind == "Bridge" && !matches!(self.get("bridge_type"), Some("0-1" | "1-1")) {
+            return Err("a Bridge needs a bridge_type of 0-1 or 1-1".into());
         }
         if WITHOUT_CPUS.contains(&kind.as_str()) {
             return Ok(());
