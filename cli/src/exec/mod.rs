@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long)]
     show: bool,
     /// Leave the binding, the GPUs and the NICs as they are, and only select the component
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["show", "PlanOptions", "NodeOptions"])]
     no_placement: bool,
     /// Divide this process's binding, which all ranks of the node have
     #[arg(long, hide = true)]

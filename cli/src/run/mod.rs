@@ -6,11 +6,13 @@ use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use self::line::Application;
 use crate::{exec, mpirun};
+
+const NO_PLACEMENT: &str = "--no-placement";
 
 #[derive(clap::Args)]
 #[command(
@@ -34,13 +36,19 @@ pub fn run(options: &Options) -> Result<()> {
         || line::BINDING_PARAMETERS
             .iter()
             .any(|it| env::var_os(format!("OMPI_MCA_{it}")).is_some());
-    if !user_binds {
-        command.args(["--bind-to", "none"]);
-    }
     // Every rank of a node must make the same plan.
+    let for_exec = Vec::from_iter(applications.iter().flat_map(|it| it.for_exec.clone()));
     let mut exec = vec![OsString::from("exec")];
-    exec.push(if user_binds { "--no-placement" } else { "--within-binding" }.into());
-    exec.extend(applications.iter().flat_map(|it| it.for_exec.clone()));
+    if user_binds || for_exec.contains(&NO_PLACEMENT.into()) {
+        if let Some(option) = for_exec.iter().find(|option| *option != NO_PLACEMENT) {
+            bail!("{option:?} needs bytelane to bind the ranks; drop it, or the other binding");
+        }
+        exec.push(NO_PLACEMENT.into());
+    } else {
+        command.args(["--bind-to", "none"]);
+        exec.push("--within-binding".into());
+        exec.extend(for_exec);
+    }
     exec.push("--".into());
     // A mistake should be told once, and not by every rank.
     let trial = [&["bytelane".into()], &exec[..], &["PROGRAM".into()]].concat();
