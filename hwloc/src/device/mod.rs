@@ -96,6 +96,14 @@ pub struct Nic {
     pub(crate) link_speed: u32,
 }
 
+impl Nic {
+    /// Whether it is more than plain Ethernet. Only then is nearness a reason to use it: plain
+    /// ports often lead to different networks, which PCI does not show.
+    pub fn is_fabric(&self) -> bool {
+        self.kind != NicKind::Ethernet
+    }
+}
+
 impl Topology {
     /// The NICs that placement chooses among: those of the best kind that is up, less any whose
     /// PCI link has under half the speed of the fastest.

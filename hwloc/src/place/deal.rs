@@ -10,23 +10,29 @@ pub(super) fn piece(part: usize, parts: usize, total: usize) -> Range<usize> {
     start..((part + 1) * total / parts).max(start + 1)
 }
 
-/// As [`piece`] for every part, but where the lengths leave a choice, pieces end where `groups`,
-/// which has a value for each item, changes.
+/// As [`piece`] for every part. `groups` has a value for each item. If the lengths allow it, no
+/// piece crosses a change of value, and each run of equal values gets its share of the parts.
 pub(super) fn pieces<T: PartialEq>(groups: &[T], parts: usize) -> Vec<Range<usize>> {
-    if parts >= groups.len() {
-        return (0..parts).map(|part| piece(part, parts, groups.len())).collect();
-    }
-    let (short, mut long_left, mut start) = (groups.len() / parts, groups.len() % parts, 0);
-    let next = |parts_left| {
-        let room = groups[start..].iter().take_while(|group| **group == groups[start]).count();
-        let long_suits = room > short && (room % short != 0 || room >= short * (short + 1));
-        let is_long = long_left == parts_left || long_left > 0 && long_suits;
-        long_left -= usize::from(is_long);
-        let length = short + usize::from(is_long);
-        start += length;
-        start - length..start
+    let short = groups.len() / parts;
+    let mut runs = Vec::from_iter(groups.chunk_by(T::eq).map(<[T]>::len));
+    let fewest = Vec::from_iter(runs.iter().map(|run| run.div_ceil(short + 1)));
+    let least: usize = fewest.iter().sum();
+    let fits = short > 0
+        && runs.iter().zip(&fewest).all(|(run, &fewest)| fewest <= run / short)
+        && (least..=runs.iter().map(|run| run / short).sum()).contains(&parts);
+    let counts = if fits {
+        apportion(fewest, &Vec::from_iter(runs.iter().map(|&run| run as f64)), parts - least)
+    } else {
+        runs = vec![groups.len()];
+        vec![parts]
     };
-    (1..=parts).rev().map(next).collect()
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for (run, count) in runs.into_iter().zip(counts) {
+        let within = (0..count).map(|part| piece(part, count, run));
+        pieces.extend(within.map(|piece| start + piece.start..start + piece.end));
+        start += run;
+    }
+    pieces
 }
 
 /// Adds `extra` to `counts` one by one, each time where the count will be least for its weight.
@@ -69,7 +75,9 @@ mod tests {
     fn pieces_end_at_boundaries_where_they_can() {
         assert_eq!(pieces(b"abb", 2), [0..1, 1..3]);
         assert_eq!(pieces(b"aab", 2), [0..2, 2..3]);
-        assert_eq!(pieces(b"aaabbb", 4), [0..2, 2..3, 3..5, 5..6]);
+        assert_eq!(pieces(b"aaabbb", 4), [0..1, 1..3, 3..4, 4..6]);
+        assert_eq!(pieces(b"aaaabbbb", 6), [0..1, 1..2, 2..4, 4..5, 5..6, 6..8]);
+        assert_eq!(pieces(b"aaaabbbb", 3), [0..2, 2..5, 5..8]);
         assert_eq!(pieces(b"aaaabbb", 3), [0..2, 2..4, 4..7]);
         assert_eq!(pieces(b"ab", 3), [0..1, 0..1, 1..2]);
     }

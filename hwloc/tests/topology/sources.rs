@@ -1,12 +1,14 @@
 //! Where this node's topology comes from. It is loaded once, so each case takes a process.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_ulong, c_void};
+use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::{env, thread};
 
 use bytelane_hwloc::{Source, Topology};
+use hwlocality::topology::builder::TypeFilter;
 
-use crate::machine::{Machine, NVIDIA};
+use crate::machine::{EFA, Machine, NVIDIA};
 
 const INSIDE: &str = "HWLOC_TEST_INSIDE";
 
@@ -47,6 +49,59 @@ fn each_source_falls_back_to_the_next() {
     }
     assert_eq!(node.gpus(), []);
     assert!(std::ptr::eq(node, Topology::current().unwrap()));
+}
+
+unsafe extern "C" {
+    fn hwloc_shmem_topology_write(
+        topology: *const c_void,
+        fd: c_int,
+        offset: u64,
+        address: usize,
+        length: usize,
+        flags: c_ulong,
+    ) -> c_int;
+}
+
+fn loaded_by_hwloc() -> hwlocality::Topology {
+    let builder = hwlocality::Topology::builder().with_io_type_filter(TypeFilter::KeepAll);
+    let xml = Machine::regular(3, 1, &[&[EFA]]).xml();
+    builder.unwrap().from_xml(&xml).unwrap().build().unwrap()
+}
+
+/// The `hwloc_topology_t`, which is the wrapper's only field.
+fn pointer_to(loaded: &hwlocality::Topology) -> *mut c_void {
+    // SAFETY: the crate relies on the same layout, and checks the size.
+    unsafe { *std::ptr::from_ref(loaded).cast() }
+}
+
+#[test]
+fn the_launchers_shared_memory_is_adopted() {
+    if !in_own_process(&[]) {
+        return;
+    }
+    let (file, address, size) = (tempfile::NamedTempFile::new().unwrap(), 1 << 37, 1 << 20);
+    let (loaded, fd) = (loaded_by_hwloc(), file.as_raw_fd());
+    // SAFETY: hwloc maps the file only if the address is free.
+    let status =
+        unsafe { hwloc_shmem_topology_write(pointer_to(&loaded), fd, 0, address, size, 0) };
+    assert_eq!(status, 0);
+    let node = from_launcher(&[
+        (c"pmix.hwlocfile", file.path().to_str().unwrap()),
+        (c"pmix.hwlocaddr", &address.to_string()),
+        (c"pmix.hwlocsize", &size.to_string()),
+    ]);
+    assert_eq!((node.source(), node.nics().len()), (&Source::SharedMemory, 3));
+}
+
+#[test]
+fn an_mpi_librarys_topology_is_reused() {
+    if in_own_process(&[]) {
+        let loaded = loaded_by_hwloc();
+        // SAFETY: it outlives the question.
+        unsafe { Topology::lend(pointer_to(&loaded)) };
+        let node = from_launcher(&[]);
+        assert_eq!((node.source(), node.nics().len()), (&Source::MpiLibrary, 3));
+    }
 }
 
 #[test]
