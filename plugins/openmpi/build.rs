@@ -14,6 +14,7 @@ const HEADERS: &str = r#"
 #include "opal/util/proc.h"
 /* bindgen cannot evaluate a macro that holds a cast. */
 static const opal_data_type_t BYTE_OBJECT = OPAL_BYTE_OBJECT;
+static const opal_data_type_t TYPE_BOOL = OPAL_BOOL, TYPE_SIZE = OPAL_SIZE, TYPE_STRING = OPAL_STRING;
 "#;
 
 const ITEMS: &[&str] = &[
@@ -24,7 +25,7 @@ const ITEMS: &[&str] = &[
     "opal_(bitmap_set_bit|btl_base_framework|convertor_pack|output)",
     "opal_(pmix|pmix_pdata_t|proc_local_get|proc_t|process_info|uses_threads)",
     "OPAL_(SUCCESS|PMIX_GLOBAL|DATATYPE_FLAG_.*|.*_VERSION)",
-    "BYTE_OBJECT",
+    "BYTE_OBJECT|TYPE_(BOOL|SIZE|STRING)",
     "CONVERTOR_.*",
 ];
 

@@ -114,6 +114,9 @@ impl JobBuilder {
 
     /// Starts this rank's engine, and publishes its record.
     fn start(&self, mut launcher: Box<dyn Launcher>, settings: Settings) -> Result<Job> {
+        if launcher.size() > launcher.local_size() && self.drivers.is_empty() {
+            crate::transport::fabric::pick_nics_under(&*launcher, &settings);
+        }
         let devices = default_devices(&settings, self.threads, launcher.local_size());
         let engine = Engine::builder(launcher.name(), settings)
             .devices(devices.max(self.least_devices))

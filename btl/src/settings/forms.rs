@@ -99,6 +99,21 @@ impl Form for Names {
     }
 }
 
+pub(super) struct PciAddresses;
+
+impl Form for PciAddresses {
+    type Value = Vec<bytelane_hwloc::PciAddress>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        let items = text.split([',', ' ']).filter(|item| !item.is_empty() && text != "any");
+        items.map(|item| item.parse().ok()).collect()
+    }
+
+    fn accepted(&self) -> String {
+        "any, or PCI addresses such as 0000:4f:00.0,0000:50:00.0".into()
+    }
+}
+
 /// `auto`, or a value of another form.
 pub(super) struct Auto<F>(pub(super) F);
 

@@ -62,6 +62,8 @@ table! {
         "libfabric's providers. auto: RDMA if there is any, else the fastest over TCP.";
     interfaces: Filter = "auto", Names,
         "Network interfaces, NICs or subnets. auto: the fastest that lead to the peer.";
+    nics: Option<Vec<bytelane_hwloc::PciAddress>> = "auto", Auto(forms::PciAddresses),
+        "PCI addresses of the NICs to prefer, or any. auto: those that placement picks.";
     nic_contexts: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
         "Endpoints that a node's ranks may open on a NIC before devices share. auto: all it has.";
     gpu_direct: Option<bool> = "auto", Auto(Switch),

@@ -11,7 +11,7 @@ use std::{env, fmt};
 
 use anyhow::{Result, ensure};
 use bytelane::modex::{self, LocalRank};
-use bytelane_hwloc::{Gpu, IndexSet, NicKind};
+use bytelane_hwloc::{Gpu, IndexSet};
 
 use crate::columns::join;
 use crate::node::{self, NodeOptions, PlanOptions};
@@ -82,9 +82,7 @@ fn place(options: &Options, rank: Option<LocalRank>, command: &mut Command) -> R
             None => command.env_remove(name),
         };
     }
-    // Among plain Ethernet, the transport chooses by speed and subnet, which PCI does not show.
-    let fabric = own.nics.iter().filter(|nic| nic.kind != NicKind::Ethernet);
-    let nics = join(fabric.map(|nic| nic.pci), ",");
+    let nics = join(own.nics.iter().filter(|nic| nic.is_fabric()).map(|nic| nic.pci), ",");
     let threads = options.plan.threads.map(|count| count.to_string()).unwrap_or_default();
     for (name, value) in [(NICS, nics), ("OMP_NUM_THREADS", threads)] {
         if !value.is_empty() && env::var_os(name).is_none_or(|own| own.is_empty()) {

@@ -21,6 +21,7 @@ mod registration;
 mod rma;
 mod runtime;
 mod send;
+mod topology;
 
 #[allow(dead_code, missing_docs, nonstandard_style, unsafe_op_in_unsafe_fn, unnecessary_transmutes)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]

@@ -11,7 +11,7 @@ use crate::opal::*;
 const KEY: &CStr = c"btl.bytelane";
 
 /// `OPAL_VPID_WILDCARD`.
-const WHOLE_JOB: u32 = u32::MAX - 1;
+pub(crate) const WHOLE_JOB: u32 = u32::MAX - 1;
 
 /// Open MPI commits and fences between starting its components and adding processes.
 pub(crate) struct OpenMpiModex;
@@ -81,11 +81,23 @@ fn fetch<T>(
     key: &CStr,
     read: impl FnOnce(&opal_value_t) -> Option<T>,
 ) -> Option<T> {
+    // SAFETY: null is allowed.
+    unsafe { fetch_with(ptr::null_mut(), name, key, read) }
+}
+
+/// # Safety
+/// `hints` is null, or a list of values.
+pub(crate) unsafe fn fetch_with<T>(
+    hints: *mut opal_list_t,
+    name: ProcessName,
+    key: &CStr,
+    read: impl FnOnce(&opal_value_t) -> Option<T>,
+) -> Option<T> {
     let process = opal_process_name_t { jobid: name.job as u32, vpid: name.rank };
     let mut value: *mut opal_value_t = ptr::null_mut();
     // SAFETY: on success `value` is a new object, which is ours to release.
     unsafe {
-        let status = opal_pmix.get?(&process, key.as_ptr(), ptr::null_mut(), &mut value);
+        let status = opal_pmix.get?(&process, key.as_ptr(), hints, &mut value);
         let found = read(value.as_ref().filter(|_| status == OPAL_SUCCESS)?);
         destroy(value.cast());
         found

@@ -58,7 +58,10 @@ impl Modex for NameService {
 ///
 /// # Safety
 /// `item` must be valid, and `call` must only walk the list.
-unsafe fn in_list<T>(item: *mut opal_list_item_t, call: impl FnOnce(*mut opal_list_t) -> T) -> T {
+pub(crate) unsafe fn in_list<T>(
+    item: *mut opal_list_item_t,
+    call: impl FnOnce(*mut opal_list_t) -> T,
+) -> T {
     let mut list = opal_list_t { opal_list_length: 1, ..Default::default() };
     let list = &raw mut list;
     // SAFETY: both outlast the call.

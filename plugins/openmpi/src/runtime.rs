@@ -45,6 +45,8 @@ impl Runtime {
     pub(crate) unsafe fn start(settings: Settings, threaded: bool) -> Result<&'static Self> {
         // SAFETY: Open MPI fills this in before it starts components.
         let local_ranks = unsafe { opal_process_info.num_local_peers } as u32 + 1;
+        // SAFETY: only the component's init calls this.
+        unsafe { crate::topology::share(&settings, local_ranks) };
         let devices = default_devices(&settings, threaded, local_ranks);
         let engine = Engine::builder(OpenMpiModex.name(), settings);
         let engine = engine.devices(devices).local_ranks(local_ranks).start()?;

@@ -12,6 +12,7 @@ mod greetings;
 mod leases;
 mod link;
 mod mailbox;
+mod nearest;
 mod network;
 mod pins;
 mod port;
@@ -29,6 +30,8 @@ use std::{iter, mem};
 
 use bytelane_modex::Cookie;
 
+pub use self::nearest::pick_nics;
+pub(crate) use self::nearest::pick_nics_under;
 pub(crate) use self::network::Network;
 pub use self::network::describe_network;
 pub(crate) use self::wire::{Greeting, MAX_MESSAGE};

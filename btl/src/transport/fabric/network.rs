@@ -45,6 +45,7 @@ fn choose(settings: &Values) -> Result<Choice> {
     let mut wishes = Wishes::default();
     wishes.providers = settings.providers.clone();
     wishes.interfaces = settings.interfaces.clone();
+    wishes.nearest = super::nearest::nics(settings);
     wishes.credentials = Credentials::from_env()?;
     wishes.least_message = MAX_FRAME;
     // Asking makes some providers create a CUDA context.

@@ -10,6 +10,7 @@ mod inbound;
 mod link;
 mod listener;
 pub(crate) mod mapping;
+mod numa;
 mod outbound;
 mod packet;
 mod reach;

@@ -77,8 +77,10 @@ impl Segment {
     /// A fresh segment, and its file. Private rings take no memory until they are reserved.
     pub(super) fn create() -> Result<(Self, OwnedFd)> {
         let file = mapping::create_file("bytelane-queues", size_of::<Layout>())?;
+        let segment = Self::map(&file)?;
+        super::numa::keep_local(&segment.0);
         mapping::reserve(&file, 0..Self::extent(INBOXES).start)?;
-        Ok((Self::map(&file)?, file))
+        Ok((segment, file))
     }
 
     pub(super) fn map(file: impl AsFd) -> Result<Self> {
