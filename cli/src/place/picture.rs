@@ -87,7 +87,11 @@ fn panels(node: &Topology, plan: &Plan<'_>) -> BTreeMap<IndexSet, Panel> {
     let mut devices: Vec<(&Location, _, _, IndexSet)> = gpus.chain(nics).collect();
     devices.sort_by_key(|device| device.0);
     for (location, address, name, ranks) in devices {
-        let whose = if ranks.is_empty() { "unused".into() } else { format!("rank {ranks}") };
+        let whose = match ranks.len() {
+            0 => "unused".into(),
+            1 => format!("rank {ranks}"),
+            _ => format!("ranks {ranks}"),
+        };
         let label = format!("{address}, {whose}: {name}");
         panels.entry(location.numa.clone()).or_default().rows.push(Tile { label, ranks });
     }

@@ -2,7 +2,14 @@
 
 mod bad_input;
 mod bench;
+mod exec;
 mod info;
 mod launchers;
+#[path = "../../../hwloc/tests/topology/machine.rs"]
+mod machine;
 mod output;
+mod place;
+mod placed_transports;
+mod real_machines;
 mod run;
+mod run_job;

@@ -1,11 +1,15 @@
 //! Starts the command, and reads what it printed.
 
+use std::fs;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use bytelane_tests::{Outcome, run_with_time_limit};
+use bytelane_tests::{Outcome, run_with_time_limit, skip};
 use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::machine::{Device, Machine};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_bytelane");
 
@@ -14,6 +18,31 @@ pub fn bytelane(arguments: &str) -> Command {
     let mut command = Command::new(PROGRAM);
     command.args(arguments.split_whitespace());
     command
+}
+
+/// A file for `--topology`.
+pub fn describe(machine: &Machine) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, machine.xml()).unwrap();
+    file
+}
+
+/// Two packages, of CPU 0 and of CPU 1, each with a switch of `devices`. A process can really be
+/// bound on it; if not, the test is skipped.
+pub fn describe_two_cpus(devices: &[Device]) -> Option<NamedTempFile> {
+    if !bytelane_hwloc::binding().unwrap().includes(&"0-1".parse().unwrap()) {
+        skip("it needs CPUs 0 and 1");
+        return None;
+    }
+    Some(describe(&Machine { threads: 1, ..Machine::regular(2, 1, &[devices]) }))
+}
+
+/// The lines that the ranks of a successful job printed, sorted.
+#[track_caller]
+pub fn sorted_lines(outcome: &Outcome) -> Vec<&str> {
+    let mut lines = Vec::from_iter(outcome.assert_success().stdout.lines());
+    lines.sort();
+    lines
 }
 
 /// One at a time, since ranks spin and would starve each other.
