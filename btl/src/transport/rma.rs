@@ -24,7 +24,7 @@ impl Key {
 
     /// Whether it stands for GPU memory, which the CPU must not touch.
     #[inline]
-    pub(crate) fn is_gpu(self) -> bool {
+    pub fn is_gpu(self) -> bool {
         self.0 % 4 == Self::GPU_MARK
     }
 
