@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=driver");
-    let sources = ["context", "control", "ipc", "memory", "pointer", "stream"];
+    let sources = ["context", "control", "ipc", "memory", "open_mpi", "pointer", "stream"];
     let mut compiler = cc::Build::new().opt_level(2).warnings(true).get_compiler().to_command();
     compiler
         .args(["-std=gnu11", "-D_GNU_SOURCE", "-shared", "-pthread"])

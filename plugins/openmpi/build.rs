@@ -10,6 +10,7 @@ const HEADERS: &str = r#"
 #include "opal/mca/btl/btl.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_params.h"
 #include "opal/util/output.h"
 #include "opal/util/proc.h"
 /* bindgen cannot evaluate a macro that holds a cast. */
@@ -22,7 +23,7 @@ const ITEMS: &[&str] = &[
     "MCA_BTL_.*",
     "mca_base_component_var_register",
     "mca_base_var_get_value",
-    "opal_(bitmap_set_bit|btl_base_framework|convertor_pack|output)",
+    "opal_(bitmap_set_bit|btl_base_framework|convertor_pack|cuda_support|output)",
     "opal_(pmix|pmix_pdata_t|proc_local_get|proc_t|process_info|uses_threads)",
     "OPAL_(SUCCESS|PMIX_GLOBAL|DATATYPE_FLAG_.*|.*_VERSION)",
     "BYTE_OBJECT|TYPE_(BOOL|SIZE|STRING)",

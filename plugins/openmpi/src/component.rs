@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use crate::opal::*;
 use crate::runtime::Runtime;
-use crate::{log, module, parameters, progress};
+use crate::{cuda, log, module, parameters, progress};
 
 /// Found by name, from the library's file name. Open MPI writes to it.
 #[unsafe(no_mangle)]
@@ -48,6 +48,7 @@ const fn number(digits: &str) -> c_int {
 }
 
 extern "C" fn register() -> c_int {
+    cuda::read_switch();
     parameters::register((&raw const mca_btl_bytelane_component).cast());
     OPAL_SUCCESS
 }
@@ -62,9 +63,8 @@ unsafe extern "C" fn init(
     // SAFETY: Open MPI sets this before it starts components.
     let threaded = mpi_threads || unsafe { opal_uses_threads };
     // SAFETY: Open MPI initialises components once, from one thread.
-    let modules = match parameters::settings()
-        .and_then(|settings| unsafe { Runtime::start(settings, threaded) })
-    {
+    let start = |settings| unsafe { Runtime::start(settings, threaded) };
+    let modules = match cuda::start().and_then(|()| parameters::settings()).and_then(start) {
         Ok(runtime) => module::create(runtime.engine.settings()),
         Err(error) => {
             log::say(&format!("cannot start: {error}. Open MPI carries on without it."));
@@ -85,5 +85,6 @@ unsafe extern "C" fn init(
 extern "C" fn close() -> c_int {
     // SAFETY: Open MPI closes a component after its last call to it.
     unsafe { Runtime::stop() };
+    cuda::stop();
     OPAL_SUCCESS
 }

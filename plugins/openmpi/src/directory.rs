@@ -96,7 +96,8 @@ impl Directory {
     /// Open MPI adds peers lazily, so one that has only sent may have no entry yet. Another job may
     /// have ended, and is not asked.
     pub(crate) fn host_of(&self, name: ProcessName) -> String {
-        let can_ask = name.job == self.engine.record().name.job || self.records().contains_key(&name);
+        let can_ask =
+            name.job == self.engine.record().name.job || self.records().contains_key(&name);
         let record = can_ask.then(|| self.record_of(name).ok()).flatten();
         record.map_or("host unknown".into(), |record| record.host)
     }

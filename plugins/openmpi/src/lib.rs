@@ -5,6 +5,7 @@
 
 mod component;
 mod convertor;
+mod cuda;
 mod directory;
 mod endpoint;
 mod fragment;

@@ -13,7 +13,7 @@ use bytelane::Settings;
 use crate::component::mca_btl_bytelane_component;
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{endpoint, registration, rma, send};
+use crate::{cuda, endpoint, registration, rma, send};
 
 /// The size of ob1's largest header, which it takes off the eager limit.
 const OB1_HEADER: usize = 56;
@@ -83,6 +83,7 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
         btl_sendi: Some(send::sendi),
         ..common
     };
+    let messages = if cuda::is_on() { with_gpu_buffers(messages) } else { messages };
     let remote_messages = mca_btl_base_module_t {
         btl_eager_limit: REMOTE_EAGER_LIMIT,
         btl_rndv_eager_limit: REMOTE_EAGER_LIMIT,
@@ -109,6 +110,19 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
         [messages, remote_messages, windows].map(|module| Box::into_raw(Box::new(module)));
     MESSAGES.iter().zip(modules).for_each(|(place, module)| place.store(module, Ordering::Relaxed));
     modules
+}
+
+/// Has ob1 move long messages of GPU memory by gets too, with handles that say where a buffer is.
+fn with_gpu_buffers(messages: mca_btl_base_module_t) -> mca_btl_base_module_t {
+    mca_btl_base_module_t {
+        btl_flags: messages.btl_flags | MCA_BTL_FLAGS_CUDA_GET,
+        btl_register_mem: Some(registration::locate_buffer),
+        btl_deregister_mem: Some(registration::forget_buffer),
+        btl_registration_handle_size: size_of::<u64>(),
+        // ob1 would not use one get for a longer message, if it has to be registered.
+        btl_min_rdma_pipeline_size: usize::MAX,
+        ..messages
+    }
 }
 
 /// The modules share the runtime, which stops when the component closes.

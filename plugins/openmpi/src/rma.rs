@@ -4,13 +4,13 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{self, slice_from_raw_parts, slice_from_raw_parts_mut};
 
 use bytelane::raw::Posted;
-use bytelane::transport::{Atomic, AtomicOp, Operation, Width};
+use bytelane::transport::{Atomic, AtomicOp, Operation, Remote, Width};
 
 use crate::endpoint::Endpoint;
 use crate::opal::*;
-use crate::own_lock;
 use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
+use crate::{cuda, own_lock};
 
 pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
     | MCA_BTL_ATOMIC_SUPPORTS_AND
@@ -112,8 +112,8 @@ fn width(flags: c_int) -> Width {
 }
 
 /// MPI lets a word lie anywhere. When an atomic is declined, osc/rdma locks, gets and puts.
-fn is_aligned(address: u64, flags: c_int) -> bool {
-    address.is_multiple_of(width(flags) as u64)
+fn takes_atomics(word: Remote, flags: c_int) -> bool {
+    word.address.is_multiple_of(width(flags) as u64) && !word.key.is_gpu()
 }
 
 pub(crate) unsafe extern "C" fn put(
@@ -132,10 +132,11 @@ pub(crate) unsafe extern "C" fn put(
 ) -> c_int {
     // SAFETY: this is what Open MPI asked for.
     unsafe {
-        let put = Operation::put(
-            slice_from_raw_parts(local.cast(), size),
-            remote(module, remote_handle, address),
-        );
+        let put = Operation::Put {
+            from: slice_from_raw_parts(local.cast(), size),
+            local_key: cuda::key_of(local.cast()),
+            to: remote(module, remote_handle, address),
+        };
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(put)
     }
 }
@@ -156,10 +157,11 @@ pub(crate) unsafe extern "C" fn get(
 ) -> c_int {
     // SAFETY: this is what Open MPI asked for.
     unsafe {
-        let get = Operation::get(
-            remote(module, remote_handle, address),
-            slice_from_raw_parts_mut(local.cast(), size),
-        );
+        let get = Operation::Get {
+            from: remote(module, remote_handle, address),
+            to: slice_from_raw_parts_mut(local.cast(), size),
+            local_key: cuda::key_of(local.cast()),
+        };
         Transfer { module, endpoint, local, fetched: None, callback, context, data }.start(get)
     }
 }
@@ -202,7 +204,9 @@ pub(crate) unsafe extern "C" fn atomic_fop(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    if !is_aligned(address, flags) {
+    // SAFETY: Open MPI passes the target's handle, if any.
+    let at = unsafe { remote(module, remote_handle, address) };
+    if !takes_atomics(at, flags) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     let is_integer = flags as u32 & MCA_BTL_ATOMIC_FLAG_FLOAT == 0;
@@ -214,8 +218,6 @@ pub(crate) unsafe extern "C" fn atomic_fop(
         MCA_BTL_ATOMIC_XOR => AtomicOp::Xor(operand),
         _ => return OPAL_ERR_NOT_SUPPORTED,
     };
-    // SAFETY: Open MPI passes the target's handle, if any.
-    let at = unsafe { remote(module, remote_handle, address) };
     let atomic = Operation::Atomic { atomic: Atomic { op, width: width(flags) }, at };
     let fetched = (!local.is_null()).then(|| Fetch::new(flags));
     // SAFETY: this is what Open MPI asked for.
@@ -237,7 +239,9 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
     context: *mut c_void,
     data: *mut c_void,
 ) -> c_int {
-    if !is_aligned(address, flags) {
+    // SAFETY: Open MPI passes the target's handle, if any.
+    let at = unsafe { remote(module, remote_handle, address) };
+    if !takes_atomics(at, flags) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     let (op, width) = (AtomicOp::CompareSwap { expected, new }, width(flags));
@@ -259,7 +263,5 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
         return OPAL_SUCCESS;
     }
     // SAFETY: this is what Open MPI asked for.
-    unsafe {
-        transfer.start(Operation::Atomic { atomic, at: remote(module, remote_handle, address) })
-    }
+    unsafe { transfer.start(Operation::Atomic { atomic, at }) }
 }
