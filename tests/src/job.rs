@@ -30,6 +30,8 @@ pub struct Job {
     ranks: usize,
     bound: bool,
     place: Place,
+    /// The prefix of an Open MPI other than the system's.
+    open_mpi: Option<PathBuf>,
     launcher_args: Vec<OsString>,
     program: PathBuf,
     args: Vec<OsString>,
@@ -51,6 +53,7 @@ impl Job {
             ranks: 2,
             bound: false,
             place: Place::ThisMachine,
+            open_mpi: None,
             launcher_args: Vec::new(),
             program: program.as_ref().to_owned(),
             args: Vec::new(),
@@ -79,6 +82,11 @@ impl Job {
     /// time limit.
     pub fn in_soft_roce_guest(self) -> Self {
         Self { place: Place::SoftRoceGuest, ..self }
+    }
+
+    /// Launches with the Open MPI in `prefix`, and loads its components.
+    pub fn under_open_mpi(self, prefix: &Path) -> Self {
+        Self { open_mpi: Some(prefix.to_owned()), ..self }
     }
 
     /// Lets Open MPI use a second BTL.
@@ -150,7 +158,7 @@ impl Job {
 
         let (mut command, time_limit) = self.launcher();
         if self.btl == Btl::Bytelane {
-            command.env("OMPI_MCA_mca_base_component_path", component_path());
+            command.env("OMPI_MCA_mca_base_component_path", self.component_path());
         }
         command
             .env("TMPDIR", scratch.path())
@@ -171,8 +179,16 @@ impl Job {
         run_with_time_limit(command, time_limit)
     }
 
+    fn component_path(&self) -> String {
+        let Some(prefix) = &self.open_mpi else { return component_path().into() };
+        let (ours, _) = component_path().split_once(':').expect("the path has two folders");
+        format!("{ours}:{}/lib/openmpi", prefix.display())
+    }
+
     /// `mpirun` in the job's place, and the time that the whole command may take.
     fn launcher(&self) -> (Command, Duration) {
+        let in_prefix = |prefix: &PathBuf| Command::new(prefix.join("bin/mpirun"));
+        let mpirun = || self.open_mpi.as_ref().map_or_else(mpirun, in_prefix);
         let mut on_loopback = mpirun();
         on_loopback.args([
             "--mca",

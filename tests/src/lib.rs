@@ -12,6 +12,7 @@
 mod btl;
 mod build;
 mod cma;
+mod cuda_aware;
 mod guest;
 mod hosts;
 mod job;
@@ -24,6 +25,7 @@ mod tools;
 pub use btl::Btl;
 pub use build::{c_program, compile_c, installed_command, workspace_root};
 pub use cma::{Cma, Ranks};
+pub use cuda_aware::cuda_aware_open_mpi;
 pub use hosts::TwoHosts;
 pub use job::Job;
 pub use launch::{Launch, Launcher};

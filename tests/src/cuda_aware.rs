@@ -1,0 +1,35 @@
+//! An Open MPI that was built with CUDA, which Debian's is not.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::process::run_with_time_limit;
+use crate::skip::find_or_skip;
+use crate::tools::{take_turn, work_dir};
+
+/// The release that Debian 12 has. Its builds whose names begin otherwise are empty.
+const PACKAGE: &str = "openmpi=4.1.4=h*";
+
+/// Installs conda-forge's, and returns its prefix, or `None` after skipping the test.
+#[track_caller]
+pub fn cuda_aware_open_mpi() -> Option<PathBuf> {
+    let prefix = work_dir().join("cuda-aware-open-mpi");
+    let _turn = take_turn("cuda-aware");
+    if !is_complete(&prefix) {
+        let mut install = Command::new(find_or_skip("micromamba", "it from conda-forge")?);
+        // The system has all that it needs for C programs.
+        install
+            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
+            .args(["--channel", "conda-forge", PACKAGE, "--prefix"])
+            .arg(&prefix);
+        run_with_time_limit(install, Duration::from_secs(300)).assert_success();
+    }
+    Some(prefix)
+}
+
+/// A package's record is written after its files.
+fn is_complete(prefix: &Path) -> bool {
+    let mut records = prefix.join("conda-meta").read_dir().into_iter().flatten().flatten();
+    records.any(|record| record.file_name().as_encoded_bytes().starts_with(b"openmpi-"))
+}
