@@ -1,6 +1,7 @@
 //! One end of a lane, and the messages that steer a benchmark.
 
 use anyhow::{Result, ensure};
+use bytelane::gpu::Context;
 use bytelane::{Device, Endpoint, Tag};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +16,8 @@ pub struct Lane {
     pub leads: bool,
     /// The same at both ends, and unique in the job.
     pub number: u32,
+    /// Where this end's payloads lie, unless on the host.
+    pub gpu: Option<Context>,
 }
 
 impl Lane {

@@ -6,6 +6,7 @@
 mod benchmark;
 mod cores;
 mod lane;
+mod memory;
 mod mpirun;
 mod options;
 mod output;
@@ -28,6 +29,7 @@ use sweep::Layout;
 
 pub fn run(options: Options) -> Result<()> {
     let plan = Plan::new(options, &Settings::from_env()?)?;
+    plan.options.memory.start()?;
     match (modex::detected_kind()? != crate::NO_LAUNCHER, plan.options.one_process) {
         (true, true) => bail!("--one-process needs no launcher; start bytelane directly"),
         (true, false) => run_as_rank(plan),

@@ -10,6 +10,7 @@ use bytelane::settings::parse_size;
 use clap::value_parser;
 
 use super::benchmark::{Benchmark, Unit};
+use super::memory::Memory;
 use super::payload::Handling;
 use super::sizes::Sizes;
 
@@ -28,6 +29,9 @@ pub struct Options {
     /// [default: 1..4M; rate 1..4k; atomic 4,8]
     #[arg(long, value_name = "SIZES", allow_negative_numbers = true)]
     size: Option<Sizes>,
+    /// Where buffers and windows lie
+    #[arg(long, value_name = "KIND", default_value = "host", ignore_case = true)]
+    pub memory: Memory,
     /// Threads per rank, each with a device that talks to the same device of the partner
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_DEVICES)))]
@@ -84,6 +88,10 @@ impl Plan {
         ensure!(
             benchmark != Benchmark::Atomic || sizes.iter().all(|size| matches!(size, 4 | 8)),
             "atomics work on 4 or 8 bytes; give --size 4, 8 or 4,8"
+        );
+        ensure!(
+            benchmark != Benchmark::Atomic || options.memory == Memory::Host,
+            "atomics do not work on GPU memory; leave --memory out, or measure `put` or `get`"
         );
         ensure!(
             benchmark.unit() != Unit::GigabytesPerSecond || !sizes.contains(&0),

@@ -109,7 +109,8 @@ fn take_part(shared: &Shared, seat: &Seat, reports: &Sender<Report>) -> Result<(
     // First, so that the device's memory lies near the core.
     seat.cpu.map(cores::pin_this_thread).transpose()?;
     let device = shared.job.device(seat.device)?;
-    let mut lane = Lane { device, partner: seat.partner, leads: seat.leads, number: seat.lane };
+    let (partner, gpu) = (seat.partner, shared.plan.options.memory.gpu()?);
+    let mut lane = Lane { device, partner, leads: seat.leads, number: seat.lane, gpu };
     for &size in &shared.plan.sizes {
         let timing = measure(shared, &mut lane, size)
             .with_context(|| format!("at {}", sizes::label(size)))?;

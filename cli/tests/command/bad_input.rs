@@ -21,6 +21,7 @@ fn bad_arguments_get_a_remedy() {
         ("latency --size 2g", "at most 1 GiB"),
         ("put --size 0", "start --size at 1"),
         ("atomic --size 16", "4 or 8"),
+        ("latency --memory gpu", "host, cuda"),
         ("latency --time 5", "such as 50ms"),
         ("latency --threads 0", "1..=128"),
         ("latency --threads 65 --one-process", "at most 64"),

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod exec;
+mod gpu;
 mod info;
 mod launchers;
 #[path = "../../../hwloc/tests/topology/machine.rs"]

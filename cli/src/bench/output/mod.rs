@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
+use super::memory::Memory;
 use super::options::Plan;
 use super::row::Row;
 
@@ -75,6 +76,7 @@ impl<'a> Output<'a> {
                 "pairs": self.pairs,
                 "threads": options.threads,
                 "one_process": options.one_process,
+                "memory": options.memory,
                 "payload": self.plan.handling,
                 "results": self.rows,
             });
@@ -90,7 +92,8 @@ impl<'a> Output<'a> {
             (false, 1) => format!("{} ranks", 2 * self.pairs),
             (false, threads) => format!("{} ranks of {threads} threads", 2 * self.pairs),
         };
-        format!("bytelane {}: {who}, payload {}", options.benchmark, self.plan.handling)
+        let memory = if options.memory == Memory::Cuda { ", CUDA memory" } else { "" };
+        format!("bytelane {}: {who}{memory}, payload {}", options.benchmark, self.plan.handling)
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod atomics;
 mod channel;
+mod gpu_buffers;
+mod gpu_messages;
 mod messages;
 mod pipeline;
 mod target;
@@ -16,6 +18,7 @@ use super::options::Plan;
 use super::payload::Payloads;
 use atomics::FetchAdds;
 use channel::{Channel, Eager, Posted};
+use gpu_messages::GpuMessages;
 use messages::{PingPong, Stream, TwoWay};
 use transfers::{Gets, Puts, Slots};
 
@@ -34,10 +37,13 @@ pub fn prepare(job: &Job, lane: &mut Lane, plan: &Plan, size: usize) -> Result<B
         Benchmark::Put => Box::new(Puts(Slots::new(job, lane, size, depth, payloads)?)),
         Benchmark::Get => Box::new(Gets(Slots::new(job, lane, size, depth, payloads)?)),
         Benchmark::Atomic => Box::new(FetchAdds::new(job, lane, size, plan.handling)?),
-        _ if size <= job.settings().eager_limit() => {
-            messages_on(Eager::new(size, payloads), benchmark, depth)
-        }
-        _ => messages_on(Posted::new(lane, size, depth, payloads)?, benchmark, depth),
+        _ => match lane.gpu {
+            Some(gpu) => Box::new(GpuMessages::new(gpu, benchmark, size, depth, payloads)?),
+            None if size <= job.settings().eager_limit() => {
+                messages_on(Eager::new(size, payloads), benchmark, depth)
+            }
+            None => messages_on(Posted::new(lane, size, depth, payloads)?, benchmark, depth),
+        },
     })
 }
 

@@ -1,6 +1,7 @@
 //! The memory that puts, gets and atomics aim at.
 
 use anyhow::Result;
+use bytelane::gpu::{Buffer, Kind};
 use bytelane::{Job, Span, Window};
 
 use crate::bench::lane::Lane;
@@ -12,7 +13,10 @@ pub struct Target {
 
 impl Target {
     pub fn new(job: &Job, lane: &mut Lane, len: usize) -> Result<Self> {
-        let own = lane.device.window(len)?;
+        let own = match lane.gpu {
+            Some(gpu) => lane.device.gpu_window(Buffer::new(gpu, Kind::Device, len)?)?,
+            None => lane.device.window(len)?,
+        };
         let partners = if lane.partner.rank == job.rank() {
             // A window has one part per rank, so another thread's is reached by its handle.
             lane.send_note(lane.partner, &own.handle().as_slice())?;

@@ -4,18 +4,24 @@
 //! order. Touched ones move in bursts, with a place each, and signals say whose turn it is.
 
 use anyhow::Result;
-use bytelane::{Job, Span, Window};
+use bytelane::{Device, Job, Span, Window};
 
+use super::gpu_buffers::GpuBuffers;
 use super::pipeline::Pipeline;
 use super::target::Target;
 use super::{Workload, bursts};
 use crate::bench::lane::Lane;
 use crate::bench::payload::Payloads;
 
+enum Buffers {
+    Host(Pipeline),
+    Gpu(GpuBuffers),
+}
+
 pub struct Slots {
     target: Target,
     places: Vec<Span>,
-    buffers: Pipeline,
+    buffers: Buffers,
     /// A window yields no slice, so the follower's payloads pass through here.
     staging: Vec<u8>,
     payloads: Payloads,
@@ -33,23 +39,53 @@ impl Slots {
         let target = Target::new(job, lane, count * size)?;
         let place = |index| target.partners.slice(index * size..(index + 1) * size);
         let places = (0..count).map(place).collect::<Result<_, _>>()?;
-        let buffers = Pipeline::new(&mut lane.device, size, if lane.leads { depth } else { 0 })?;
+        let depth = if lane.leads { depth } else { 0 };
+        let buffers = match lane.gpu {
+            Some(gpu) => Buffers::Gpu(GpuBuffers::new(gpu, size, depth)?),
+            None => Buffers::Host(Pipeline::new(&mut lane.device, size, depth)?),
+        };
         let staging = vec![1; size];
         target.own.write(0, &staging)?;
         Ok(Self { target, places, buffers, staging, payloads })
     }
 
-    #[inline]
-    fn put(&mut self, lane: &mut Lane, place: usize) -> Result<()> {
-        let mut buffer = self.buffers.take(&mut lane.device)?;
-        self.payloads.write(&mut buffer);
-        self.buffers.post(buffer, |buffer| lane.device.post_put(buffer, self.places[place]))
+    /// Puts to each place in turn, and waits.
+    fn put(&mut self, device: &mut Device, count: usize) -> Result<()> {
+        let (payloads, mut places) = (&mut self.payloads, self.places.iter().cycle());
+        match &mut self.buffers {
+            Buffers::Host(buffers) => {
+                for &place in places.take(count) {
+                    let mut buffer = buffers.take(device)?;
+                    payloads.write(&mut buffer);
+                    buffers.post(buffer, |buffer| device.post_put(buffer, place))?;
+                }
+                buffers.drain(device, |_| Ok(()))
+            }
+            Buffers::Gpu(buffers) => bursts(count, buffers.all.len()).try_for_each(|burst| {
+                let mut puts = buffers.write(burst, payloads)?.iter().zip(&mut places);
+                Ok(device
+                    .scope(|scope| puts.try_for_each(|(from, &to)| scope.put_gpu(from, to)))?)
+            }),
+        }
     }
 
-    #[inline]
-    fn get(&mut self, lane: &mut Lane, place: usize) -> Result<()> {
-        let buffer = self.buffers.take(&mut lane.device)?;
-        self.buffers.post(buffer, |buffer| lane.device.post_get(buffer, self.places[place]))
+    /// Gets from each place in turn, and waits.
+    fn get(&mut self, device: &mut Device, count: usize) -> Result<()> {
+        let (payloads, mut places) = (&mut self.payloads, self.places.iter().cycle());
+        match &mut self.buffers {
+            Buffers::Host(buffers) => {
+                for &place in places.take(count) {
+                    let buffer = buffers.take(device)?;
+                    buffers.post(buffer, |buffer| device.post_get(buffer, place))?;
+                }
+                buffers.drain(device, |bytes| payloads.read(bytes))
+            }
+            Buffers::Gpu(buffers) => bursts(count, buffers.all.len()).try_for_each(|burst| {
+                let mut gets = buffers.all[..burst].iter_mut().zip(&mut places);
+                device.scope(|scope| gets.try_for_each(|(to, &from)| scope.get_gpu(to, from)))?;
+                buffers.read(burst, payloads)
+            }),
+        }
     }
 
     /// The follower's part: between two signals, it handles the offset of each place in a burst.
@@ -72,10 +108,6 @@ impl Slots {
         }
         Ok(())
     }
-
-    fn finish(&mut self, lane: &mut Lane) -> Result<()> {
-        self.buffers.drain(&mut lane.device, |_| Ok(()))
-    }
 }
 
 pub struct Puts(pub Slots);
@@ -84,12 +116,10 @@ impl Workload for Puts {
     fn lead(&mut self, lane: &mut Lane, rounds: usize) -> Result<()> {
         let slots = &mut self.0;
         if !slots.payloads.are_touched() {
-            (0..rounds).try_for_each(|_| slots.put(lane, 0))?;
-            return slots.finish(lane);
+            return slots.put(&mut lane.device, rounds);
         }
         for burst in bursts(rounds, slots.places.len()) {
-            (0..burst).try_for_each(|place| slots.put(lane, place))?;
-            slots.finish(lane)?;
+            slots.put(&mut lane.device, burst)?;
             lane.signal()?;
             lane.await_signal()?;
         }
@@ -110,14 +140,12 @@ impl Workload for Gets {
     fn lead(&mut self, lane: &mut Lane, rounds: usize) -> Result<()> {
         let slots = &mut self.0;
         if !slots.payloads.are_touched() {
-            (0..rounds).try_for_each(|_| slots.get(lane, 0))?;
-            return slots.finish(lane);
+            return slots.get(&mut lane.device, rounds);
         }
         for burst in bursts(rounds, slots.places.len()) {
             lane.signal()?;
             lane.await_signal()?;
-            (0..burst).try_for_each(|place| slots.get(lane, place))?;
-            slots.buffers.drain(&mut lane.device, |bytes| slots.payloads.read(bytes))?;
+            slots.get(&mut lane.device, burst)?;
         }
         Ok(())
     }
