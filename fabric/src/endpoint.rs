@@ -29,6 +29,7 @@ use crate::{AddressVector, CompletionQueue, Domain, Error, Limits, Result, sys};
 pub struct Endpoint {
     pub(crate) object: Arc<Object<sys::fid_ep>>,
     pub(crate) domain: Domain,
+    pub(crate) orders_writes: bool,
 }
 
 impl Endpoint {
@@ -49,8 +50,9 @@ impl Endpoint {
             object.bind("fi_ep_bind", &queue.object, sys::FI_TRANSMIT | sys::FI_RECV)?;
             object
         };
+        let orders_writes = domain.offer().demands.negotiate(domain.offer().provider(), &object)?;
         object.enable("fi_enable")?;
-        Ok(Self { object: Arc::new(object), domain: domain.clone() })
+        Ok(Self { object: Arc::new(object), domain: domain.clone(), orders_writes })
     }
 
     /// What peers pass to [`AddressVector::insert`] to reach it.
@@ -64,6 +66,12 @@ impl Endpoint {
         check("fi_getname", status)?;
         name.truncate(len);
         Ok(name)
+    }
+
+    /// Whether each aligned 128 bytes of its writes land in order, as its
+    /// [`Demands`](crate::platform::Demands) may have asked.
+    pub fn orders_writes(&self) -> bool {
+        self.orders_writes
     }
 
     /// The limits of its domain's offer.

@@ -33,6 +33,7 @@ pub(crate) struct Library {
     pub api: u32,
     /// Likewise for endpoints that reach GPU memory.
     pub gpu_api: u32,
+    version: u32,
     pub getinfo: GetInfo,
     pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub freeinfo: unsafe extern "C" fn(*mut fi_info),
@@ -51,6 +52,11 @@ pub(crate) fn library() -> Result<&'static Library> {
     LIBRARY.as_ref().map_err(Error::clone)
 }
 
+/// libfabric's major and minor version. This loads it, and does not yet start its providers.
+pub fn version() -> Result<(u32, u32)> {
+    library().map(|library| (library.version >> 16, library.version & 0xffff))
+}
+
 impl Library {
     fn load(path: &Path) -> Result<Self> {
         // SAFETY: libfabric may be loaded at any time.
@@ -64,6 +70,7 @@ impl Library {
             Ok(Self {
                 api: api_for(version())?,
                 gpu_api: version().min(DMA_BUF_API),
+                version: version(),
                 getinfo: function(handle, c"fi_getinfo", INFO_ABI)?,
                 dupinfo: function(handle, c"fi_dupinfo", INFO_ABI)?,
                 freeinfo: function(handle, c"fi_freeinfo", INFO_ABI)?,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::info::Info;
 use crate::library::DMA_BUF_API;
+use crate::platform::Demands;
 use crate::{Code, Result, provider, socket_name, sys};
 
 /// A provider on one interface, found by a [`Query`](crate::Query).
@@ -14,6 +15,7 @@ use crate::{Code, Result, provider, socket_name, sys};
 pub struct Offer {
     pub(crate) info: Arc<Info>,
     pub(crate) mr_mode: u64,
+    pub(crate) demands: Demands,
     provider: String,
     domain: String,
     address_format: u32,
@@ -100,6 +102,7 @@ impl Offer {
                 },
                 provider,
                 mr_mode,
+                demands: Demands::default(),
                 info: Arc::new(info),
             }
         }

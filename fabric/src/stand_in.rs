@@ -48,7 +48,11 @@ pub fn endpoint(mr_mode: u64) -> Endpoint {
     let msg = leak(sys::fi_ops_msg { size, recv: Some(receive), ..Default::default() });
     let endpoint = sys::fid_ep { fid: fid(sys::FI_CLASS_EP), msg, ..Default::default() };
     let object = own(endpoint, vec![domain.clone()]);
-    Endpoint { object, domain: Domain::from_parts(domain, fabric, Offer::new(info)) }
+    Endpoint {
+        object,
+        orders_writes: false,
+        domain: Domain::from_parts(domain, fabric, Offer::new(info)),
+    }
 }
 
 fn leak<T>(value: T) -> *mut T {

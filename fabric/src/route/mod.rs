@@ -1,6 +1,6 @@
 //! Chooses this process's provider and NICs, and the way to each peer.
 //!
-//! Only this file, `host` and `wiring` look at the machine; the decisions themselves are pure.
+//! Only this file, `host`, `survey` and `wiring` look at the machine; the decisions are pure.
 
 mod card;
 mod credentials;
@@ -8,6 +8,7 @@ mod filter;
 mod host;
 mod pairing;
 mod selection;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod wiring;
@@ -19,7 +20,9 @@ pub use self::credentials::Credentials;
 pub use self::filter::Filter;
 use self::host::Host;
 pub use self::pairing::Route;
-use self::selection::Candidate;
+use self::selection::{Candidate, Selection};
+pub use self::survey::Nic;
+use crate::platform::Demands;
 use crate::{Error, Offer, Query, Result, provider, socket_name};
 
 /// The most NICs that one process uses.
@@ -42,6 +45,8 @@ pub struct Wishes {
     pub nearest: Vec<String>,
     /// Ask the chosen provider to reach GPU memory, if it can.
     pub gpu_memory: bool,
+    /// What the endpoints that are opened from the offers must do.
+    pub demands: Demands,
 }
 
 /// One provider, and the NICs on which this process uses it.
@@ -57,11 +62,15 @@ pub struct Choice {
 impl Choice {
     /// Loads libfabric and chooses among its offers. It opens nothing.
     pub fn make(wishes: &Wishes) -> Result<Self> {
+        Self::make_by(selection::select, wishes)
+    }
+
+    fn make_by(select: Selection, wishes: &Wishes) -> Result<Self> {
         let host = Host::survey()?;
         let library_filter = env::var("FI_PROVIDER").ok();
         let choose = |offers: Vec<Offer>| -> Result<Vec<(Offer, Candidate)>> {
             let seen: Vec<_> = offers.iter().map(|offer| host.describe(offer)).collect();
-            let chosen = selection::select(&seen, wishes, library_filter.as_deref())?;
+            let chosen = select(&seen, wishes, library_filter.as_deref())?;
             Ok(chosen.into_iter().map(|at| (offers[at].clone(), seen[at].clone())).collect())
         };
         let mut chosen = choose(Query::new().offers()?)?;
@@ -79,6 +88,7 @@ impl Choice {
             if let Some(key) = wishes.credentials.auth_key(&provider, offer.domain()) {
                 *offer = offer.with_auth_key(&key)?;
             }
+            offer.demands = wishes.demands;
         }
         Ok(Self { offers, nics, fingerprint: wishes.credentials.fingerprint(&provider), host })
     }

@@ -54,9 +54,22 @@ struct Class<'a> {
     lacks_ip: bool,
 }
 
+pub(super) type Selection = fn(&[Candidate], &Wishes, Option<&str>) -> Result<Vec<usize>>;
+
+/// As many of the candidates that [`rank`] gives as one process uses.
+pub(super) fn select(
+    seen: &[Candidate],
+    wishes: &Wishes,
+    library_filter: Option<&str>,
+) -> Result<Vec<usize>> {
+    let mut chosen = rank(seen, wishes, library_filter)?;
+    chosen.truncate(card::room_for(chosen.iter().map(|&at| seen[at].ip())));
+    Ok(chosen)
+}
+
 /// The indexes of the candidates to use, best first; at least one. `library_filter` is the value of
 /// `FI_PROVIDER`, which libfabric has applied already.
-pub(super) fn select(
+pub(super) fn rank(
     seen: &[Candidate],
     wishes: &Wishes,
     library_filter: Option<&str>,
@@ -86,13 +99,17 @@ pub(super) fn select(
     if chosen.iter().any(is_near) {
         chosen.retain(is_near);
     }
-    chosen.truncate(card::room_for(chosen.iter().map(|&at| seen[at].ip())));
     Ok(chosen)
 }
 
 impl Candidate {
     fn ip(&self) -> Option<IpAddr> {
         self.address.map(|address| address.addr())
+    }
+
+    /// efa's domain is its device's name with a suffix.
+    pub fn device(&self) -> &str {
+        self.domain.trim_end_matches("-rdm")
     }
 
     /// Its class and what the filter of interfaces says; none if it must not serve.
@@ -103,10 +120,8 @@ impl Candidate {
         let layers: Vec<_> =
             spellings.iter().flat_map(|name| name.split(';')).chain(spellings).collect();
         let provider_admission = wishes.providers.admit(&layers, None)?;
-        // efa's domain is its device's name with a suffix.
-        let device = self.domain.trim_end_matches("-rdm");
         let admission =
-            wishes.interfaces.admit(&[&self.interface, &self.domain, device], self.ip())?;
+            wishes.interfaces.admit(&[&self.interface, &self.domain, self.device()], self.ip())?;
 
         let is_named = [Some(provider_admission), library_names.admit(&layers, None)]
             .iter()
