@@ -1,6 +1,7 @@
 //! The one table of settings. `BYTELANE_*` variables and MCA parameters both derive from it.
 
 mod forms;
+mod platform;
 
 use std::time::Duration;
 use std::{env, fmt};
@@ -70,6 +71,14 @@ table! {
         "Let an RDMA NIC reach GPU memory. auto: if the program starts CUDA before it joins.";
     peer_timeout: Duration = "60s", Span,
         "How long a peer on another node may be silent before it counts as lost. 0: for ever.";
+    nccl_latency: Option<Duration> = "auto", Auto(Span),
+        "The network's latency, as NCCL is told it. auto: by the EC2 instance type.";
+    duplicate_connections: Option<usize> = "auto", Auto(Count(0..=16)),
+        "How many times NCCL sees each NIC that cannot reach GPU memory. auto: by the instance type.";
+    require_gdr: Option<bool> = "auto", Auto(Switch),
+        "Under NCCL, refuse an EFA that cannot reach GPU memory. auto: by the instance type.";
+    require_native_writes: Option<bool> = "auto", Auto(Switch),
+        "Under NCCL, refuse an EFA that emulates RDMA writes. auto: by the instance type.";
 }
 
 /// One row of [`TABLE`].
