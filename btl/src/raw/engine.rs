@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, process, thread};
 
+use bytelane_fabric::platform::Demands;
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::count::IdLayout;
@@ -34,6 +35,7 @@ pub struct Builder {
     settings: Settings,
     devices: u16,
     local_ranks: u32,
+    demands: Demands,
     drivers: Vec<Arc<dyn Driver>>,
 }
 
@@ -46,6 +48,11 @@ impl Builder {
     /// How many processes share this node's NICs; 1 unless given.
     pub fn local_ranks(self, local_ranks: u32) -> Self {
         Self { local_ranks, ..self }
+    }
+
+    /// What its endpoints must do, if they are EFA's; nothing unless given.
+    pub fn demands(self, demands: Demands) -> Self {
+        Self { demands, ..self }
     }
 
     /// Registers a transport. It is preferred to shared memory, and to those registered later.
@@ -67,7 +74,7 @@ impl Builder {
     }
 
     fn launch(self, regions: Arc<Regions>, arena: Option<Arc<Arena>>) -> Result<Engine> {
-        let Self { name, settings, devices, local_ranks, drivers } = self;
+        let Self { name, settings, devices, local_ranks, demands, drivers } = self;
         let ids = IdLayout::of_this_node();
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
@@ -94,6 +101,7 @@ impl Builder {
             settings,
             drivers,
             local_ranks,
+            demands,
             network: OnceLock::new(),
             regions,
             arena,
@@ -123,7 +131,8 @@ impl Engine {
     /// Begins to describe the engine of the process called `name`, which must be unique among all
     /// that it will meet.
     pub fn builder(name: ProcessName, settings: Settings) -> Builder {
-        Builder { name, settings, devices: 1, local_ranks: 1, drivers: Vec::new() }
+        let (demands, drivers) = Default::default();
+        Builder { name, settings, devices: 1, local_ranks: 1, demands, drivers }
     }
 
     /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
@@ -181,6 +190,19 @@ impl Engine {
             |(fd, offset): (BorrowedFd<'_>, _)| fd.try_clone_to_owned().map(|fd| (fd, offset));
         let dma_buf = dma_buf.map(keep).transpose().doing("keep a dma-buf")?;
         Registration::on_gpu(self.0.core.regions.clone(), memory, dma_buf)
+    }
+
+    /// Registers one of this engine's regions with the NICs of its open devices now. Otherwise that
+    /// waits for the first use, and if it fails then, transfers are copied.
+    pub fn pin(&self, region: &Registration) -> Result<()> {
+        self.0.core.network.get().map_or(Ok(()), |network| network.pin(region.start()))
+    }
+
+    /// Whether each aligned 128 bytes of a put through the network land in order, as the builder's
+    /// [`demands`](Builder::demands) may have asked. That holds for a put which starts at a multiple
+    /// of 128, between regions that have been [`pin`](Self::pin)ned.
+    pub fn orders_writes(&self) -> bool {
+        self.0.core.network.get().is_some_and(|network| network.orders_writes())
     }
 
     /// Offers all of this process's memory to peers, under [`Key::ADDRESS_SPACE`] and
@@ -241,6 +263,7 @@ pub(super) struct Core {
     settings: Settings,
     drivers: Vec<Arc<dyn Driver>>,
     local_ranks: u32,
+    demands: Demands,
     pub(super) network: OnceLock<Arc<Network>>,
     regions: Arc<Regions>,
     arena: Option<Arc<Arena>>,
@@ -285,7 +308,13 @@ impl Core {
             return Ok(());
         }
         let (regions, service) = (self.regions.clone(), self.doorbell.clone());
-        let network = Network::start(&self.record, values, self.local_ranks, regions, service)?;
+        let network = Network::start(
+            &self.record,
+            (values, self.demands),
+            self.local_ranks,
+            regions,
+            service,
+        )?;
         Address::new(&network.record, 0)?;
         self.stations().try_for_each(|(index, station)| self.attach(index, station, &network))?;
         let network = self.network.get_or_init(|| Arc::new(network));

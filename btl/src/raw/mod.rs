@@ -28,7 +28,7 @@ mod state;
 mod station;
 mod watch;
 
-pub use crate::transport::fabric::{describe_network, pick_nics};
+pub use crate::transport::fabric::{describe_network, pick_nics, usable_nics};
 pub use count::{MAX_DEVICES, default_devices};
 pub use descriptors::MAX_HEAD;
 pub use device::Device;

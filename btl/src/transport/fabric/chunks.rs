@@ -8,6 +8,7 @@ use super::link::{LinkId, Path};
 use super::port::Port;
 use super::rail::{Duty, Rail};
 use super::transfers::{Chunk, Local, Transfer, TransferId};
+use super::write_order::ORDERED_UNIT;
 use crate::transport::{Atomic, AtomicOp, Operation, Width};
 use crate::{Result, memory};
 
@@ -88,7 +89,8 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
     let stripes = (transfer.len() / SMALLEST_STRIPE).clamp(1, paths.len());
     let choice = if stripes == 1 { &paths[..1] } else { paths };
     let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
-    let longest = transfer.len().div_ceil(stripes).min(LARGEST_CHUNK).min(limit);
+    let longest = transfer.len().div_ceil(stripes).next_multiple_of(ORDERED_UNIT);
+    let longest = longest.min(LARGEST_CHUNK).min(limit);
     let (offset, len) = (transfer.posted, longest.min(transfer.len() - transfer.posted));
     let step =
         if let Operation::Atomic { .. } = transfer.operation { Step::Atomic } else { Step::Move };

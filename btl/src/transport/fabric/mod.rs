@@ -22,6 +22,7 @@ mod sending;
 mod slots;
 mod transfers;
 mod wire;
+mod write_order;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -33,7 +34,7 @@ use bytelane_modex::Cookie;
 pub use self::nearest::pick_nics;
 pub(crate) use self::nearest::pick_nics_under;
 pub(crate) use self::network::Network;
-pub use self::network::describe_network;
+pub use self::network::{describe_network, usable_nics};
 pub(crate) use self::wire::{Greeting, MAX_MESSAGE};
 
 use self::burst::Burst;

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
 use bytelane_cuda::Gpu;
-use bytelane_fabric::{Choice, Credentials, Offer, Wishes};
+use bytelane_fabric::platform::Demands;
+use bytelane_fabric::{Choice, Credentials, Nic, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::endings::HEARTBEATS;
@@ -41,7 +42,10 @@ impl Home {
     }
 }
 
-fn choose(settings: &Values) -> Result<Choice> {
+fn wishes(settings: &Values) -> Result<Wishes> {
+    if settings.fabric == Some(false) {
+        return Err(Error::Setting("the fabric setting is off".into()));
+    }
     let mut wishes = Wishes::default();
     wishes.providers = settings.providers.clone();
     wishes.interfaces = settings.interfaces.clone();
@@ -50,16 +54,19 @@ fn choose(settings: &Values) -> Result<Choice> {
     wishes.least_message = MAX_FRAME;
     // Asking makes some providers create a CUDA context.
     wishes.gpu_memory = settings.gpu_direct.unwrap_or_else(|| !Gpu::visible().is_empty());
-    Ok(Choice::make(&wishes)?)
+    Ok(wishes)
+}
+
+/// Every NIC that an engine with these settings could open, where it opens only the best few.
+/// It loads libfabric, and opens nothing.
+pub fn usable_nics(settings: &Settings) -> Result<Vec<Nic>> {
+    Ok(Nic::survey(&wishes(&settings.values)?)?)
 }
 
 /// The provider and NICs that an engine with these settings would open, as in `net on eth0 + eth1`.
 /// It loads libfabric, and opens nothing.
 pub fn describe_network(settings: &Settings) -> Result<String> {
-    if settings.values.fabric == Some(false) {
-        return Err(Error::Setting("the fabric setting is off".into()));
-    }
-    let choice = choose(&settings.values)?;
+    let choice = Choice::make(&wishes(&settings.values)?)?;
     let nics: Vec<_> = choice.offers().iter().map(Offer::domain).collect();
     Ok(format!("{} on {}", choice.offers()[0].provider(), nics.join(" + ")))
 }
@@ -78,12 +85,14 @@ impl Network {
     /// Loads libfabric. `service` is rung when there are [`greetings`](Self::greetings).
     pub(crate) fn start(
         record: &Record,
-        settings: &Values,
+        (settings, demands): (&Values, Demands),
         local_ranks: u32,
         regions: Arc<Regions>,
         service: Arc<Doorbell>,
     ) -> Result<Self> {
-        let choice = choose(settings)?;
+        let mut wishes = wishes(settings)?;
+        wishes.demands = demands;
+        let choice = Choice::make(&wishes)?;
         let offered = choice.offers().iter().map(|offer| offer.limits().contexts).min();
         let contexts = settings.nic_contexts.or(offered).unwrap_or(1);
         let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
@@ -111,7 +120,7 @@ impl Network {
         Ok(cell.get().expect("just opened"))
     }
 
-    fn open_ports(&self) -> impl Iterator<Item = &SharedPort> {
+    pub(super) fn open_ports(&self) -> impl Iterator<Item = &SharedPort> {
         self.ports.iter().filter_map(OnceLock::get)
     }
 

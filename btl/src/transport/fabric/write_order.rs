@@ -1,0 +1,20 @@
+//! Keeps for puts the order that a NIC gives its writes: each aligned 128 bytes land in order.
+
+use super::network::Network;
+use crate::Result;
+use crate::transport::Remote;
+
+/// No stripe ends inside one of these.
+pub(super) const ORDERED_UNIT: usize = 128;
+
+impl Network {
+    pub(crate) fn orders_writes(&self) -> bool {
+        self.open_ports().all(|port| port.lock().rails.iter().all(|it| it.endpoint.orders_writes()))
+    }
+
+    /// Registers a region with the open ports' NICs, which would otherwise wait for its first use.
+    pub(crate) fn pin(&self, start: Remote) -> Result<()> {
+        let mut pins = self.open_ports().filter_map(|port| port.lock().pin_region((start, 0), None));
+        pins.try_for_each(|pinned| pinned.map(drop))
+    }
+}
