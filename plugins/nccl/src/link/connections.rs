@@ -1,0 +1,148 @@
+//! Listeners and connections, as NCCL holds them. Any thread may use one, and no call waits for
+//! the peer's program.
+
+use std::sync::Arc;
+
+use bytelane::Address;
+
+use super::memory::{Buffer, Kind, Memory};
+use super::port::Port;
+use super::receiving::ReceiverId;
+use super::requests::{MAX_GROUP, Sizes, Slot};
+use super::sending::SenderId;
+use super::switchboard::Switchboard;
+use super::wire::{Handle, MAX_MESSAGE};
+use crate::error::{Error, Result};
+
+/// Any number of connections may come to it. Those that it has accepted outlive it.
+pub(crate) struct Listener {
+    port: Arc<Port>,
+    id: u64,
+}
+
+impl Listener {
+    pub(crate) fn open(port: Arc<Port>) -> Result<(Self, Handle)> {
+        let address = Address::new(port.engine.record(), 0)?;
+        let id = port.lock().receivers.listen();
+        Ok((Self { port, id }, Handle::new(&address, id)))
+    }
+
+    pub(crate) fn accept(&self) -> Option<Connection> {
+        let mut switchboard = self.port.lock();
+        switchboard.poll();
+        let end = End::Receiving(switchboard.receivers.accept(self.id)?);
+        Some(Connection { port: self.port.clone(), end })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let Switchboard { peers, receivers, .. } = &mut *self.port.lock();
+        receivers.stop_listening(peers, self.id);
+    }
+}
+
+/// One end of a connection. Dropping it fails the other end's unfinished requests.
+pub(crate) struct Connection {
+    port: Arc<Port>,
+    end: End,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Sending(SenderId),
+    Receiving(ReceiverId),
+}
+
+impl Connection {
+    /// The sending end, or None if the call must be repeated.
+    pub(crate) fn open(port: &Arc<Port>, handle: &Handle) -> Result<Option<Self>> {
+        let mut switchboard = port.lock();
+        switchboard.poll();
+        let Switchboard { peers, senders, .. } = &mut *switchboard;
+        let peer = peers.device.connect(&handle.address()?)?;
+        let id = senders.open(peers, peer, handle.listener.get())?;
+        Ok(id.map(|id| Self { port: port.clone(), end: End::Sending(id) }))
+    }
+
+    /// # Safety
+    /// As for [`Memory::register`].
+    pub(crate) unsafe fn register(&self, bytes: *mut [u8], kind: Kind) -> Result<Memory> {
+        // SAFETY: the caller's promise.
+        unsafe { Memory::register(self.port.clone(), bytes, kind) }
+    }
+
+    /// Only an empty buffer may lack its memory.
+    pub(crate) fn buffer(
+        &self,
+        memory: Option<&Memory>,
+        address: usize,
+        len: usize,
+    ) -> Result<Buffer> {
+        match memory {
+            _ if len == 0 => Ok(Buffer::EMPTY),
+            Some(memory) => memory.buffer(&self.port, address, len),
+            None => Err(Error::Misuse("a buffer was not registered".into())),
+        }
+    }
+
+    /// None if too many are in flight.
+    pub(crate) fn send(&self, buffer: Buffer, tag: i32) -> Result<Option<Slot>> {
+        let End::Sending(id) = self.end else { return Err(wrong_end("send")) };
+        if buffer.len > MAX_MESSAGE {
+            let len = buffer.len;
+            return Err(Error::Misuse(format!("a send of {len} bytes exceeds {MAX_MESSAGE}")));
+        }
+        Ok(self.post(|all| all.senders.post(&mut all.peers, id, (buffer, tag))))
+    }
+
+    /// One send fills each of the buffers, by its tag. None if too many are in flight.
+    pub(crate) fn receive(&self, parts: &[(Buffer, i32)]) -> Result<Option<Slot>> {
+        let End::Receiving(id) = self.end else { return Err(wrong_end("receive")) };
+        debug_assert!((1..=MAX_GROUP).contains(&parts.len()));
+        Ok(self.post(|all| all.receivers.post(&mut all.peers, id, parts)))
+    }
+
+    fn post(&self, post: impl FnOnce(&mut Switchboard) -> Option<Slot>) -> Option<Slot> {
+        let mut switchboard = self.port.lock();
+        // NCCL tests a request soon after posting it, and that polls.
+        post(&mut switchboard).or_else(|| {
+            switchboard.poll();
+            None
+        })
+    }
+
+    /// None while the request is under way. Its slot is free once this gives anything else.
+    pub(crate) fn test(&self, slot: Slot) -> Result<Option<Sizes>> {
+        let collect = |switchboard: &mut Switchboard| match self.end {
+            End::Sending(id) => switchboard.senders.collect(id, slot),
+            End::Receiving(id) => switchboard.receivers.collect(id, slot),
+        };
+        let mut switchboard = self.port.lock();
+        if let Some(sizes) = collect(&mut switchboard)? {
+            return Ok(Some(sizes));
+        }
+        switchboard.poll();
+        collect(&mut switchboard)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut switchboard = self.port.lock();
+        let Switchboard { peers, senders, receivers } = &mut *switchboard;
+        match self.end {
+            End::Receiving(id) => receivers.close(peers, id),
+            End::Sending(id) => {
+                senders.hang_up(peers, id);
+                drop(switchboard);
+                self.port.poll_until(|switchboard| switchboard.senders.is_idle(id));
+                self.port.lock().senders.remove(id);
+            }
+        }
+    }
+}
+
+fn wrong_end(action: &str) -> Error {
+    Error::Misuse(format!("this end of a connection cannot {action}"))
+}

@@ -1,0 +1,21 @@
+//! NCCL's connections and requests, on the engine.
+//!
+//! A connection runs one way. Its receiver offers each buffer that it posts, and its sender matches
+//! sends with those offers. A matched send is put and then announced, or if it is short, sent within
+//! the announcement. Nothing travels before its buffer is there, so nothing is ever set aside.
+
+mod connections;
+mod memory;
+mod peers;
+mod port;
+mod receiving;
+mod requests;
+mod sending;
+mod switchboard;
+mod wire;
+
+pub(crate) use connections::{Connection, Listener};
+pub(crate) use memory::{Buffer, Kind, Memory};
+pub(crate) use port::Port;
+pub(crate) use requests::{MAX_GROUP, MAX_SENDS, Slot};
+pub(crate) use wire::{Handle, MAX_MESSAGE};

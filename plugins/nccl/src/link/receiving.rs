@@ -1,0 +1,158 @@
+//! A port's listeners, and the receiving ends of its connections.
+
+use std::collections::{HashMap, VecDeque};
+
+use bytelane::Peer;
+use bytelane::transport::Key;
+
+use super::memory::{Buffer, Kind};
+use super::peers::Peers;
+use super::requests::{MAX_GROUP, MAX_RECEIVES, Requests, Sizes, Slot, fit};
+use super::sending::SenderId;
+use super::switchboard::abandoned;
+use super::wire::{BufferName, Delivery, Hello, MAX_MESSAGE, Offer, ReceiverClosed};
+use crate::error::{Error, Result};
+
+pub(super) type ReceiverId = (Peer, SenderId);
+
+#[derive(Default)]
+pub(super) struct Receivers {
+    all: HashMap<ReceiverId, Requests<Receive>>,
+    /// The connections that each listener has yet to accept.
+    listeners: HashMap<u64, VecDeque<ReceiverId>>,
+    next_listener: u64,
+}
+
+struct Receive {
+    /// Those beyond `count` are empty.
+    buffers: [Buffer; MAX_GROUP],
+    delivered: [Option<usize>; MAX_GROUP],
+    count: usize,
+}
+
+impl Receivers {
+    pub(super) fn listen(&mut self) -> u64 {
+        self.next_listener += 1;
+        self.listeners.insert(self.next_listener, VecDeque::new());
+        self.next_listener
+    }
+
+    pub(super) fn hear_hello(&mut self, peers: &mut Peers, peer: Peer, hello: Hello) {
+        let id = (peer, hello.connection.get());
+        self.all.insert(id, Requests::default());
+        match self.listeners.get_mut(&hello.listener.get()) {
+            Some(callers) => callers.push_back(id),
+            None => self.close(peers, id),
+        }
+    }
+
+    pub(super) fn accept(&mut self, listener: u64) -> Option<ReceiverId> {
+        self.listeners.get_mut(&listener)?.pop_front()
+    }
+
+    pub(super) fn stop_listening(&mut self, peers: &mut Peers, listener: u64) {
+        self.listeners.remove(&listener).into_iter().flatten().for_each(|id| self.close(peers, id));
+    }
+
+    fn get(&mut self, id: ReceiverId) -> &mut Requests<Receive> {
+        self.all.get_mut(&id).expect("a receiver outlasts its handle")
+    }
+
+    /// Takes 1 to [`MAX_GROUP`] buffers, each with its tag.
+    pub(super) fn post(
+        &mut self,
+        peers: &mut Peers,
+        id @ (peer, connection): ReceiverId,
+        parts: &[(Buffer, i32)],
+    ) -> Option<Slot> {
+        let buffers = std::array::from_fn(|at| parts.get(at).map_or(Buffer::EMPTY, |part| part.0));
+        let receive = Receive { buffers, delivered: [None; MAX_GROUP], count: parts.len() };
+        let requests = self.get(id);
+        let slot = requests.add(receive, MAX_RECEIVES)?;
+        if requests.open(slot).is_some() {
+            for (part, &(buffer, tag)) in (0..).zip(parts) {
+                let offer = Offer {
+                    buffer: BufferName { connection: connection.into(), receive: slot, part },
+                    parts: parts.len() as u8,
+                    is_host_memory: (buffer.kind == Kind::Host).into(),
+                    tag: tag.into(),
+                    capacity: (buffer.len.min(MAX_MESSAGE) as u32).into(),
+                    key: buffer.start.key.to_bits().into(),
+                    address: buffer.start.address.into(),
+                };
+                peers.tell(peer, &offer);
+            }
+        }
+        Some(slot)
+    }
+
+    pub(super) fn collect(&mut self, id: ReceiverId, slot: Slot) -> Result<Option<Sizes>> {
+        self.get(id).collect(slot)
+    }
+
+    /// None if it makes no sense.
+    pub(super) fn take_delivery(&mut self, peer: Peer, head: Delivery, body: &[u8]) -> Option<()> {
+        let BufferName { connection, receive: slot, part } = head.buffer;
+        // It may have crossed the news that this end has closed.
+        let Some(requests) = self.all.get_mut(&(peer, connection.get())) else { return Some(()) };
+        let Some(receive) = requests.open(slot) else { return Some(()) };
+        receive.fill(part.into(), head.len.get() as usize, body)?;
+        if let Some(result) = receive.result() {
+            requests.end(slot, result);
+        }
+        Some(())
+    }
+
+    pub(super) fn fail(&mut self, id: ReceiverId, why: &Error) {
+        self.all.get_mut(&id).map(|requests| requests.fail(why, |_| true));
+    }
+
+    pub(super) fn lose(&mut self, peer: Peer, why: &Error) {
+        for (_, requests) in self.all.iter_mut().filter(|(id, _)| id.0 == peer) {
+            requests.fail(why, |_| true);
+        }
+    }
+
+    pub(super) fn withdraw(&mut self, peers: &mut Peers, region: Key) {
+        for (&id, requests) in &mut self.all {
+            if requests.all_open().any(|(_, receive)| receive.uses(region)) {
+                hang_up(peers, id, requests);
+            }
+        }
+    }
+
+    pub(super) fn close(&mut self, peers: &mut Peers, id: ReceiverId) {
+        hang_up(peers, id, self.get(id));
+        self.all.remove(&id);
+    }
+}
+
+fn hang_up(peers: &mut Peers, (peer, connection): ReceiverId, requests: &mut Requests<Receive>) {
+    if requests.fail(&abandoned(), |_| true) {
+        peers.tell(peer, &ReceiverClosed { connection: connection.into() });
+    }
+}
+
+impl Receive {
+    fn uses(&self, region: Key) -> bool {
+        self.buffers.iter().any(|buffer| buffer.start.key == region)
+    }
+
+    fn fill(&mut self, part: usize, len: usize, body: &[u8]) -> Option<()> {
+        let buffer = self.buffers[..self.count].get(part)?;
+        if !body.is_empty() {
+            (buffer.kind == Kind::Host && body.len() <= buffer.len).then_some(())?;
+            // SAFETY: it is host memory with that much room, lent to this receive while it is open.
+            unsafe { buffer.bytes().cast::<u8>().copy_from(body.as_ptr(), body.len()) };
+        }
+        self.delivered[part] = Some(len);
+        Some(())
+    }
+
+    /// None until every buffer has had its delivery.
+    fn result(&self) -> Option<Result<Sizes>> {
+        let lens = self.delivered[..self.count].iter().flatten();
+        let sizes = lens.clone().zip(&self.buffers).map(|(&len, buffer)| fit(len, buffer.len));
+        (lens.count() == self.count).then(|| sizes.collect())
+    }
+}
