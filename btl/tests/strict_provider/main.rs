@@ -9,6 +9,7 @@ mod time_limit;
 
 mod conformance;
 mod gpu_direct;
+mod efa_options;
 mod registration;
 mod shim;
 mod violations;

@@ -29,6 +29,7 @@ static void read_rule(char *word)
         RULE(endpoint), RULE(key_size), RULE(max_msg_size), RULE(inject_size), RULE(depth),
         RULE(contexts), RULE(auth_key), RULE(completion),   RULE(lockable),    RULE(again),
         RULE(hmem),     RULE(dma_buf),  RULE(version),      RULE(unannounced),
+        RULE(native_writes), RULE(ordered), RULE(no_options),
     };
     const char *name = strsep(&word, "=");
     size_t at = 0;

@@ -38,6 +38,8 @@ static int bind_object(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int control_object(struct fid *fid, int command, void *argument)
 {
+    if (fid->fclass == FI_CLASS_EP && command == FI_ENABLE)
+        ((struct endpoint *)fid)->enabled = true;
     return fi_control(real_fid(fid), command, argument);
 }
 
@@ -99,7 +101,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
         REQUIRE(++open_endpoints <= rules.contexts, "more endpoints than contexts");
         *out = NEW_SHELL(endpoint, real, .domain = (struct domain *)domain, .outer.cm = &names,
                          .outer.msg = &message_ops, .outer.rma = &rma_ops,
-                         .outer.atomic = &atomic_ops);
+                         .outer.atomic = &atomic_ops, .outer.ops = &option_ops);
     }
     return status;
 }

@@ -38,6 +38,9 @@ struct rules {
     size_t dma_buf;     /* that registers only as a dma-buf */
     size_t version;     /* what fi_version gives, if not the real library's */
     size_t unannounced; /* enforce the rules without advertising them */
+    /* efa's: whether writes are native, how many endpoints may order them, and a library too old
+     * to know either option. */
+    size_t native_writes, ordered, no_options;
 };
 extern struct rules rules;
 
@@ -54,6 +57,7 @@ struct queue {
 struct endpoint {
     struct fid_ep outer, *real;
     struct domain *domain;
+    bool enabled;
 };
 struct region {
     struct fid_mr outer, *real;
@@ -81,6 +85,9 @@ struct fi_info *real_offer(uint64_t caps);
 
 /* objects.c */
 int wrap_fabric(struct fid_fabric *real, struct fid_fabric **out);
+
+/* options.c */
+extern struct fi_ops_ep option_ops;
 
 /* regions.c */
 extern struct fi_ops_mr registration_ops;

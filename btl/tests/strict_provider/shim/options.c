@@ -1,0 +1,39 @@
+/* The options of efa's endpoints that concern writes. */
+#include "strict.h"
+
+#include <stdatomic.h>
+
+enum { EMULATED_WRITE = -251265022, WRITE_IN_ORDER_ALIGNED_128_BYTES = -251265018 };
+
+static atomic_size_t ordered_endpoints;
+
+static bool is_known(int level, int name, int expected, size_t len)
+{
+    REQUIRE(strcmp(rules.name, "efa") == 0, "only efa has options");
+    REQUIRE(level == FI_OPT_ENDPOINT && name == expected, "there is no option %d", name);
+    REQUIRE(len == sizeof(bool), "the option's length is %zu", len);
+    return !rules.no_options;
+}
+
+static int get_option(fid_t, int level, int name, void *value, size_t *len)
+{
+    if (!is_known(level, name, EMULATED_WRITE, *len))
+        return -FI_ENOPROTOOPT;
+    *(bool *)value = !rules.native_writes;
+    return 0;
+}
+
+static int set_option(fid_t fid, int level, int name, const void *value, size_t len)
+{
+    REQUIRE(!((struct endpoint *)fid)->enabled, "an option was set after fi_enable");
+    if (!is_known(level, name, WRITE_IN_ORDER_ALIGNED_128_BYTES, len))
+        return -FI_ENOPROTOOPT;
+    REQUIRE(*(const bool *)value, "the order was switched off");
+    return ++ordered_endpoints > rules.ordered ? -FI_EOPNOTSUPP : 0;
+}
+
+struct fi_ops_ep option_ops = {
+    .size = sizeof option_ops,
+    .getopt = get_option,
+    .setopt = set_option,
+};
