@@ -1,6 +1,6 @@
 //! Who is measured.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytelane_tests::{Btl, Cma, Job, TwoHosts, compile_c, workspace_root};
@@ -15,6 +15,11 @@ pub trait Contender {
 
     /// Makes one short run, and returns a value for each figure, in its metric's unit.
     fn measure(&self, figures: &[Figure]) -> Result<Vec<f64>, String>;
+}
+
+/// A rank of `program` on each host, with a core each. It brings its own transport.
+pub fn on_both(hosts: TwoHosts, program: &Path) -> Job {
+    Job::on(Btl::Tcp, program).across(hosts).bind_to_cores().time_limit(TIME_LIMIT_PER_FIGURE)
 }
 
 /// What both contenders run under.

@@ -4,6 +4,7 @@ mod comparison;
 mod contender;
 mod figure;
 mod native;
+mod nccl;
 mod size;
 mod table;
 mod target;
@@ -17,6 +18,7 @@ use clap::Parser;
 use crate::contender::{Conditions, Contender, OpenMpi};
 use crate::figure::{Figure, Series};
 use crate::native::{Native, Traffic};
+use crate::nccl::NcclPlugin;
 use crate::ucx::UcxPerftest;
 
 /// Runs one MPI benchmark on bytelane and on vader by turns, and prints the median ratios.
@@ -40,6 +42,9 @@ struct Options {
     /// and two threads against two processes
     #[arg(long, conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
     native: bool,
+    /// Measure the NCCL plugin instead, against `bytelane bench`, on two hosts with two links
+    #[arg(long, conflicts_with_all = ["series", "hosts", "noise", "native", "Conditions"])]
+    nccl: bool,
     #[command(flatten)]
     conditions: Conditions,
 }
@@ -88,9 +93,25 @@ fn compare_native(pairs: u32) -> Result<(), String> {
     Ok(())
 }
 
+fn compare_nccl(pairs: u32) -> Result<(), String> {
+    let program = bytelane_tests::installed_command()?;
+    let hosts = TwoHosts::new()?.with_second_link();
+    let plugin = NcclPlugin::beside(&program, hosts);
+    let native = Native { program: &program, traffic: Traffic::BetweenHosts(hosts) };
+    let targets = target::PLUGIN_AGAINST_NATIVE;
+    let comparisons = comparison::compare(&plugin, &native, &target::figures(targets), pairs)?;
+    table::print(plugin.name(), native.name(), &comparisons, targets);
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    match if options.native { compare_native(options.pairs) } else { compare_btls(&options) } {
+    let result = match options {
+        Options { native: true, pairs, .. } => compare_native(pairs),
+        Options { nccl: true, pairs, .. } => compare_nccl(pairs),
+        _ => compare_btls(&options),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("compare: {error}");

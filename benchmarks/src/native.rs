@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::process::Command;
 
-use bytelane_tests::run_with_time_limit;
+use bytelane_tests::{TwoHosts, run_with_time_limit};
 use serde_json::Value;
 
-use crate::contender::{Contender, TIME_LIMIT_PER_FIGURE};
+use crate::contender::{Contender, TIME_LIMIT_PER_FIGURE, on_both};
 use crate::figure::Figure;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Traffic {
     BetweenProcesses,
     BetweenThreads,
+    BetweenHosts(TwoHosts),
     /// Between processes; a bandwidth.
     Puts,
 }
@@ -31,7 +32,12 @@ impl Native<'_> {
             .args(["bench", benchmark, "--json", "--time", "100ms"])
             .args(["--size", &figure.size.0.to_string()])
             .args((self.traffic == Traffic::BetweenThreads).then_some("--one-process"));
-        let outcome = run_with_time_limit(command, TIME_LIMIT_PER_FIGURE);
+        let outcome = match self.traffic {
+            Traffic::BetweenHosts(hosts) => {
+                on_both(hosts, self.program).args(command.get_args()).run()
+            }
+            _ => run_with_time_limit(command, TIME_LIMIT_PER_FIGURE),
+        };
         let document: Value = serde_json::from_str(&outcome.stdout).unwrap_or_default();
         let mean = document["results"][0]["mean"].as_f64().filter(|_| outcome.succeeded());
         mean.ok_or_else(|| format!("bytelane bench failed:\n{outcome}"))
@@ -43,6 +49,7 @@ impl Contender for Native<'_> {
         match self.traffic {
             Traffic::BetweenProcesses => "processes",
             Traffic::BetweenThreads => "threads",
+            Traffic::BetweenHosts(_) => "native",
             Traffic::Puts => "put",
         }
     }

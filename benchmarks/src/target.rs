@@ -30,6 +30,10 @@ pub const AGAINST_UCX: &[(Figure, Target)] =
 pub const PUTS_AGAINST_VADER: &[(Figure, Target)] =
     &[(Figure::new(Bandwidth, MIB), Target::AtLeast(2.5))];
 
+/// The NCCL plugin to `bytelane bench`, across two hosts.
+pub const PLUGIN_AGAINST_NATIVE: &[(Figure, Target)] =
+    &[(Figure::new(Bandwidth, MIB), Target::AtLeast(0.9))];
+
 /// Two threads of one process to two processes.
 pub const THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
     &[(Figure::new(Latency, 8), Target::Within(0.1)), (Figure::new(Rate, 8), Target::Within(0.1))];
