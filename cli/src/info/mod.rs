@@ -1,5 +1,6 @@
 //! `bytelane info`.
 
+mod platform;
 mod probe;
 mod text;
 
@@ -7,8 +8,10 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use bytelane::{Job, Settings, modex};
+use bytelane_hwloc::{Platform, Topology};
 use serde::Serialize;
 
+use platform::Decisions;
 use probe::Transport;
 
 #[derive(clap::Args)]
@@ -16,6 +19,9 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Show what the NCCL plugin decides on this EC2 instance type [default: this host's, if any]
+    #[arg(long, value_name = "TYPE", value_parser = Platform::of)]
+    instance_type: Option<Platform>,
 }
 
 #[derive(Serialize)]
@@ -26,6 +32,8 @@ struct Info {
     transports: Vec<Transport>,
     /// Missing if no job can start, for which the transports give the reason.
     devices: Option<Devices>,
+    /// Missing outside EC2, unless an instance type is named.
+    platform: Option<Decisions>,
     settings: Vec<Setting>,
     warnings: Vec<String>,
 }
@@ -59,11 +67,13 @@ pub fn run(options: &Options) -> Result<()> {
             "unusable"
         }
     };
+    let platform = options.instance_type.as_ref().or_else(|| Topology::current().ok()?.platform());
     let info = Info {
         version: env!("CARGO_PKG_VERSION"),
         launcher,
         transports: probe::transports(&settings),
         devices: default_devices().ok(),
+        platform: platform.map(|platform| Decisions::on(platform, &settings)).transpose()?,
         settings: describe(&settings),
         warnings,
     };

@@ -21,6 +21,8 @@ pub fn write(out: &mut impl Write, info: &Info) -> io::Result<()> {
     }
     writeln!(out, "  For what separate processes get, run a job with BYTELANE_REPORT=1.")?;
 
+    info.platform.iter().try_for_each(|decisions| decisions.write(out))?;
+
     writeln!(out, "\nSettings:")?;
     for Setting { variable, value, source, help, .. } in &info.settings {
         writeln!(out, "  {variable}={value} ({source})\n      {help}")?;

@@ -62,3 +62,21 @@ fn the_text_lists_every_setting_and_suggests_one_for_a_misspelt_name() {
     }
     assert!(text.contains("did you mean BYTELANE_EAGER_LIMIT?"), "{text}");
 }
+
+#[test]
+fn an_instance_type_shows_its_decisions_under_the_users_settings() {
+    let mut command = bytelane("info --json --instance-type P5en.48xlarge");
+    command.envs([("BYTELANE_NCCL_LATENCY", "20us"), ("NCCL_BUFFSIZE", "4096")]);
+    let found = &json(command)["platform"];
+    assert_eq!(found["latency_us"], 20.0);
+    assert_eq!([&found["protocol"], &found["write_order"]], ["RDMA", "assumed"]);
+    let variables = &found["variables"];
+    assert_eq!(variables["NCCL_NETDEVS_POLICY"], json!({"value": "max:1", "condition": null}));
+    assert_eq!(variables["NCCL_NVLS_ENABLE"]["condition"], "before NCCL 2.18.5");
+    assert_eq!(variables["NCCL_BUFFSIZE"], Value::Null);
+
+    let neuron = run(bytelane("info --instance-type trn1.32xlarge"));
+    let text = &neuron.assert_success().stdout;
+    assert!(text.contains("Native RDMA writes     required") && !text.contains("Sets "), "{text}");
+    assert!(run(bytelane("info --instance-type p5")).stderr.contains("such as p5.48xlarge"));
+}

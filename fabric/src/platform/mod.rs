@@ -13,4 +13,4 @@ pub use demands::{Demands, WriteOrder};
 pub use grouping::{Attachment, Place, group};
 pub use rules::Rules;
 pub use topology_file::{PciFunction, topology_file};
-pub use variables::{Changes, Environment, Findings};
+pub use variables::{Changes, Environment, Findings, process_environment};

@@ -1,11 +1,19 @@
 //! The environment variables that NCCL and libfabric need. None that the user has set is changed.
 
 use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
 
 use super::Rules;
 
 /// The variables that are set already, and their values.
 pub type Environment = HashMap<String, String>;
+
+/// This process's, to decide by.
+pub fn process_environment() -> Environment {
+    let text = |text: OsString| text.to_string_lossy().into_owned();
+    env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+}
 
 /// The first release of NCCL whose NVLS works over a network plugin, as `ncclGetVersion` gives it.
 const NVLS_MENDED: u32 = 21805;

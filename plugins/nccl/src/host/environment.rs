@@ -4,21 +4,16 @@ use std::ffi::{CString, c_char};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
+use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::{env, ptr};
 
-use bytelane_fabric::platform::{Changes, Environment};
+use bytelane_fabric::platform::Changes;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::error::{Error, Result};
 
 unsafe extern "C" {
     static environ: AtomicPtr<*mut c_char>;
-}
-
-pub(super) fn snapshot() -> Environment {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
 }
 
 /// `setenv` would free the array that another thread's `getenv` may be reading. This swaps in a

@@ -7,7 +7,7 @@ mod layout;
 use bytelane::Settings;
 use bytelane::raw::usable_nics;
 use bytelane::settings::Source;
-use bytelane_fabric::platform::Findings;
+use bytelane_fabric::platform::{Findings, process_environment};
 use bytelane_hwloc::Topology;
 
 pub(crate) use self::device::{Device, Properties};
@@ -21,10 +21,12 @@ pub(crate) fn start(nccl_version: Option<u32>) -> Result<Vec<Device>> {
     let mut settings = Settings::from_env()?;
     // NCCL has its own shared memory, and comes here only for the NICs.
     settings.set("shared_memory", "off", Source::Program)?;
+    // It also does its own placement, for which each of a host's ranks must list every NIC.
+    settings.set("nics", "any", Source::Program)?;
 
     let topology = Topology::current().map_err(|error| Error::System(error.to_string()))?;
     let rules = settings.platform_rules(topology.platform());
-    let user = environment::snapshot();
+    let user = process_environment();
     environment::apply(&rules.fork_safety(bytelane_fabric::version()?, &user));
 
     let nics = usable_nics(&settings)?;
