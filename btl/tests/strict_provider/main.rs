@@ -10,6 +10,7 @@ mod time_limit;
 mod conformance;
 mod gpu_direct;
 mod efa_options;
+mod library;
 mod registration;
 mod shim;
 mod violations;

@@ -133,6 +133,7 @@ int fi_getinfo(uint32_t version, const char *, const char *, uint64_t, const str
     offer->tx_attr->inject_size = advertised.inject_size;
     offer->tx_attr->op_flags = hints->tx_attr->op_flags;
     offer->tx_attr->size = offer->rx_attr->size = advertised.depth;
+    offer_each_nic(out);
     return 0;
 }
 

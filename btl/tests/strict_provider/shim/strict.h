@@ -86,6 +86,9 @@ struct fi_info *real_offer(uint64_t caps);
 /* objects.c */
 int wrap_fabric(struct fid_fabric *real, struct fid_fabric **out);
 
+/* nics.c */
+void offer_each_nic(struct fi_info **);
+
 /* options.c */
 extern struct fi_ops_ep option_ops;
 
