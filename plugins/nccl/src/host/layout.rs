@@ -83,16 +83,19 @@ impl Group<'_> {
     }
 }
 
+/// Finds by its name the PCI address of a NIC whose provider does not give that.
+pub(super) fn locate(nic: &mut Nic, topology: &Topology) {
+    let known = topology.nics().iter().find(|known| known.names.contains(&nic.name));
+    nic.pci = nic.pci.take().or(known.map(|known| known.pci.to_string()));
+}
+
 /// With those that this process may not use, since NCCL needs a host's ranks to list the same devices.
 fn all_gpus(topology: &Topology) -> impl Iterator<Item = &Gpu> {
     topology.gpus().iter().chain(topology.hidden_gpus())
 }
 
 fn attachment(nic: &Nic, topology: &Topology) -> Attachment {
-    let is_this = |known: &&bytelane_hwloc::Nic| {
-        nic.pci == Some(known.pci.to_string()) || known.names.contains(&nic.name)
-    };
-    let known = topology.nics().iter().find(is_this);
+    let known = topology.nics().iter().find(|known| nic.pci == Some(known.pci.to_string()));
     Attachment {
         place: known.map(|known| place(&known.location)).unwrap_or_default(),
         speed: nic.speed,

@@ -29,7 +29,8 @@ pub(crate) fn start(nccl_version: Option<u32>) -> Result<Vec<Device>> {
     let user = process_environment();
     environment::apply(&rules.fork_safety(bytelane_fabric::version()?, &user));
 
-    let nics = usable_nics(&settings)?;
+    let mut nics = usable_nics(&settings)?;
+    nics.iter_mut().for_each(|nic| layout::locate(nic, topology));
     let (provider, has_gdr) = (&nics[0].provider, false);
     let copies = rules.copies(has_gdr).map_err(|error| Error::Usage(error.to_string()))?;
     let demands = rules.demands(provider, has_gdr, &user)?;

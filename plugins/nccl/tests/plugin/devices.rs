@@ -6,6 +6,7 @@ use std::{env, fs};
 use zerocopy::FromBytes;
 
 use crate::abi::{HOST, Net, VERSIONS, until};
+use crate::instance::{gpu, instance};
 use crate::job::Job;
 
 pub fn field<T: FromBytes>(properties: &[u8], offset: usize) -> T {
@@ -15,32 +16,6 @@ pub fn field<T: FromBytes>(properties: &[u8], offset: usize) -> T {
 pub fn name(properties: &[u8]) -> &'static str {
     // SAFETY: the first field is a string that lasts.
     unsafe { CStr::from_ptr(field::<usize>(properties, 0) as *const c_char) }.to_str().unwrap()
-}
-
-/// An hwloc file for a small instance of this type, with NVIDIA GPUs at these addresses.
-pub fn instance(instance_type: &str, gpus: &[&str]) -> tempfile::NamedTempFile {
-    let sets = r#"cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1""#;
-    let gpu = |pci: &&str| {
-        let class = "0302 [10de:20b0] [10de:134f] a1";
-        format!(r#"<object type="PCIDev" pci_busid="{pci}" pci_type="{class}"/>"#)
-    };
-    let text = format!(
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<!DOCTYPE topology SYSTEM "hwloc2.dtd">
-<topology version="2.0">
-<object type="Machine" os_index="0" {sets} allowed_cpuset="0x1" allowed_nodeset="0x1">
-<info name="DMIProductName" value="{instance_type}"/>
-<object type="NUMANode" os_index="0" {sets}/>
-<object type="PU" os_index="0" {sets}/>
-{}
-</object>
-</topology>
-"#,
-        String::from_iter(gpus.iter().map(gpu))
-    );
-    let file = tempfile::Builder::new().suffix(".xml").tempfile().unwrap();
-    fs::write(&file, text).unwrap();
-    file
 }
 
 #[test]
@@ -67,7 +42,7 @@ fn every_version_gets_each_of_its_properties_and_no_more() {
 
 #[test]
 fn a_p3dn_shows_each_nic_four_times_and_each_copy_connects() {
-    let file = instance("p3dn.24xlarge", &[]);
+    let file = instance("p3dn.24xlarge", "");
     Job::of(1).env("HWLOC_XMLFILE", &file).run(|_| {
         let net = Net::start(6);
         assert_eq!(net.devices(), 4);
@@ -86,7 +61,7 @@ fn a_p3dn_shows_each_nic_four_times_and_each_copy_connects() {
 
 #[test]
 fn a_p4d_gets_its_variables_and_a_file_with_its_hidden_switches() {
-    let file = instance("p4d.24xlarge", &["0000:90:1c.0", "0000:90:1d.0"]);
+    let file = instance("p4d.24xlarge", &(gpu("0000:90:1c.0") + &gpu("0000:90:1d.0")));
     let job = Job::of(1).env("HWLOC_XMLFILE", &file).env("CUDA_VISIBLE_DEVICES", "0");
     job.env("NCCL_BUFFSIZE", "4096").run(|_| {
         Net::start(11);
