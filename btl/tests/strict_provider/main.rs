@@ -8,8 +8,8 @@ mod rerun;
 mod time_limit;
 
 mod conformance;
-mod gpu_direct;
 mod efa_options;
+mod gpu_direct;
 mod library;
 mod registration;
 mod shim;

@@ -35,3 +35,9 @@ impl From<bytelane_fabric::Error> for Error {
         bytelane::Error::from(error).into()
     }
 }
+
+impl From<bytelane_cuda::Error> for Error {
+    fn from(error: bytelane_cuda::Error) -> Self {
+        Self::System(error.to_string())
+    }
+}

@@ -14,7 +14,8 @@ impl Network {
 
     /// Registers a region with the open ports' NICs, which would otherwise wait for its first use.
     pub(crate) fn pin(&self, start: Remote) -> Result<()> {
-        let mut pins = self.open_ports().filter_map(|port| port.lock().pin_region((start, 0), None));
+        let mut pins =
+            self.open_ports().filter_map(|port| port.lock().pin_region((start, 0), None));
         pins.try_for_each(|pinned| pinned.map(drop))
     }
 }

@@ -5,7 +5,7 @@
 
 enum { EMULATED_WRITE = -251265022, WRITE_IN_ORDER_ALIGNED_128_BYTES = -251265018 };
 
-static atomic_size_t ordered_endpoints;
+static atomic_size_t ordered_endpoints, ordered_writes;
 
 static bool is_known(int level, int name, int expected, size_t len)
 {
@@ -25,11 +25,25 @@ static int get_option(fid_t, int level, int name, void *value, size_t *len)
 
 static int set_option(fid_t fid, int level, int name, const void *value, size_t len)
 {
-    REQUIRE(!((struct endpoint *)fid)->enabled, "an option was set after fi_enable");
+    struct endpoint *endpoint = (struct endpoint *)fid;
+    REQUIRE(!endpoint->enabled, "an option was set after fi_enable");
     if (!is_known(level, name, WRITE_IN_ORDER_ALIGNED_128_BYTES, len))
         return -FI_ENOPROTOOPT;
     REQUIRE(*(const bool *)value, "the order was switched off");
-    return ++ordered_endpoints > rules.ordered ? -FI_EOPNOTSUPP : 0;
+    endpoint->orders_writes = ++ordered_endpoints <= rules.ordered;
+    return endpoint->orders_writes ? 0 : -FI_EOPNOTSUPP;
+}
+
+/* The tests' ordered puts begin where their regions do. */
+void check_order(struct endpoint *endpoint, uint64_t offset)
+{
+    REQUIRE(!endpoint->orders_writes || offset % 128 == 0, "a stripe begins inside 128 bytes");
+    ordered_writes += endpoint->orders_writes;
+}
+
+size_t strict_ordered_writes(void)
+{
+    return ordered_writes;
 }
 
 struct fi_ops_ep option_ops = {

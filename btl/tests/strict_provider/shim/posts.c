@@ -66,6 +66,7 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *write, uin
     source.iov_base = check_local(SHELL(ep), source.iov_base, source.iov_len, desc, FI_WRITE);
     struct fi_rma_iov target = *write->rma_iov;
     target.addr = remote_offset(target.key, target.addr, target.len, FI_REMOTE_WRITE);
+    check_order(SHELL(ep), target.addr);
     struct fi_msg_rma real = *write;
     real.msg_iov = &source;
     real.desc = NULL;

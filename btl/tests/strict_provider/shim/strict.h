@@ -57,7 +57,7 @@ struct queue {
 struct endpoint {
     struct fid_ep outer, *real;
     struct domain *domain;
-    bool enabled;
+    bool enabled, orders_writes;
 };
 struct region {
     struct fid_mr outer, *real;
@@ -91,6 +91,7 @@ void offer_each_nic(struct fi_info **);
 
 /* options.c */
 extern struct fi_ops_ep option_ops;
+void check_order(struct endpoint *, uint64_t offset);
 
 /* regions.c */
 extern struct fi_ops_mr registration_ops;

@@ -4,11 +4,12 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::ptr::{self, slice_from_raw_parts_mut};
 use std::sync::{Mutex, OnceLock};
 
 use super::log::{self, Logger};
-use super::properties::{Describe, HOST_MEMORY};
+use super::properties::{Describe, GPU_MEMORY, HOST_MEMORY};
 use super::request::{Comm, Request};
 use super::status::{Status, status};
 use crate::error::{Error, Result};
@@ -107,11 +108,27 @@ pub(super) unsafe extern "C" fn register(
     kind: c_int,
     out: Out<'_, Option<Box<Memory>>>,
 ) -> Status {
+    // SAFETY: the caller's promises are the same.
+    unsafe { register_dma_buf(comm, start, len, kind, 0, -1, out) }
+}
+
+pub(super) unsafe extern "C" fn register_dma_buf(
+    comm: &Comm,
+    start: *mut u8,
+    len: usize,
+    kind: c_int,
+    offset: u64,
+    fd: c_int,
+    out: Out<'_, Option<Box<Memory>>>,
+) -> Status {
+    // SAFETY: NCCL keeps it open during the call.
+    let dma_buf = (fd >= 0).then(|| (unsafe { BorrowedFd::borrow_raw(fd) }, offset));
     let out = out.write(None);
     status(|| {
         let kind = match kind {
             HOST_MEMORY => Kind::Host,
-            _ => return Err(Error::Misuse(format!("this device takes no memory of type {kind}"))),
+            GPU_MEMORY => Kind::Gpu(dma_buf),
+            _ => return Err(Error::Misuse(format!("there is no memory of type {kind}"))),
         };
         // SAFETY: NCCL keeps the memory until it deregisters it, and leaves it to open requests.
         let memory = unsafe { comm.0.register(slice_from_raw_parts_mut(start, len), kind) }?;
@@ -172,17 +189,20 @@ pub(super) fn length(len: impl TryInto<usize>) -> Result<usize> {
     len.try_into().map_err(|_| Error::Misuse("a size is negative".into()))
 }
 
-/// No request means that it has finished. Host memory needs no flush.
+/// It gives no request, which means that it has finished.
 pub(super) unsafe extern "C" fn flush(
-    _comm: &Comm,
-    _count: c_int,
+    _comm: Unused,
+    count: c_int,
     _starts: Unused,
-    _lens: *const c_int,
-    _memories: *const Option<&Memory>,
+    lens: *const c_int,
+    memories: *const Option<&Memory>,
     out: Out<'_, Request>,
 ) -> Status {
     out.write(Request::NONE);
-    Status::Success
+    // SAFETY: both arrays have `count` entries, and NCCL sets the memory of each that is not empty.
+    let mut filled = (0..count as isize)
+        .filter_map(|at| unsafe { if *lens.offset(at) > 0 { *memories.offset(at) } else { None } });
+    status(|| filled.try_for_each(Memory::flush))
 }
 
 pub(super) unsafe extern "C" fn test(

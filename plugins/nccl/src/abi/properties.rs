@@ -7,6 +7,8 @@ use crate::host::Properties;
 use crate::link::{MAX_GROUP, MAX_MESSAGE};
 
 pub(super) const HOST_MEMORY: c_int = 1;
+pub(super) const GPU_MEMORY: c_int = 2;
+const DMA_BUF: c_int = 4;
 
 /// Connections cost only memory, so this is the figure that NCCL's own sockets give.
 const MAX_COMMS: c_int = 1 << 16;
@@ -63,7 +65,9 @@ impl<const A: usize, const B: usize, const C: usize, const D: usize, const E: us
             name: device.name.as_ptr(),
             pci_path: device.pci_path.as_ref().map_or(ptr::null(), |path| path.as_ptr()),
             guid: device.guid,
-            pointer_support: HOST_MEMORY,
+            pointer_support: HOST_MEMORY
+                | if device.limits.reaches_gpu_memory { GPU_MEMORY } else { 0 }
+                | if device.limits.takes_dma_buf { DMA_BUF } else { 0 },
             registration_is_global: [0; B],
             force_flush: [0; C],
             speed: device.speed.try_into().unwrap_or(c_int::MAX),

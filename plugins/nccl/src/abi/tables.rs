@@ -47,7 +47,7 @@ const CORE_6: Core = Core {
     connect: older::connect_v6 as _,
     accept: older::accept_v6 as _,
     register: older::register_v7 as _,
-    register_dma_buf: null(),
+    register_dma_buf: calls::register_dma_buf as _,
     deregister: calls::deregister as _,
     send: older::send_v8 as _,
     receive: older::receive_v9::<c_int> as _,

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytelane::Settings;
+use bytelane_fabric::Limits;
 use bytelane_fabric::platform::Demands;
 
 use super::layout::Group;
@@ -23,6 +24,7 @@ pub(crate) struct Properties {
     /// In Mbit/s.
     pub(crate) speed: u64,
     pub(crate) latency: Duration,
+    pub(crate) limits: Limits,
 }
 
 impl Properties {
@@ -43,6 +45,7 @@ impl Properties {
             port: first.port + copy as u32,
             speed: group.speed() / copies as u64,
             latency,
+            limits: first.limits,
         }
     }
 }

@@ -31,7 +31,9 @@ pub(crate) fn start(nccl_version: Option<u32>) -> Result<Vec<Device>> {
 
     let mut nics = usable_nics(&settings)?;
     nics.iter_mut().for_each(|nic| layout::locate(nic, topology));
-    let (provider, has_gdr) = (&nics[0].provider, false);
+    let (provider, has_gdr) = (&nics[0].provider, nics[0].limits.reaches_gpu_memory);
+    // Engines that open later must do as NCCL is told now.
+    settings.set("gpu_direct", if has_gdr { "on" } else { "off" }, Source::Program)?;
     let copies = rules.copies(has_gdr).map_err(|error| Error::Usage(error.to_string()))?;
     let demands = rules.demands(provider, has_gdr, &user)?;
     let layout = Layout::new(&nics, topology);
@@ -39,7 +41,7 @@ pub(crate) fn start(nccl_version: Option<u32>) -> Result<Vec<Device>> {
     let mut found = Findings::default();
     found.nccl_version = nccl_version;
     found.has_write_order =
-        Port::open(layout.groups[0].settings(&settings)?, demands)?.orders_writes;
+        Port::open(layout.groups[0].settings(&settings)?, demands)?.orders_writes();
     found.topology_file = layout.topology_file().map(environment::publish).transpose()?;
     let demands = demands.after(found.has_write_order);
 

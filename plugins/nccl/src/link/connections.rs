@@ -67,7 +67,7 @@ impl Connection {
 
     /// # Safety
     /// As for [`Memory::register`].
-    pub(crate) unsafe fn register(&self, bytes: *mut [u8], kind: Kind) -> Result<Memory> {
+    pub(crate) unsafe fn register(&self, bytes: *mut [u8], kind: Kind<'_>) -> Result<Memory> {
         // SAFETY: the caller's promise.
         unsafe { Memory::register(self.port.clone(), bytes, kind) }
     }

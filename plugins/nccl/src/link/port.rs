@@ -16,7 +16,6 @@ use crate::error::{Error, Result};
 pub(crate) struct Port {
     switchboard: Mutex<Switchboard>,
     pub(super) engine: Engine,
-    pub(crate) orders_writes: bool,
 }
 
 impl Port {
@@ -26,11 +25,13 @@ impl Port {
         let (job, _) = u64::read_from_prefix(random.as_bytes()).expect("a cookie is longer");
         let name = ProcessName { job, rank: process::id() };
         let engine = Engine::builder(name, settings).demands(demands).start()?;
-        let orders_writes = engine.orders_writes();
         // NCCL's GPU may be polling the buffer, and only the NIC's writes keep the order.
-        let longest_copy = if orders_writes { 0 } else { engine.settings().eager_limit() };
-        let switchboard = Mutex::new(Switchboard::new(&engine, longest_copy)?);
-        Ok(Self { switchboard, engine, orders_writes })
+        let longest_copy = if engine.orders_writes() { 0 } else { engine.settings().eager_limit() };
+        Ok(Self { switchboard: Mutex::new(Switchboard::new(&engine, longest_copy)?), engine })
+    }
+
+    pub(crate) fn orders_writes(&self) -> bool {
+        self.engine.orders_writes()
     }
 
     pub(crate) fn is_at(&self, address: &Address) -> bool {

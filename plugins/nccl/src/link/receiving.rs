@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use bytelane::Peer;
 use bytelane::transport::Key;
 
-use super::memory::{Buffer, Kind};
+use super::memory::Buffer;
 use super::peers::Peers;
 use super::requests::{MAX_GROUP, MAX_RECEIVES, Requests, Sizes, Slot, fit};
 use super::sending::SenderId;
@@ -74,7 +74,7 @@ impl Receivers {
                 let offer = Offer {
                     buffer: BufferName { connection: connection.into(), receive: slot, part },
                     parts: parts.len() as u8,
-                    is_host_memory: (buffer.kind == Kind::Host).into(),
+                    is_on_host: buffer.is_on_host.into(),
                     tag: tag.into(),
                     capacity: (buffer.len.min(MAX_MESSAGE) as u32).into(),
                     key: buffer.start.key.to_bits().into(),
@@ -141,7 +141,7 @@ impl Receive {
     fn fill(&mut self, part: usize, len: usize, body: &[u8]) -> Option<()> {
         let buffer = self.buffers[..self.count].get(part)?;
         if !body.is_empty() {
-            (buffer.kind == Kind::Host && body.len() <= buffer.len).then_some(())?;
+            (buffer.is_on_host && body.len() <= buffer.len).then_some(())?;
             // SAFETY: it is host memory with that much room, lent to this receive while it is open.
             unsafe { buffer.bytes().cast::<u8>().copy_from(body.as_ptr(), body.len()) };
         }

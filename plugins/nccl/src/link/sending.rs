@@ -7,7 +7,7 @@ use bytelane::raw::Posted;
 use bytelane::transport::{Key, Operation};
 use zerocopy::IntoBytes;
 
-use super::memory::{Buffer, Kind};
+use super::memory::Buffer;
 use super::peers::Peers;
 use super::requests::{MAX_SENDS, Requests, Sizes, Slot, fit};
 use super::switchboard::abandoned;
@@ -186,10 +186,10 @@ impl Sender {
 
     fn start(&mut self, peers: &mut Peers, slot: Slot, offer: Offer) {
         let buffer = self.send(slot).buffer;
-        let is_in_host_memory = buffer.kind == Kind::Host && offer.is_host_memory != 0;
+        let can_be_copied = buffer.is_on_host && offer.is_on_host != 0;
         if buffer.len == 0 || buffer.len > offer.capacity.get() as usize {
             self.announce(peers, slot, offer, Buffer::EMPTY);
-        } else if is_in_host_memory && buffer.len <= self.longest_copy {
+        } else if can_be_copied && buffer.len <= self.longest_copy {
             self.announce(peers, slot, offer, buffer);
         } else {
             let (from, local_key) = (buffer.bytes().cast_const(), buffer.start.key);

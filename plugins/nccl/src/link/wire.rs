@@ -63,7 +63,7 @@ heads! {
     2 => Offer {
         pub buffer: BufferName,
         pub parts: u8,
-        pub is_host_memory: u8,
+        pub is_on_host: u8,
         pub tag: I32,
         pub capacity: U32,
         pub key: U64,

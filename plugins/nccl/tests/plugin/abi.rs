@@ -18,6 +18,8 @@ pub const INVALID_USAGE: Status = 5;
 pub const REMOTE_ERROR: Status = 6;
 
 pub const HOST: c_int = 1;
+pub const GPU: c_int = 2;
+pub const DMA_BUF: c_int = 4;
 
 pub type Status = c_int;
 pub type Handle = [u8; 128];
@@ -115,7 +117,11 @@ impl Net {
     }
 
     pub fn init(&mut self) -> Result<(), Status> {
-        let (logger, context) = (logger as Object, &raw mut self.context);
+        self.init_with(logger as Object)
+    }
+
+    pub fn init_with(&mut self, logger: Object) -> Result<(), Status> {
+        let context = &raw mut self.context;
         match self.version {
             ..=9 => call!(self[1](logger)),
             10 => call!(self[1](logger, NONE)),
@@ -174,6 +180,18 @@ impl Net {
             _ => call!(self[7](comm, start, len, kind, memory)),
         });
         memory.map(Option::unwrap)
+    }
+
+    pub fn register_dma_buf(
+        &self,
+        comm: Object,
+        bytes: *mut [u8],
+        offset: u64,
+        fd: c_int,
+    ) -> Result<Object, Status> {
+        let (start, len) = (bytes.cast::<u8>(), bytes.len());
+        output(|memory| call!(self[8](comm, start, len, GPU, offset, fd, memory)))
+            .map(Option::unwrap)
     }
 
     pub fn deregister(&self, comm: Object, memory: Object) {

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use bytelane_tests::{Outcome, TwoHosts, run_with_time_limit, workspace_root};
 
-use crate::abi::{HOST, Net, Object, Part, until};
+use crate::abi::until;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -117,99 +117,5 @@ impl Rank {
     pub fn barrier(&self, name: &str) {
         self.publish(name, &[]);
         (0..self.count).for_each(|rank| _ = self.fetch(name, rank));
-    }
-
-    /// Connects to the next rank and accepts the one before, in that order. `name` must be new.
-    pub fn join_ring<'a>(&self, net: &'a Net, name: &str) -> Ring<'a> {
-        let (listener, handle) = net.listen(0).unwrap();
-        self.publish(name, &handle);
-        let mut next = self.fetch(name, (self.index + 1) % self.count).try_into().unwrap();
-        let to_next = until(|| net.connect(0, &mut next).unwrap());
-        let from_last = until(|| net.accept(listener).unwrap());
-        net.close_listener(listener);
-        Ring { net, to_next, from_last }
-    }
-}
-
-/// A rank's two connections, which close when this is dropped.
-pub struct Ring<'a> {
-    net: &'a Net,
-    pub to_next: Object,
-    pub from_last: Object,
-}
-
-impl Ring<'_> {
-    /// Registered bytes that depend on `seed`.
-    pub fn outgoing(&self, len: usize, seed: usize) -> Memory<'_> {
-        Memory::new(self.net, self.to_next, pattern(len, seed))
-    }
-
-    /// Registered zeros.
-    pub fn incoming(&self, len: usize) -> Memory<'_> {
-        Memory::new(self.net, self.from_last, vec![0; len])
-    }
-
-    #[track_caller]
-    pub fn send(&self, part: Part) -> Object {
-        self.net.send(self.to_next, part).unwrap().expect("there is room for the request")
-    }
-
-    #[track_caller]
-    pub fn receive(&self, parts: &[Part]) -> Object {
-        self.net.receive(self.from_last, parts).unwrap().expect("there is room for the request")
-    }
-}
-
-impl Drop for Ring<'_> {
-    fn drop(&mut self) {
-        self.net.close_send(self.to_next);
-        self.net.close_receive(self.from_last);
-    }
-}
-
-/// It has no zeros, and differs from itself when shifted.
-pub fn pattern(len: usize, seed: usize) -> Vec<u8> {
-    let period = Vec::from_iter((0..251).map(|at| ((at + seed * 7) % 251 + 1) as u8));
-    let mut bytes = period.repeat(len.div_ceil(period.len()));
-    bytes.truncate(len);
-    bytes
-}
-
-/// Host memory, which is deregistered and freed when this is dropped.
-pub struct Memory<'a> {
-    net: &'a Net,
-    comm: Object,
-    bytes: *mut [u8],
-    handle: Object,
-}
-
-impl<'a> Memory<'a> {
-    fn new(net: &'a Net, comm: Object, bytes: Vec<u8>) -> Self {
-        let bytes = Box::into_raw(bytes.into_boxed_slice());
-        Self { net, comm, bytes, handle: net.register(comm, bytes, HOST).unwrap() }
-    }
-
-    pub fn tagged(&self, tag: i32) -> Part {
-        Part { start: self.bytes.cast(), len: self.bytes.len(), tag, memory: self.handle }
-    }
-
-    pub fn all(&self) -> Part {
-        self.tagged(0)
-    }
-
-    /// Whether it holds what [`Ring::outgoing`] gives, and then zeros.
-    pub fn holds(&self, len: usize, seed: usize) -> bool {
-        let mut expected = pattern(len, seed);
-        expected.resize(self.bytes.len(), 0);
-        // SAFETY: the tests look only at memory that no request is using.
-        unsafe { *self.bytes == *expected }
-    }
-}
-
-impl Drop for Memory<'_> {
-    fn drop(&mut self) {
-        self.net.deregister(self.comm, self.handle);
-        // SAFETY: it came from a box, and the plugin has let go of it.
-        drop(unsafe { Box::from_raw(self.bytes) });
     }
 }

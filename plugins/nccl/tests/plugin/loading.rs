@@ -6,8 +6,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use bytelane_tests::{find_or_skip, installed_command};
+use libloading::Library;
 
-use crate::abi::{INVALID_USAGE, Net, SYSTEM_ERROR, VERSIONS, log, plugin_path};
+use crate::abi::{INVALID_USAGE, Net, Object, SYSTEM_ERROR, VERSIONS, log, plugin_path};
 use crate::job::Job;
 
 fn assert_stands_alone(library: &Path) {
@@ -45,7 +46,7 @@ fn every_table_has_the_name_and_the_required_functions() {
         let net = Net::load(version);
         // SAFETY: the first slot is a string.
         assert_eq!(unsafe { CStr::from_ptr(net.slot(0).cast()) }, c"bytelane");
-        let mut required = (1..=16).filter(|&slot| slot != 8).chain((version >= 11).then_some(20));
+        let mut required = (1..=16).chain((version >= 11).then_some(20));
         assert!(required.all(|slot| !net.slot(slot).is_null()), "version {version}");
     }
 }
@@ -80,4 +81,30 @@ fn over_tcp_it_selects_the_simple_protocol_or_warns_of_the_users() {
         assert_eq!(env::var("NCCL_PROTO").as_deref(), Ok("LL128"));
         assert!(log().contains("WARN NET/bytelane: NCCL_PROTO=LL128 allows"));
     });
+}
+
+#[test]
+fn nvls_is_off_only_under_a_nccl_that_has_the_bug() {
+    for (version, expected) in [(21804, Some("0")), (21805, None)] {
+        Job::of(1).run(|_| {
+            let folder = tempfile::tempdir().unwrap();
+            let source = format!(
+                "void say() {{}} int ncclGetVersion(int *v) {{ *v = {version}; return 0; }}"
+            );
+            fs::write(folder.path().join("nccl.c"), source).unwrap();
+            let mut cc = Command::new("cc");
+            assert!(
+                cc.current_dir(&folder)
+                    .args(["-shared", "-fPIC", "nccl.c"])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            // SAFETY: it runs nothing as it loads, which it does privately, as under Python.
+            let nccl = unsafe { Library::new(folder.path().join("a.out")) }.unwrap();
+            // SAFETY: only the address is taken.
+            Net::load(6).init_with(*unsafe { nccl.get::<Object>(b"say") }.unwrap()).unwrap();
+            assert_eq!(env::var("NCCL_NVLS_ENABLE").ok().as_deref(), expected);
+        });
+    }
 }

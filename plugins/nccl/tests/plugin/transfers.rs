@@ -3,7 +3,8 @@
 use std::thread;
 
 use crate::abi::{INTERNAL_ERROR, INVALID_USAGE, Net, Part, VERSIONS, log};
-use crate::job::{Job, Rank, Ring};
+use crate::job::{Job, Rank};
+use crate::ring::Ring;
 
 pub const REQUESTS: usize = 32;
 const GROUP: usize = 8;
@@ -170,9 +171,10 @@ fn misuse_is_refused_and_harms_nothing() {
             net.receive(ring.from_last, &[]),
             net.receive(ring.from_last, &[incoming.all(); GROUP + 1]),
             net.register(ring.to_next, &mut [0; 8], 2).map(Some),
+            net.register(ring.to_next, &mut [0; 8], 8).map(Some),
             net.listen(net.devices()).map(|_| None),
         ];
-        assert_eq!(refusals, [Err(INTERNAL_ERROR); 8]);
+        assert_eq!(refusals, [Err(INTERNAL_ERROR); 9]);
         assert_eq!(net.connect(0, &mut [0; 128]), Err(INVALID_USAGE));
         pass_on(rank, net, ring, 100);
     });
