@@ -50,11 +50,20 @@ impl From<PackedName> for DeviceName {
 }
 
 /// All that it takes to connect to a device. It holds the process's cookie, so keep it in the job.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Address {
     device: DeviceName,
     cookie: Cookie,
     transports: Vec<TransportAddress>,
+    /// For errors. A token has no room for it.
+    pub(crate) host: Option<String>,
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        (self.device, self.cookie, &self.transports)
+            == (other.device, other.cookie, &other.transports)
+    }
 }
 
 /// Followed by each transport's name and address, each behind a length byte.
@@ -91,6 +100,7 @@ impl Address {
             device: DeviceName { process: record.name, index },
             cookie: record.cookie,
             transports: record.addresses.clone(),
+            host: Some(record.host.clone()),
         })
     }
 
@@ -150,7 +160,12 @@ impl Address {
             })
             .collect::<Option<_>>()
             .ok_or_else(malformed)?;
-        Ok(Self { device: head.device.into(), cookie: Cookie::from_bytes(head.cookie), transports })
+        Ok(Self {
+            device: head.device.into(),
+            cookie: Cookie::from_bytes(head.cookie),
+            transports,
+            host: None,
+        })
     }
 }
 

@@ -26,6 +26,7 @@ mod arena;
 mod buffer;
 mod device;
 mod error;
+mod fork;
 pub mod gpu;
 mod job;
 mod memory;

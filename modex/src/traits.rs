@@ -67,6 +67,12 @@ pub trait Launcher: Modex {
     /// resumes the wait.
     fn fence(&mut self, timeout: Duration) -> Result<()>;
 
+    /// Begins a second exchange, in which this rank puts again and reads only what others have put
+    /// again. Every rank must do so, and at most once.
+    fn start_over(&mut self) -> Result<()> {
+        Err(Error::AlreadyPublished)
+    }
+
     /// Tells the launcher that this rank is leaving in good order. Further calls do nothing.
     fn finalize(&mut self) -> Result<()>;
 }

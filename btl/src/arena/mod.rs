@@ -7,7 +7,7 @@
 mod view;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process;
+
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -90,7 +90,6 @@ pub(crate) struct Arena {
     end: AtomicU64,
     secret: u64,
     regions: Arc<Regions>,
-    pid: u32,
 }
 
 impl Arena {
@@ -100,7 +99,7 @@ impl Arena {
         mapping::reserve(&file, 0..page_size())?;
         rustix::io::pwrite(&file, &secret, 0).doing("write to shared memory")?;
         let (secret, end) = (u64::from_ne_bytes(secret), AtomicU64::new(page_size() as u64));
-        Ok(Self { file, end, secret, regions, pid: process::id() })
+        Ok(Self { file, end, secret, regions })
     }
 
     /// `len` zeros, backed by memory and offered to peers.
@@ -155,8 +154,7 @@ impl Extent {
 impl Drop for Extent {
     fn drop(&mut self) {
         self.registration.withdraw();
-        // A forked child shares the pages with its parent.
-        if self.arena.pid == process::id() {
+        if self.arena.regions.maker.is_this_process() {
             // SeqCst: pairs with the fence in `View::with`, so a reader of the hole sees this.
             self.pages.header().address.store(0, Ordering::SeqCst);
             self.pages.give_memory_back(&self.arena.file, self.start().key);

@@ -207,6 +207,13 @@ impl State {
         Ok(())
     }
 
+    /// Whose signal the collective that is under way lacks.
+    pub(super) fn awaited_collective(&mut self) -> Option<String> {
+        let call = self.collectives.unfinished?;
+        let peer = self.peer_behind(self.distances().nth(self.collectives.round as usize)?).ok()?;
+        Some(format!("{} to get through `{}`", self.raw.whereabouts(peer), call.name()))
+    }
+
     /// By round: how far each rank's signal goes.
     fn distances(&self) -> impl Iterator<Item = u32> + use<> {
         let size = self.roster.size;

@@ -13,10 +13,12 @@ mod receive;
 mod rma;
 mod scope;
 mod send;
+mod stall;
 mod ticket;
 mod wait;
 mod wire;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -84,6 +86,7 @@ struct State {
     eager_limit: usize,
     timeout: Option<Duration>,
     naps: Naps,
+    stalls_told: HashSet<String>,
     /// An event has been handled since a waiter last looked.
     active: bool,
 }
@@ -104,6 +107,7 @@ impl State {
             eager_limit: settings.eager_limit,
             timeout: None,
             naps: Naps::default(),
+            stalls_told: HashSet::new(),
             active: false,
             raw,
         }))
@@ -140,6 +144,11 @@ impl Device {
         Ok(buffer)
     }
 
+    /// What this device has done so far.
+    pub fn counters(&mut self) -> raw::Counters {
+        self.state.raw.counters()
+    }
+
     /// Flushes, and gives the device back to the job.
     pub fn close(mut self) -> Result<()> {
         self.flush()
@@ -148,6 +157,9 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
+        if !self.state.roster.engine.is_in_this_process() {
+            return;
+        }
         // SAFETY: nothing uses the field after this.
         let mut state = unsafe { ManuallyDrop::take(&mut self.state) };
         state.retire_lent();

@@ -154,7 +154,7 @@ impl State {
         label: Label,
         bytes: &[u8],
     ) -> Result<()> {
-        let mut wait = Wait::new(self.timeout);
+        let mut wait = Wait::for_room(self.timeout, peer);
         loop {
             match self.raw.send_labelled(peer, &Outgoing::new(label, &[], bytes)) {
                 Err(Error::Full) => wait.pause(self)?,

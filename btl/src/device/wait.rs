@@ -7,10 +7,12 @@ use std::{mem, task, thread};
 
 use super::inbox::GPU_OFFER_GRACE;
 use super::operations::Id;
+use super::stall::Awaited;
 use super::{Device, State};
 use crate::error::abort_on_panic;
 use crate::os::{Doorbell, wait_readable};
-use crate::{Error, Result};
+use crate::settings::Values;
+use crate::{Error, Peer, Result};
 
 /// A look at the clock costs as much as several polls.
 const POLLS_PER_LOOK: u32 = 128;
@@ -88,7 +90,8 @@ impl Device {
 /// The state of one blocking call between its attempts.
 pub(super) struct Wait {
     timeout: Option<Duration>,
-    wakeable: bool,
+    awaited: Awaited,
+    has_stalled: bool,
     polls: u32,
     /// When the wait was first seen to be a long one, and when something last happened.
     times: Option<(Instant, Instant)>,
@@ -97,12 +100,16 @@ pub(super) struct Wait {
 impl Wait {
     #[inline(always)]
     pub(super) fn new(timeout: Option<Duration>) -> Self {
-        Self { timeout, wakeable: false, polls: 0, times: None }
+        Self { timeout, awaited: Awaited::Work, has_stalled: false, polls: 0, times: None }
     }
 
     #[inline(always)]
     pub(super) fn for_message(timeout: Option<Duration>) -> Self {
-        Self { wakeable: true, ..Self::new(timeout) }
+        Self { awaited: Awaited::Message, ..Self::new(timeout) }
+    }
+
+    pub(super) fn for_room(timeout: Option<Duration>, peer: Peer) -> Self {
+        Self { awaited: Awaited::Room(peer), ..Self::new(timeout) }
     }
 
     /// Call it after each failed attempt, with no progress made in between.
@@ -123,20 +130,26 @@ impl Wait {
         }
         let (waited, idle) = (now - *start, now - *last_active);
         let expired = self.timeout.filter(|&timeout| waited >= timeout);
-        let spin = state.roster.engine.settings().values.spin;
+        let Values { spin, stall_notice, .. } = state.roster.engine.settings().values;
+        let until_stall = (!self.has_stalled && !stall_notice.is_zero())
+            .then(|| stall_notice.saturating_sub(idle));
+        if until_stall == Some(Duration::ZERO) {
+            self.has_stalled = true;
+            state.tell_of_stall(self.awaited);
+        }
         let sleepy = expired.is_none()
             && !active
             && idle >= spin
             && state.naps.allow_one(now)
             && state.raw.arm();
-        if self.wakeable && state.waker.take() {
+        if matches!(self.awaited, Awaited::Message) && state.waker.take() {
             return Err(Error::Woken);
         }
         if sleepy {
             state.naps.count_one(now);
             let left = self.timeout.map(|timeout| timeout - waited);
             let grace = state.inbox.passed_over.map(|_| GPU_OFFER_GRACE);
-            wait_readable(&state.raw, left.into_iter().chain(grace).min());
+            wait_readable(&state.raw, [left, grace, until_stall].into_iter().flatten().min());
         } else if idle >= YIELD_AFTER {
             thread::yield_now();
         }

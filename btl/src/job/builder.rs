@@ -69,6 +69,12 @@ impl JobBuilder {
         let limit = settings.values.join_timeout;
         let job = self.start(bytelane_modex::detect(limit)?, settings)?;
         job.roster.launcher().fence(limit)?;
+        if job.roster.join_network_if_split()? {
+            let mut launcher = job.roster.launcher();
+            launcher.start_over()?;
+            launcher.publish(job.roster.engine.record())?;
+            launcher.fence(limit)?;
+        }
         Ok(job)
     }
 

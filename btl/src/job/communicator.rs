@@ -1,6 +1,6 @@
 //! Joining through an MPI communicator, which is not used again afterwards.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -26,15 +26,26 @@ pub(super) fn join(
     wait_for_every_rank(communicator, limit)?;
     let mut id = random()?;
     communicator.process_at_rank(0).broadcast_into(&mut id[..]);
-    let records = Arc::new(OnceLock::new());
+    let records = Records::default();
     let job = start(Box::new(Gathered {
         name: ProcessName { job: u64::from_le_bytes(id), rank: communicator.rank() as u32 },
         size: communicator.size() as u32,
         local_size: communicator.split_shared(0).size() as u32,
         records: Arc::clone(&records),
     }));
+    let job = exchange(communicator, &records, job)?;
+    match job.roster.join_network_if_split() {
+        Ok(false) => Ok(job),
+        joined => exchange(communicator, &records, joined.map(|_| job)),
+    }
+}
+
+type Records = Arc<Mutex<Vec<Vec<u8>>>>;
+
+fn exchange(communicator: &impl Communicator, records: &Records, job: Result<Job>) -> Result<Job> {
     let own = job.as_ref().ok().and_then(|job| job.roster.engine.record().encode().ok());
-    let records = records.get_or_init(|| gather(communicator, &own.unwrap_or_default()));
+    let mut records = records.lock().unwrap_or_else(PoisonError::into_inner);
+    *records = gather(communicator, &own.unwrap_or_default());
     let job = job?;
     match records.iter().position(Vec::is_empty) {
         Some(rank) => {
@@ -80,7 +91,7 @@ struct Gathered {
     name: ProcessName,
     size: u32,
     local_size: u32,
-    records: Arc<OnceLock<Vec<Vec<u8>>>>,
+    records: Records,
 }
 
 impl Modex for Gathered {
@@ -93,8 +104,8 @@ impl Modex for Gathered {
     }
 
     fn get(&mut self, name: ProcessName) -> modex::Result<Vec<u8>> {
-        let record = self.records.get().and_then(|records| records.get(name.rank as usize));
-        record.cloned().ok_or(modex::Error::NotPublished(name))
+        let records = self.records.lock().unwrap_or_else(PoisonError::into_inner);
+        records.get(name.rank as usize).cloned().ok_or(modex::Error::NotPublished(name))
     }
 }
 

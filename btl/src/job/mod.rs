@@ -5,14 +5,14 @@ mod builder;
 mod communicator;
 mod roster;
 
-use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::{fmt, mem};
 
 pub use self::builder::JobBuilder;
 pub(crate) use self::roster::Roster;
 use crate::device::Garage;
-use crate::raw::PeerReport;
+use crate::raw::{Counters, PeerReport};
 use crate::{Device, Error, Region, Result, Settings, Span, gpu};
 
 /// This rank's place among the processes of a job. Threads share it, and take a [`Device`] each.
@@ -121,6 +121,11 @@ impl Job {
         self.roster.engine.report()
     }
 
+    /// What each device that has been opened has done so far.
+    pub fn counters(&self) -> Vec<Counters> {
+        self.roster.engine.counters()
+    }
+
     /// Waits for every rank to call this, and tells the launcher that all is well. Every device
     /// must have been closed or dropped. Unreceived messages are discarded, but a peer whose send
     /// waits for a device other than 0 never gets here.
@@ -136,11 +141,15 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if self.settings().report() {
+        if !self.roster.engine.is_in_this_process() {
+            // Dropping these would end the parent's connection to the launcher.
+            mem::forget((self.roster.clone(), self.garage.clone()));
+        } else if self.settings().report() {
             for report in self.report() {
                 let record = self.roster.record(report.peer.process.rank);
                 print_line(&report.line(record.as_ref().map_or("host unknown", |peer| &peer.host)));
             }
+            self.counters().iter().for_each(|counters| print_line(&counters.to_string()));
         }
     }
 }
@@ -152,6 +161,6 @@ impl fmt::Debug for Job {
 }
 
 /// In one write, so that ranks' lines do not mix.
-fn print_line(line: &str) {
+pub(crate) fn print_line(line: &str) {
     _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

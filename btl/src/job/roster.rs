@@ -1,6 +1,6 @@
 //! What a job's devices share: the engine, and the other ranks' records.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,6 +8,7 @@ use bytelane_modex::{Launcher, ProcessName, Record};
 
 use crate::arena::Arena;
 use crate::raw::Engine;
+use crate::transport::shm;
 use crate::{Error, Result};
 
 pub(crate) struct Roster {
@@ -49,6 +50,30 @@ impl Roster {
         }
         let record = self.launcher().lookup(ProcessName { rank, ..self.engine.record().name })?;
         Ok(records().entry(rank).or_insert(Arc::new(record)).clone())
+    }
+
+    /// Ranks of one node share no memory if they are in different network namespaces. Then every rank
+    /// finds so, and this joins the network and says that they must all publish again.
+    pub(super) fn join_network_if_split(&self) -> Result<bool> {
+        if self.size > self.launcher().local_size() {
+            return Ok(false);
+        }
+        // A missing record is reported if it is ever needed.
+        let records = Vec::from_iter((0..self.size).filter_map(|rank| self.record(rank).ok()));
+        // A rank that has another transport, or none, was set up by its user.
+        let namespaces = records.iter().map(|record| match &record.addresses[..] {
+            [only] if only.transport == shm::NAME => shm::network_namespace_of(&only.bytes),
+            _ => None,
+        });
+        let is_split = namespaces.collect::<Option<HashSet<_>>>().is_some_and(|all| all.len() > 1);
+        if is_split {
+            self.engine.join_network()?;
+            self.records
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .retain(|&rank, _| rank == self.rank());
+        }
+        Ok(is_split)
     }
 
     pub(super) fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {

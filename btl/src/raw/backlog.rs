@@ -57,10 +57,14 @@ impl State {
     #[inline(always)]
     pub(super) fn send_quickly(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         let entry = &self.peers[peer];
-        entry.route == Route::Shm
+        let sent = entry.route == Route::Shm
             && entry.sends.is_empty()
             && message.len() <= shm::MAX_MESSAGE
-            && self.routes.shm.send_privately(peer, message)
+            && self.routes.shm.send_privately(peer, message);
+        if sent {
+            self.ledger.shm.sent.add(message.len());
+        }
+        sent
     }
 
     #[cold]
@@ -73,6 +77,7 @@ impl State {
         } else if len > limit {
             Err(Error::TooLarge { len, limit })
         } else if self.drain_sends(peer) && self.transmit(peer, message) {
+            self.ledger.of(self.peers[peer].route).sent.add(len);
             Ok(())
         } else {
             Err(Error::Full)
@@ -87,7 +92,10 @@ impl State {
         if self.peers[peer].fate.is_some() || !self.drain_sends(peer) {
             return 0;
         }
-        let sent = self.routes.network().send_together(peer, messages);
+        let sent = self.routes.network().send_together(peer, messages.clone());
+        messages
+            .take(sent)
+            .for_each(|message| self.ledger.of(Route::Fabric).sent.add(message.len()));
         self.note_attempt(Route::Fabric, sent > 0);
         sent
     }
@@ -121,6 +129,7 @@ impl State {
         let work = Work::Send { label, head, head_len: head_bytes.len() as u8, body };
         let index = self.open(Descriptor { peer, context, is_own: false, work })?;
         self.peers[peer].sends.push_back(index);
+        self.ledger.backlogged += 1;
         self.list(peer);
         self.watch.unfinished();
         Ok(Posted::Pending)
@@ -146,6 +155,7 @@ impl State {
         }
         let work = Work::Rma(operation, Stage::Unstarted);
         let index = self.open(Descriptor { peer, context, is_own: false, work })?;
+        self.ledger.of(self.peers[peer].route).transfers.add(len);
         let is_first = self.peers[peer].requests.is_empty();
         match if is_first { self.advance_request(index) } else { Advance::Blocked } {
             Advance::Ended(result) => {
@@ -154,7 +164,10 @@ impl State {
                 return result.map(Posted::Done);
             }
             Advance::Launched => self.list(peer),
-            Advance::Blocked | Advance::Partial => self.queue_request(index),
+            Advance::Blocked | Advance::Partial => {
+                self.ledger.backlogged += 1;
+                self.queue_request(index);
+            }
         }
         self.watch.unfinished();
         Ok(Posted::Pending)
@@ -229,6 +242,7 @@ impl State {
             }
             for _ in 0..sent {
                 let index = self.peers[peer].sends.pop_front().expect("it was just sent");
+                self.ledger.of(route).sent.add(self.descriptors[index].message().len());
                 self.complete(index, Ok(0));
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::{fmt, mem};
 
+use super::counters::Counters;
 use super::descriptors::MAX_HEAD;
 use super::engine::Engine;
 use super::event::{Event, Glance, Message, Place, Posted};
@@ -71,6 +72,17 @@ impl Device {
     /// Who `peer` is.
     pub fn peer_name(&mut self, peer: Peer) -> DeviceName {
         self.state().peers[peer].name
+    }
+
+    /// Who `peer` is and where, for a person to read.
+    pub(crate) fn whereabouts(&mut self, peer: Peer) -> String {
+        self.state().whereabouts(peer)
+    }
+
+    /// What this device has done so far.
+    pub fn counters(&mut self) -> Counters {
+        let name = self.name();
+        self.state().counters(name)
     }
 
     /// Whether `peer` is reached through the network.

@@ -114,9 +114,14 @@ pub(super) fn label(tag: u16) -> Label {
 /// The initiator's side.
 impl State {
     pub(super) fn begin_emulation(&mut self, index: DescriptorIndex) {
-        if let Descriptor { peer, work: Work::Rma(_, stage), .. } = &mut self.descriptors[index] {
+        if let Descriptor { peer, is_own, work: Work::Rma(operation, stage), .. } =
+            &mut self.descriptors[index]
+        {
             *stage = Stage::Requesting { sent: 0 };
             self.peers[*peer].emulated += 1;
+            // CUDA IPC is no fallback, so those that involve a GPU count once they are staged.
+            let counts = !*is_own && !operation.involves_gpu();
+            self.ledger.of(self.peers[*peer].route).fallbacks += u64::from(counts);
         }
     }
 

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{mem, thread};
 
 use bytelane_fabric::platform::Demands;
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::count::IdLayout;
+use super::counters::Counters;
 use super::device::Device;
 use super::handover::Handover;
 use super::regions::{Regions, Registration};
@@ -22,7 +23,8 @@ use super::station::Station;
 use super::watch::Watch;
 use crate::arena::Arena;
 use crate::error::Doing;
-use crate::os::{Doorbell, Poller};
+use crate::fork::Maker;
+use crate::os::{Doorbell, Poller, host_name};
 use crate::transport::fabric::{self, Network};
 use crate::transport::loopback::{self, Loopback};
 use crate::transport::shm::{self, Listener, Shm};
@@ -79,8 +81,7 @@ impl Builder {
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
         let listener = Listener::new(cookie)?;
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let mut record = Record::new(name, host, devices, cookie);
+        let mut record = Record::new(name, host_name(), devices, cookie);
         let registered = drivers.iter().map(|driver| (driver.name(), driver.address()));
         if settings.values.shared_memory {
             let bytes = listener.address();
@@ -117,7 +118,7 @@ impl Builder {
             core.join_network()?;
         }
         let service = Some(service::spawn(core.clone(), listener)?);
-        Ok(Engine(Arc::new(Running { core, service, ids, pid: process::id() })))
+        Ok(Engine(Arc::new(Running { core, service, ids, maker: Maker::default() })))
     }
 }
 
@@ -224,19 +225,30 @@ impl Engine {
             .flat_map(|(index, station)| station.state.visit().report(own(index)))
             .collect()
     }
+
+    /// What each open device has done so far.
+    pub fn counters(&self) -> Vec<Counters> {
+        let core = &self.0.core;
+        let own = |index| crate::DeviceName { process: core.record.name, index };
+        core.stations().map(|(index, station)| station.state.visit().counters(own(index))).collect()
+    }
+
+    /// False in a forked child, which may only drop it.
+    pub(crate) fn is_in_this_process(&self) -> bool {
+        self.0.maker.is_this_process()
+    }
 }
 
 struct Running {
     core: Arc<Core>,
     service: Option<JoinHandle<()>>,
     ids: IdLayout,
-    pid: u32,
+    maker: Maker,
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if self.pid != process::id() {
-            // A forked child has no service thread, and shares its parent's sockets and queues.
+        if !self.maker.is_this_process() {
             mem::forget((self.core.clone(), self.service.take()));
             return;
         }
@@ -260,7 +272,7 @@ impl Drop for Running {
 /// What the engine's handles and its service thread share.
 pub(super) struct Core {
     record: Record,
-    settings: Settings,
+    pub(super) settings: Settings,
     drivers: Vec<Arc<dyn Driver>>,
     local_ranks: u32,
     demands: Demands,

@@ -28,6 +28,11 @@ impl Host<'_> {
         self.peers.find(device).unwrap_or_else(|| self.peers.add(device, self.route))
     }
 
+    /// Says where a peer runs, for errors.
+    pub(crate) fn locate(&mut self, peer: Peer, host: String) {
+        self.peers[peer].host.get_or_insert(host);
+    }
+
     /// A pending operation has ended, with an atomic's result or else 0.
     pub fn finished(&mut self, id: OperationId, result: Result<u64>) {
         self.notices.push_back(Notice::Finished(id, result));

@@ -11,6 +11,7 @@
 
 mod backlog;
 mod count;
+mod counters;
 mod descriptors;
 mod device;
 mod emulation;
@@ -24,12 +25,14 @@ pub(crate) mod regions;
 mod report;
 mod routes;
 mod service;
+mod stalls;
 mod state;
 mod station;
 mod watch;
 
 pub use crate::transport::fabric::{describe_network, pick_nics, usable_nics};
 pub use count::{MAX_DEVICES, default_devices};
+pub use counters::{Counters, Tally, Traffic};
 pub use descriptors::MAX_HEAD;
 pub use device::Device;
 pub use engine::{Builder, Engine};

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use super::descriptors::DescriptorIndex;
 use super::emulation::{Patience, Reply};
 use super::routes::Route;
+use super::stalls::Stall;
 use crate::{DeviceName, Error};
 
 /// Another device, as one device knows it. It means nothing to any other.
@@ -22,6 +23,7 @@ impl Peer {
 
 pub(crate) struct Entry {
     pub(super) name: DeviceName,
+    pub(super) host: Option<String>,
     pub(super) route: Route,
     /// Sends that the transport has refused so far, in order.
     pub(super) sends: VecDeque<DescriptorIndex>,
@@ -35,6 +37,7 @@ pub(crate) struct Entry {
     /// Those of them that the peer's CPU must serve.
     pub(super) emulated: usize,
     pub(super) patience: Patience,
+    pub(super) stall: Stall,
     /// It is in the list of peers with unfinished business.
     pub(super) listed: bool,
     pub(super) fate: Option<Error>,
@@ -61,6 +64,7 @@ impl Peers {
         self.by_name.insert(name, peer);
         self.entries.push(Entry {
             name,
+            host: None,
             route,
             sends: VecDeque::new(),
             requests: VecDeque::new(),
@@ -68,6 +72,7 @@ impl Peers {
             incomplete: 0,
             emulated: 0,
             patience: Patience::default(),
+            stall: Stall::default(),
             listed: false,
             fate: None,
         });

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
+use std::thread;
 use std::time::Duration;
-use std::{process, thread};
 
 use crate::Result;
+use crate::fork::Maker;
 use crate::os::random;
 use crate::transport::fabric::Network;
 use crate::transport::{Key, Remote};
@@ -20,6 +21,7 @@ pub(crate) struct Regions {
     in_use: RwLock<()>,
     /// Its peers work on regions without this process's CPU.
     pub(super) network: OnceLock<Weak<Network>>,
+    pub(crate) maker: Maker,
 }
 
 #[derive(Debug)]
@@ -35,12 +37,11 @@ pub(crate) type Hold = Arc<GpuRegion>;
 pub(crate) struct GpuRegion {
     /// With the region's offset in it.
     pub(crate) dma_buf: Option<(OwnedFd, u64)>,
-    pid: u32,
 }
 
 impl GpuRegion {
     pub(crate) fn new(dma_buf: Option<(OwnedFd, u64)>) -> Hold {
-        Arc::new(Self { dma_buf, pid: process::id() })
+        Arc::new(Self { dma_buf })
     }
 }
 
@@ -53,11 +54,14 @@ impl Regions {
 
     /// Returns once no peer is using the region, and none will.
     fn remove(&self, key: Key) {
+        if !self.maker.is_this_process() {
+            return;
+        }
         let entry = self.table.write().unwrap_or_else(PoisonError::into_inner).remove(&key);
         let Some(Entry { mut gpu, .. }) = entry else { return };
         drop(self.in_use.write());
-        // The service thread ends what holds it. A forked child has none.
-        while let Some(hold) = gpu.filter(|hold| hold.pid == process::id()) {
+        // The service thread ends what holds it.
+        while let Some(hold) = gpu {
             gpu =
                 Arc::try_unwrap(hold).err().inspect(|_| thread::sleep(Duration::from_micros(100)));
         }

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use super::engine::Core;
-use super::handover;
 use super::state::State;
 use super::station::{Errand, Station};
 use super::watch::Verdict;
+use super::{handover, stalls};
 use crate::Result;
 use crate::error::{Doing, abort_on_panic};
 use crate::os::{Poller, wait_readable};
@@ -49,8 +49,9 @@ pub(super) fn enrol_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> 
 pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()>> {
     core.poller.add(&*core.doorbell, token(DOORBELL, 0))?;
     core.poller.add(&listener, token(LISTENER, 0))?;
+    let (next_tick, next_heartbeat, last_stall_look) = (None, None, Instant::now());
     let mut service =
-        Service { core, listener, tick: FASTEST_TICK, next_tick: None, next_heartbeat: None };
+        Service { core, listener, tick: FASTEST_TICK, next_tick, next_heartbeat, last_stall_look };
     // Without this thread peers would hang, which is worse than a crash.
     let body = move || abort_on_panic(|| service.run());
     with_signals_blocked(|| thread::Builder::new().name("bytelane".into()).spawn(body))
@@ -82,6 +83,7 @@ struct Service {
     tick: Duration,
     next_tick: Option<Instant>,
     next_heartbeat: Option<Instant>,
+    last_stall_look: Instant,
 }
 
 impl Service {
@@ -98,6 +100,7 @@ impl Service {
             }
             if self.next_tick.is_some_and(|at| at <= Instant::now()) {
                 helped |= self.look_round();
+                self.look_for_stalls();
                 let slowest =
                     self.core.network.get().map_or(SLOWEST_TICK, |_| SLOWEST_TICK_ON_NETWORK);
                 self.tick = slowest.min(self.tick * 2);
@@ -115,6 +118,15 @@ impl Service {
         {
             network.heartbeat();
             self.next_heartbeat = Instant::now().checked_add(pulse);
+        }
+    }
+
+    fn look_for_stalls(&mut self) {
+        let limit = self.core.settings.values.stall_notice;
+        if !limit.is_zero() && self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
+            self.last_stall_look = Instant::now();
+            let watched = self.core.stations().filter(|(_, station)| station.watch.is_on());
+            watched.for_each(|(_, station)| station.state.visit().look_for_stalls(limit));
         }
     }
 

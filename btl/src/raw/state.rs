@@ -1,8 +1,10 @@
 //! Everything that one device owns, and how polling moves it along.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
+use super::counters::Ledger;
 use super::descriptors::{DescriptorIndex, Descriptors, Stage, Work};
 use super::emulation;
 use super::event::{Completion, Event, Glance, Message, Place};
@@ -24,6 +26,7 @@ pub(super) struct State {
     pub(super) routes: Routes,
     pub(super) peers: Peers,
     pub(super) descriptors: Descriptors,
+    pub(super) ledger: Ledger,
     pub(super) gpu: Box<GpuWork>,
     pub(super) regions: Arc<Regions>,
     pub(super) watch: Arc<Watch>,
@@ -64,6 +67,7 @@ impl State {
             routes,
             peers: Peers::default(),
             descriptors: Descriptors::new(limits.descriptors),
+            ledger: Ledger::default(),
             gpu: Box::default(),
             regions,
             watch,
@@ -87,9 +91,14 @@ impl State {
     }
 
     pub(super) fn connect(&mut self, address: &Address) -> Result<Peer> {
-        if let Some(peer) = self.peers.find(address.device()) {
-            return Ok(peer);
-        }
+        let peer =
+            self.peers.find(address.device()).map_or_else(|| self.find_route(address), Ok)?;
+        let host = &mut self.peers[peer].host;
+        *host = address.host.clone().or(host.take());
+        Ok(peer)
+    }
+
+    fn find_route(&mut self, address: &Address) -> Result<Peer> {
         let mut reasons = Vec::new();
         for position in 0..self.routes.count() {
             let route = self.routes.nth(position);
@@ -102,7 +111,8 @@ impl State {
         if self.routes.fabric.is_none() {
             reasons.push("fabric: it is not in use here; set BYTELANE_FABRIC=on".into());
         }
-        Err(Error::Unreachable { peer: address.device(), reason: reasons.join("; ") })
+        let reason = with_host(reasons.join("; "), &address.host);
+        Err(Error::Unreachable { peer: address.device(), reason })
     }
 
     #[inline(always)]
@@ -115,7 +125,10 @@ impl State {
         }
         match self.routes.shm.glance() {
             Glance::Nothing => Glance::Nothing,
-            Glance::Message(arrival) => Glance::Message(message(Route::Shm, arrival)),
+            Glance::Message(arrival) => {
+                self.ledger.shm.received.add(arrival.bytes.len());
+                Glance::Message(message(Route::Shm, arrival))
+            }
             Glance::Poll => Glance::Poll,
         }
     }
@@ -187,6 +200,7 @@ impl State {
         for _ in 0..BATCH {
             let (route, arrival) = self.next_arrival()?;
             if !emulation::owns(arrival.label) {
+                self.ledger.of(route).received.add(arrival.bytes.len());
                 return Some(message(route, arrival));
             }
             self.serve(route, arrival);
@@ -266,10 +280,13 @@ impl State {
         }
     }
 
-    fn lose(&mut self, peer: Peer, why: Error) {
+    fn lose(&mut self, peer: Peer, mut why: Error) {
         let entry = &mut self.peers[peer];
         if entry.fate.is_some() {
             return;
+        }
+        if let Error::PeerLost { reason, .. } = &mut why {
+            *reason = with_host(mem::take(reason), &entry.host);
         }
         tracing::info!("{why}");
         (entry.sends, entry.requests, entry.replies) = Default::default();
@@ -285,7 +302,7 @@ impl State {
     pub(super) fn retire(&mut self, index: DescriptorIndex) -> u64 {
         let descriptor = self.descriptors.give_back(index);
         let entry = &mut self.peers[descriptor.peer];
-        entry.incomplete -= 1;
+        (entry.incomplete, entry.stall.looks) = (entry.incomplete - 1, 0);
         if let Work::Rma(_, Stage::Requesting { .. } | Stage::Requested { .. }) = descriptor.work {
             entry.emulated -= 1;
         }
@@ -344,6 +361,10 @@ impl State {
         self.watch.unfinished();
         true
     }
+}
+
+fn with_host(reason: String, host: &Option<String>) -> String {
+    host.as_ref().map(|host| format!("on {host}, {reason}")).unwrap_or(reason)
 }
 
 #[inline(always)]

@@ -53,6 +53,8 @@ table! {
         "Local peers per device that get a ring of their own; the rest share inboxes.";
     spin: Duration = "100us", Span,
         "How long a blocked thread polls before it sleeps.";
+    stall_notice: Duration = "60s", Span,
+        "How long a wait may stand still before it says what it is waiting for. 0: never.";
     join_timeout: Duration = "5min", Span,
         "How long to wait for the other ranks when joining a job.";
     shared_memory: bool = "on", Switch,

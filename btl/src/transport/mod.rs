@@ -21,6 +21,18 @@ use crate::{Address, Peer, Result};
 /// The least that [`Transport::max_message`] may return.
 pub const MIN_MESSAGE: usize = 256;
 
+/// Peers share layouts and formats, so theirs must be the same.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn check_version(theirs: &str) -> Result<(), String> {
+    match theirs {
+        VERSION => Ok(()),
+        _ => {
+            Err(format!("bytelane {theirs} met bytelane {VERSION}; run one version on every rank"))
+        }
+    }
+}
+
 /// A transport's presence in one process.
 pub trait Driver: Send + Sync {
     /// A short name, the same in every process.

@@ -11,8 +11,10 @@ macro_rules! assert_matches {
 }
 
 mod collectives;
+mod counters;
 mod deaths;
 mod devices;
+mod forks;
 mod launcher;
 mod limits;
 mod messages;

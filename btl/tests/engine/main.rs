@@ -15,3 +15,4 @@ mod rerun;
 mod sleeping;
 #[path = "../common/time_limit.rs"]
 mod time_limit;
+mod versions;

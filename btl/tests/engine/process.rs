@@ -1,7 +1,8 @@
 //! Second processes, which know the address of the test that started them.
 
 use std::io::{self, Read};
-use std::process::{self, Stdio};
+use std::path::Path;
+use std::process::{self, Command, Stdio};
 use std::{env, thread};
 
 use bytelane::Address;
@@ -37,8 +38,15 @@ pub fn go_quiet() -> ! {
 
 impl Child {
     pub fn spawn(parent: &Node) -> Self {
+        Self::spawn_as(&env::current_exe().unwrap(), parent)
+    }
+
+    /// `program` is a copy of this one.
+    pub fn spawn_as(program: &Path, parent: &Node) -> Self {
         let token = parent.address().to_token();
-        let child = this_test_again()
+        let child = Command::new(program)
+            .args(this_test_again().get_args())
+            .stdout(Stdio::null())
             .env(PARENT, token.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
             .stdin(Stdio::piped())
             .spawn();

@@ -30,6 +30,8 @@ pub(crate) struct Pmi1 {
     name: ProcessName,
     size: u32,
     local_size: u32,
+    /// What the keys of this exchange start with.
+    prefix: &'static str,
     published: bool,
 }
 
@@ -54,6 +56,7 @@ impl Pmi1 {
             space,
             size,
             local_size: 0,
+            prefix: "bytelane",
             published: false,
         };
         let mapping = pmi.read(mapping::KEY)?.unwrap_or_default();
@@ -65,6 +68,10 @@ impl Pmi1 {
 
     fn connection(&mut self) -> Result<&mut Connection> {
         self.connection.as_mut().ok_or(Error::Finalized)
+    }
+
+    fn part_key(&self, rank: u32, index: usize) -> String {
+        format!("{}-{rank}-{index}", self.prefix)
     }
 
     fn write(&mut self, key: &str, value: &str) -> Result<()> {
@@ -97,7 +104,7 @@ impl Modex for Pmi1 {
         let last = parts.pop().unwrap_or_default();
         parts.push(format!("{last}{END}"));
         (parts.iter().enumerate())
-            .try_for_each(|(index, part)| self.write(&part_key(self.name.rank, index), part))
+            .try_for_each(|(index, part)| self.write(&self.part_key(self.name.rank, index), part))
     }
 
     fn get(&mut self, name: ProcessName) -> Result<Vec<u8>> {
@@ -107,7 +114,7 @@ impl Modex for Pmi1 {
         }
         let mut digits = String::new();
         for index in 0..Record::MAX_ENCODED_LEN.div_ceil(PART_LEN) {
-            let part = self.read(&part_key(name.rank, index))?;
+            let part = self.read(&self.part_key(name.rank, index))?;
             digits += &part.ok_or(Error::NotPublished(name))?;
             if let Some(digits) = digits.strip_suffix(END) {
                 return hex::decode(digits).map_err(|_| Error::Malformed("it is not hexadecimal"));
@@ -134,16 +141,17 @@ impl Launcher for Pmi1 {
         self.connection()?.barrier(timeout)
     }
 
+    fn start_over(&mut self) -> Result<()> {
+        (self.prefix, self.published) = ("bytelane2", false);
+        Ok(())
+    }
+
     fn finalize(&mut self) -> Result<()> {
         if let Some(mut connection) = self.connection.take() {
             (connection.request("finalize", "finalize_ack")?).require_success()?;
         }
         Ok(())
     }
-}
-
-fn part_key(rank: u32, index: usize) -> String {
-    format!("bytelane-{rank}-{index}")
 }
 
 fn failed(what_it_did: impl Display) -> Error {

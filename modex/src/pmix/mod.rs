@@ -16,6 +16,7 @@ use crate::name::job_id;
 use crate::{Error, Launcher, Modex, ProcessName, Result};
 
 const RECORD_KEY: &CStr = c"bytelane.record";
+const SECOND_RECORD_KEY: &CStr = c"bytelane.record.2";
 
 pub(crate) struct Pmix {
     /// `None` once finalized.
@@ -24,6 +25,7 @@ pub(crate) struct Pmix {
     size: u32,
     local_ranks: Vec<u32>,
     request_limit: Duration,
+    key: &'static CStr,
     published: bool,
     /// A fence that ran out of time, and that the next one resumes.
     open_fence: Option<Receiver<Outcome>>,
@@ -50,6 +52,7 @@ impl Pmix {
             size: 0,
             local_ranks: Vec::new(),
             request_limit,
+            key: RECORD_KEY,
             published: false,
             open_fence: None,
         };
@@ -101,7 +104,7 @@ impl Pmix {
         };
         let start = Instant::now();
         let is_silent = |&rank: &u32| {
-            let reply = client.get(rank, RECORD_KEY, Search::ThisNode);
+            let reply = client.get(rank, self.key, Search::ThisNode);
             let outcome = reply.recv_timeout(PROBE_LIMIT.saturating_sub(start.elapsed()));
             matches!(outcome, Ok(Err(failure)) if failure.status == sys::PMIX_ERR_NOT_FOUND)
         };
@@ -119,7 +122,7 @@ impl Modex for Pmix {
         if self.published {
             return Err(Error::AlreadyPublished);
         }
-        (client.publish(RECORD_KEY, bytes)).map_err(|cause| failed("publish an address", cause))?;
+        (client.publish(self.key, bytes)).map_err(|cause| failed("publish an address", cause))?;
         self.published = true;
         Ok(())
     }
@@ -140,7 +143,7 @@ impl Modex for Pmix {
             }
         };
         let action = format!("fetch the address of {name}");
-        let reply = client.get(name.rank, RECORD_KEY, search);
+        let reply = client.get(name.rank, self.key, search);
         match reply.recv_timeout(self.request_limit) {
             Ok(Ok(Value::Bytes(bytes))) => Ok(bytes),
             Ok(Ok(_)) => Err(Error::Malformed("it is not a byte string")),
@@ -191,6 +194,11 @@ impl Launcher for Pmix {
             return Err(Error::Timeout { limit: timeout, missing: self.silent_neighbours() });
         };
         (outcome.map(drop)).map_err(|cause| failed("wait for the other ranks", cause))
+    }
+
+    fn start_over(&mut self) -> Result<()> {
+        (self.key, self.published) = (SECOND_RECORD_KEY, false);
+        Ok(())
     }
 
     fn finalize(&mut self) -> Result<()> {

@@ -80,6 +80,11 @@ impl Runtime {
             for report in running.engine.report() {
                 log::print_line(&report.line(&running.directory.host_of(report.peer.process)));
             }
+            running
+                .engine
+                .counters()
+                .iter()
+                .for_each(|counters| log::print_line(&counters.to_string()));
         }
     }
 

@@ -132,6 +132,8 @@ impl State {
             }
         }
         ways.staged = true;
+        self.ledger.of(self.peers[peer].route).fallbacks +=
+            u64::from(!self.descriptors[index].is_own);
         self.stage(index, operation)
     }
 

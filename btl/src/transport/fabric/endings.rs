@@ -98,6 +98,10 @@ impl Port {
     /// Takes a link that is ending as far as it can go. False if it must be tried again.
     pub(super) fn wind_up(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
+        if let Some(reason) = link.refusal.take_if(|_| link.greetings.is_empty()) {
+            self.lose(id, &reason);
+        }
+        let link = &mut self.links[id];
         // The last chunk to end lists the link again.
         if link.has_chunks() {
             return true;

@@ -10,7 +10,8 @@ use bytelane_modex::Cookie;
 use super::link::{Link, LinkId, Path, Phase};
 use super::port::Port;
 use super::wire::{Greeting, GreetingHead, Handle, Way};
-use crate::os::random;
+use crate::os::{host_name, random};
+use crate::transport::{VERSION, check_version};
 use crate::{DeviceName, Error, Peer, Result};
 
 impl Port {
@@ -60,7 +61,9 @@ impl Port {
             addressees_nic: far_rail as u8,
             endpoint: self.rails[rail].name.clone(),
         });
-        link.greetings.push_back((path, Greeting { head, ways: ways.collect() }.to_bytes()));
+        let greeting =
+            Greeting { head, version: VERSION.into(), host: host_name(), ways: ways.collect() };
+        link.greetings.push_back((path, greeting.to_bytes()));
         self.rails[path.rail].carries_frames = true;
         self.list(id);
     }
@@ -74,9 +77,18 @@ impl Port {
         }
     }
 
-    pub(super) fn accept(&mut self, link: LinkId, Greeting { head, ways }: Greeting) {
+    pub(super) fn accept(&mut self, link: LinkId, Greeting { head, version, ways, .. }: Greeting) {
         let pair = |way: &Way| (usize::from(way.addressees_nic), usize::from(way.senders_nic));
-        if matches!(self.links[link].phase, Phase::Unused(_) | Phase::Calling) {
+        if let Err(mismatch) = check_version(&version) {
+            tracing::warn!("refused a connection: {mismatch}");
+            // The answer shows the caller this end's version.
+            if let (0, Ok(path)) = (head.is_answer, self.path(pair(&ways[0]), &ways[0].endpoint)) {
+                self.links[link].phase = Phase::Calling;
+                self.greet(link, path, &[pair(&ways[0])], true);
+            }
+            self.links[link].refusal = Some(mismatch);
+            self.list(link);
+        } else if matches!(self.links[link].phase, Phase::Unused(_) | Phase::Calling) {
             self.links[link].phase = Phase::Open(head.handle);
             match ways.iter().map(|way| self.path(pair(way), &way.endpoint)).collect() {
                 Ok(paths) => self.links[link].paths = paths,

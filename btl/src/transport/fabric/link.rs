@@ -61,6 +61,8 @@ pub(super) struct Link {
 
     /// What has yet to go out.
     pub(super) greetings: VecDeque<(Path, Vec<u8>)>,
+    /// Why the link ends once those have gone.
+    pub(super) refusal: Option<String>,
     pub(super) notes: VecDeque<Note>,
     pub(super) owes_frame: bool,
     /// This end starts no more chunks.
@@ -107,6 +109,7 @@ impl Link {
             paths: Vec::new(),
             listed: false,
             greetings: VecDeque::new(),
+            refusal: None,
             notes: VecDeque::new(),
             owes_frame: false,
             is_leaving: false,

@@ -114,6 +114,7 @@ impl Fabric {
     pub(crate) fn accept(&mut self, greeting: Greeting, host: &mut Host<'_>) {
         let name = DeviceName::from(greeting.head.from);
         let peer = host.admit(name);
+        host.locate(peer, greeting.host.clone());
         let far = (name, Cookie::from_bytes(greeting.head.senders_cookie));
         let link = match self.use_link(peer) {
             Some(link) => Ok(link),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, process, thread};
+use std::{mem, thread};
 
 use bytelane_cuda::Gpu;
 use bytelane_fabric::platform::Demands;
@@ -78,7 +78,6 @@ pub(crate) struct Network {
     /// Each opens with the first of its devices.
     ports: Box<[OnceLock<SharedPort>]>,
     timeout: Duration,
-    pid: u32,
 }
 
 impl Network {
@@ -103,7 +102,6 @@ impl Network {
             home: Arc::new(Home { name, cookie, choice, regions, greetings, service }),
             ports: (0..ports).map(|_| OnceLock::new()).collect(),
             timeout: settings.peer_timeout,
-            pid: process::id(),
         };
         let names: Vec<_> =
             network.port(0)?.lock().rails.iter().map(|rail| rail.name.clone()).collect();
@@ -145,16 +143,13 @@ impl Network {
 
     /// Returns once no peer can reach a region that has left the table, or is still at work on it.
     pub(crate) fn recall(&self, key: Key) {
-        // A forked child shares its parent's sockets.
-        if self.pid == process::id() {
-            self.open_ports().for_each(|port| port.lock().recall(key));
-            self.drive(|port| {
-                port.lender.retire(key) || {
-                    port.poll_rails(true);
-                    false
-                }
-            });
-        }
+        self.open_ports().for_each(|port| port.lock().recall(key));
+        self.drive(|port| {
+            port.lender.retire(key) || {
+                port.poll_rails(true);
+                false
+            }
+        });
     }
 
     /// Sees off what has been sent, and closes the endpoints.

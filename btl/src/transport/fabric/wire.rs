@@ -57,9 +57,12 @@ pub(super) fn next_record<'a>(records: &mut &'a [u8]) -> Option<(Label, &'a [u8]
     Some((Label::from_bits(head.label.get()), bytes))
 }
 
-/// Asks a device for a link, or answers such a request.
+/// Asks a device for a link, or answers such a request. Its form must stay as it is, for versions
+/// to tell each other apart.
 pub(crate) struct Greeting {
     pub(super) head: GreetingHead,
+    pub(super) version: String,
+    pub(super) host: String,
     pub(super) ways: Vec<Way>,
 }
 
@@ -84,6 +87,10 @@ pub(super) struct Way {
 impl Greeting {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [NO_LINK.as_bytes(), self.head.as_bytes()].concat();
+        for text in [&self.version, &self.host] {
+            bytes.push(text.len() as u8);
+            bytes.extend(text.as_bytes());
+        }
         for way in &self.ways {
             bytes.extend([way.senders_nic, way.addressees_nic, way.endpoint.len() as u8]);
             bytes.extend(&way.endpoint);
@@ -94,13 +101,17 @@ impl Greeting {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let bytes = bytes.strip_prefix(NO_LINK.as_bytes())?;
         let (head, mut rest) = GreetingHead::read_from_prefix(bytes).ok()?;
-        let mut ways = Vec::new();
+        let mut text = || {
+            let len = usize::from(*rest.split_off_first()?);
+            Some(String::from_utf8_lossy(rest.split_off(..len)?).into_owned())
+        };
+        let (version, host, mut ways) = (text()?, text()?, Vec::new());
         while let Some(&[senders_nic, addressees_nic, len]) = rest.split_off(..3) {
             let endpoint = rest.split_off(..usize::from(len))?.to_vec();
             (usize::from(senders_nic) < MAX_NICS).then_some(())?;
             ways.push(Way { senders_nic, addressees_nic, endpoint });
         }
-        (1..=MAX_NICS).contains(&ways.len()).then_some(Self { head, ways })
+        (1..=MAX_NICS).contains(&ways.len()).then_some(Self { head, version, host, ways })
     }
 
     /// The index of the device that it is for.
@@ -250,7 +261,8 @@ mod tests {
     fn a_greeting_needs_a_whole_endpoint_on_a_nic_that_can_exist() {
         let greeting = |senders_nic| {
             let way = Way { senders_nic, addressees_nic: 1, endpoint: vec![7; 16] };
-            Greeting { head: GreetingHead::new_zeroed(), ways: vec![way] }.to_bytes()
+            let (version, host) = ("1.2.3".into(), "node7".into());
+            Greeting { head: GreetingHead::new_zeroed(), version, host, ways: vec![way] }.to_bytes()
         };
         let bytes = greeting(2);
         assert_eq!(Greeting::read(&bytes).unwrap().to_bytes(), bytes);

@@ -18,6 +18,7 @@ use super::packet::{self, Callee, Card, Introduction, Packet, Received};
 use super::socket::{SocketName, peer_credentials};
 use crate::arena::Arena;
 use crate::error::Doing;
+use crate::fork::Uninherited;
 use crate::os::{Doorbell, Poller, random};
 use crate::transport::Remote;
 use crate::{DeviceName, Error, Peer, Result};
@@ -34,7 +35,7 @@ pub(super) struct Link {
     /// Where to call, until that has been done or the peer has called us.
     undialled: Option<(SocketName, Cookie)>,
     /// Two, if both ends called at once.
-    sockets: Vec<OwnedFd>,
+    sockets: Vec<Uninherited>,
     /// Why the link is ending.
     fate: Option<Error>,
     /// How it stood when it ended.
@@ -48,9 +49,7 @@ impl Link {
 
     pub(super) fn fate(&self) -> Error {
         let how = if self.epitaph.is_some() { "abruptly" } else { "before it answered" };
-        self.fate
-            .clone()
-            .unwrap_or_else(|| self.lost(format!("its process on this node ended {how}")))
+        self.fate.clone().unwrap_or_else(|| self.lost(format!("its process ended {how}")))
     }
 
     pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
@@ -97,7 +96,7 @@ impl Identity {
         Introduction { card, segment: self.segment.as_fd(), doorbell: self.doorbell.as_fd(), arena }
     }
 
-    fn open(&self, socket: &OwnedFd, peer: Introduction<OwnedFd>) -> Result<Outbound> {
+    fn open(&self, socket: &Uninherited, peer: Introduction<OwnedFd>) -> Result<Outbound> {
         let cma = if self.single_copy {
             let pid = peer_credentials(socket).doing("identify a peer")?.pid;
             let (address, value) = (peer.card.probe_address.get(), peer.card.probe_value.get());
@@ -203,7 +202,7 @@ impl Links {
         let Some((name, cookie)) = link.undialled else { return true };
         let socket = match name.dial() {
             Err(Errno::AGAIN) => return false,
-            Err(Errno::CONNREFUSED) => Err(link.lost("its process on this node has ended")),
+            Err(Errno::CONNREFUSED) => Err(link.lost("its process has ended")),
             socket => socket.doing("call a local peer"),
         };
         link.undialled = None;
@@ -256,7 +255,7 @@ impl Links {
     fn welcome(
         &mut self,
         peer: Peer,
-        socket: &OwnedFd,
+        socket: &Uninherited,
         introduction: Introduction<OwnedFd>,
     ) -> Result<&mut Link> {
         let link = self.entry(peer, introduction.card.name.into())?;
@@ -304,7 +303,7 @@ impl Links {
 
 impl Link {
     /// Acts on every waiting packet. False if the socket has closed.
-    fn hear(&mut self, socket: &OwnedFd, own: &Identity, nudged: &mut Nudged) -> bool {
+    fn hear(&mut self, socket: &Uninherited, own: &Identity, nudged: &mut Nudged) -> bool {
         loop {
             let failure = match packet::receive(socket) {
                 Received::Nothing => return true,

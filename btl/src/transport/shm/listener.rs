@@ -5,25 +5,25 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use bytelane_modex::Cookie;
 use rustix::io::Errno;
-use rustix::net::accept_with;
 
 use super::packet::{self, Introduction, Packet, Received};
 use super::socket::{self, SocketName};
 use crate::Result;
 use crate::error::Doing;
-use crate::os::{Poller, random};
+use crate::fork::Uninherited;
+use crate::os::{Doorbell, Poller};
 
 const LISTENING: u64 = u64::MAX;
 
 pub(crate) struct Listener {
     name: SocketName,
     cookie: Cookie,
-    socket: OwnedFd,
-    _beacon: OwnedFd,
+    socket: Uninherited,
+    _beacon: Uninherited,
     /// Given up to turn a caller away when no other file descriptor is left.
-    spare: Option<OwnedFd>,
+    spare: Option<Doorbell>,
     /// Connections whose hello has yet to come.
-    silent: HashMap<u64, OwnedFd>,
+    silent: HashMap<u64, Uninherited>,
     poller: Poller,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Listener {
 pub(crate) struct Caller {
     /// The index of the device that it wants.
     pub(crate) device: u16,
-    pub(super) socket: OwnedFd,
+    pub(super) socket: Uninherited,
     pub(super) introduction: Introduction<OwnedFd>,
 }
 
@@ -44,10 +44,10 @@ impl Caller {
 impl Listener {
     pub(crate) fn new(cookie: Cookie) -> Result<Self> {
         let action = "listen for local peers";
-        let name = SocketName(random()?);
+        let name = SocketName::new()?;
         let socket = name.listen().doing(action)?;
         let beacon = name.beacon().doing(action)?;
-        let spare = Some(beacon.try_clone().doing(action)?);
+        let spare = Some(Doorbell::new()?);
         let poller = Poller::new()?;
         poller.add(&socket, LISTENING)?;
         Ok(Self { name, cookie, socket, _beacon: beacon, spare, silent: HashMap::new(), poller })
@@ -71,9 +71,9 @@ impl Listener {
 
     fn accept(&mut self) {
         loop {
-            match accept_with(&self.socket, socket::FLAGS) {
+            match socket::accept(&self.socket) {
                 Ok(socket) => {
-                    let token = socket.as_raw_fd() as u64;
+                    let token = socket.as_fd().as_raw_fd() as u64;
                     match self.poller.add(&socket, token) {
                         Ok(()) => _ = self.silent.insert(token, socket),
                         Err(error) => refuse(&socket, error.to_string()),
@@ -87,10 +87,10 @@ impl Listener {
 
     fn turn_away(&mut self) {
         self.spare = None;
-        if let Ok(socket) = accept_with(&self.socket, socket::FLAGS) {
+        if let Ok(socket) = socket::accept(&self.socket) {
             refuse(&socket, "too many open files; raise `ulimit -n`".into());
         }
-        self.spare = self.socket.try_clone().ok();
+        self.spare = Doorbell::new().ok();
     }
 
     fn hear(&mut self, token: u64) -> Option<Caller> {
@@ -120,7 +120,7 @@ impl AsFd for Listener {
     }
 }
 
-fn refuse(socket: &OwnedFd, reason: String) {
+fn refuse(socket: &Uninherited, reason: String) {
     tracing::warn!("refused a connection: {reason}");
     _ = packet::send(socket, &Packet::Refusal(reason));
 }

@@ -30,6 +30,7 @@ use rustix::io::Errno;
 pub(crate) use self::listener::{Caller, Listener};
 pub(crate) use self::ring::INLINE;
 pub(crate) use self::segment::PRIVATE_RINGS;
+pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
 use self::inbound::Inbound;
@@ -41,7 +42,7 @@ use self::socket::SocketName;
 use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport};
 use crate::arena::{Arena, View};
 use crate::error::Doing;
-use crate::os::Doorbell;
+use crate::os::{Doorbell, host_name};
 use crate::raw::Glance;
 use crate::settings::Values;
 use crate::{Address, DeviceName, Error, Peer, Result};
@@ -126,6 +127,7 @@ impl Shm {
 
     pub(crate) fn accept(&mut self, caller: Caller, host: &mut Host<'_>) {
         let peer = host.admit(caller.introduction.card.name.into());
+        host.locate(peer, host_name());
         self.links.accept(peer, caller);
         self.must_retry = true;
     }

@@ -13,9 +13,8 @@ use zerocopy::native_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::address::PackedName;
+use crate::transport::{VERSION, check_version};
 
-/// Peers share memory layouts, so their versions must be the same.
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_PACKET: usize = 1024;
 
 // These numbers, and a refusal's form, must stay as they are for versions to tell each other apart.
@@ -131,12 +130,7 @@ fn decode(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Packet<OwnedFd>, String> 
     match bytes.split_first().ok_or_else(garbled)? {
         (&HELLO, rest) => {
             let end = rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?;
-            let version = String::from_utf8_lossy(&rest[..end]);
-            if version != VERSION {
-                return Err(format!(
-                    "bytelane {version} called bytelane {VERSION}; run one version on every rank"
-                ));
-            }
+            check_version(&String::from_utf8_lossy(&rest[..end]))?;
             let (callee, card) =
                 Callee::read_from_prefix(&rest[end + 1..]).map_err(|_| garbled())?;
             Ok(Packet::Hello(callee, introduction(card)?))

@@ -1,39 +1,57 @@
 //! Abstract Unix sockets. They leave no file behind, and a name resolves only within one kernel
 //! and one network namespace, which is how a peer is known to be local.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+use crate::fork::Uninherited;
+use crate::os::random;
 
-/// Random, so that it is one process's alone.
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// The number of its network namespace, and then random bytes, so that it is one process's alone.
 #[derive(Clone, Copy)]
 pub(super) struct SocketName(pub(super) [u8; 12]);
 
+/// What the addresses of two processes on one node start with alike, if they can reach each other.
+pub(crate) fn network_namespace_of(address: &[u8]) -> Option<&[u8]> {
+    address.get(..4)
+}
+
 impl SocketName {
-    fn socket(self, kind: SocketType) -> Result<(OwnedFd, SocketAddrUnix), Errno> {
-        let digits: String = self.0.iter().map(|byte| format!("{byte:02x}")).collect();
-        let address = SocketAddrUnix::new_abstract_name(format!("bytelane-{digits}").as_bytes())?;
-        Ok((net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)?, address))
+    pub(super) fn new() -> crate::Result<Self> {
+        let namespace = rustix::fs::stat("/proc/self/ns/net").map_or(0, |file| file.st_ino as u32);
+        let mut name: [u8; 12] = random()?;
+        name[..4].copy_from_slice(&namespace.to_le_bytes());
+        Ok(Self(name))
     }
 
-    pub(super) fn listen(self) -> Result<OwnedFd, Errno> {
+    fn socket(self, kind: SocketType) -> Result<(Uninherited, SocketAddrUnix), Errno> {
+        let digits: String = self.0.iter().map(|byte| format!("{byte:02x}")).collect();
+        let address = SocketAddrUnix::new_abstract_name(format!("bytelane-{digits}").as_bytes())?;
+        Ok((
+            Uninherited::new(|| net::socket_with(AddressFamily::UNIX, kind, FLAGS, None))?,
+            address,
+        ))
+    }
+
+    pub(super) fn listen(self) -> Result<Uninherited, Errno> {
         let (socket, address) = self.socket(SocketType::SEQPACKET)?;
         net::bind(&socket, &address)?;
         net::listen(&socket, i32::MAX)?;
         Ok(socket)
     }
 
-    pub(super) fn dial(self) -> Result<OwnedFd, Errno> {
+    pub(super) fn dial(self) -> Result<Uninherited, Errno> {
         let (socket, address) = self.socket(SocketType::SEQPACKET)?;
         net::connect(&socket, &address)?;
         Ok(socket)
     }
 
     /// A socket that only shows that the name is here.
-    pub(super) fn beacon(self) -> Result<OwnedFd, Errno> {
+    pub(super) fn beacon(self) -> Result<Uninherited, Errno> {
         let (socket, address) = self.socket(SocketType::DGRAM)?;
         net::bind(&socket, &address)?;
         net::shutdown(&socket, net::Shutdown::Read)?;
@@ -45,6 +63,10 @@ impl SocketName {
         let (socket, address) = self.socket(SocketType::DGRAM)?;
         net::connect(&socket, &address)
     }
+}
+
+pub(super) fn accept(listening: impl AsFd) -> Result<Uninherited, Errno> {
+    Uninherited::new(|| net::accept_with(listening, FLAGS))
 }
 
 /// The process at the other end, in this process's namespaces.
