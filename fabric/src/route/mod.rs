@@ -83,7 +83,8 @@ impl Choice {
             offers.retain(|offer| offer.provider() == provider);
             chosen = choose(offers).unwrap_or(chosen);
         }
-        let (mut offers, nics): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
+        let (mut offers, mut nics): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
+        selection::hide_speed_of_spare(&mut nics, wishes);
         for offer in &mut offers {
             if let Some(key) = wishes.credentials.auth_key(&provider, offer.domain()) {
                 *offer = offer.with_auth_key(&key)?;

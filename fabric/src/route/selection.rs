@@ -63,8 +63,33 @@ pub(super) fn select(
     library_filter: Option<&str>,
 ) -> Result<Vec<usize>> {
     let mut chosen = rank(seen, wishes, library_filter)?;
-    chosen.truncate(card::room_for(chosen.iter().map(|&at| seen[at].ip())));
+    let first = chosen[0];
+    // Nearness is not worth half the speed: the nearest NIC may be the one for management.
+    let is_near =
+        |&at: &usize| seen[at].is_among(&wishes.nearest) && seen[at].speed >= seen[first].speed / 2;
+    if chosen.iter().any(is_near) {
+        chosen.retain(is_near);
+    }
+    let room = |chosen: &[usize]| card::room_for(chosen.iter().map(|&at| seen[at].ip()));
+    chosen.truncate(room(&chosen));
+    // Subnets may not reach each other, so every rank keeps a NIC on the same one.
+    if !chosen.iter().any(|&at| seen[at].subnet() == seen[first].subnet()) {
+        chosen.insert(0, first);
+        chosen.truncate(room(&chosen));
+        chosen.rotate_left(1);
+    }
     Ok(chosen)
+}
+
+/// A NIC that is kept only to reach ranks on other subnets states no speed, so nothing is striped
+/// over it.
+pub(super) fn hide_speed_of_spare(chosen: &mut [Candidate], wishes: &Wishes) {
+    if let [first, .., last] = chosen
+        && first.is_among(&wishes.nearest)
+        && !last.is_among(&wishes.nearest)
+    {
+        last.speed = 0;
+    }
 }
 
 /// The indexes of the candidates to use, best first; at least one. `library_filter` is the value of
@@ -88,21 +113,17 @@ pub(super) fn rank(
     let &(best, ..) = usable.first().ok_or_else(|| nothing_usable(seen, wishes, library_filter))?;
 
     let mut interfaces = HashSet::new();
-    let mut chosen: Vec<_> = (usable.into_iter())
+    Ok((usable.into_iter())
         .filter(|&(class, .., at)| class == best && interfaces.insert(&seen[at].interface))
         .map(|(.., at)| at)
-        .collect();
-    // Nearness is not worth half the speed: the nearest NIC may be the one for management.
-    let top_speed = seen[chosen[0]].speed;
-    let is_near =
-        |&at: &usize| seen[at].is_among(&wishes.nearest) && seen[at].speed >= top_speed / 2;
-    if chosen.iter().any(is_near) {
-        chosen.retain(is_near);
-    }
-    Ok(chosen)
+        .collect())
 }
 
 impl Candidate {
+    fn subnet(&self) -> Option<IpNet> {
+        self.address.map(|address| address.trunc())
+    }
+
     fn ip(&self) -> Option<IpAddr> {
         self.address.map(|address| address.addr())
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::subsequence;
 
 use super::{credentials, filter, seeded};
-use crate::route::selection::{Candidate, select};
+use crate::route::selection::{Candidate, hide_speed_of_spare, select};
 use crate::route::wiring::Backing;
 use crate::{MAX_NICS, Result, Wishes, provider};
 
@@ -175,6 +175,24 @@ fn the_nearest_nics_serve_alone_unless_they_are_slow() {
     for (nearest, chosen) in [("0000:0B:00.0", "b"), ("0000:0c:00.0", "a b c"), ("", "a b c")] {
         let wishes = Wishes { nearest: vec![nearest.into()], ..Wishes::default() };
         assert_eq!(choice(&seen, &wishes, None).unwrap(), format!("efa on {chosen}"));
+    }
+}
+
+#[test]
+fn ranks_whose_nearest_nics_are_on_different_subnets_keep_one_in_common() {
+    let seen = [("a", "10.1.0.1"), ("b", "10.2.0.1"), ("c", "10.1.0.2")].map(|(name, ip)| {
+        let nic = offer("verbs;ofi_rxm", &format!("{name} {ip}/24"), 100_000);
+        Candidate { pci: Some(format!("0000:0{name}:00.0")), ..nic }
+    });
+    for (nearest, speeds) in
+        [("a", &[("a", 100_000)][..]), ("b", &[("b", 100_000), ("a", 0)]), ("c", &[("c", 100_000)])]
+    {
+        let wishes = Wishes { nearest: vec![format!("0000:0{nearest}:00.0")], ..Wishes::default() };
+        let chosen = select(&seen, &wishes, None).unwrap();
+        let mut chosen: Vec<_> = chosen.into_iter().map(|at| seen[at].clone()).collect();
+        hide_speed_of_spare(&mut chosen, &wishes);
+        let found: Vec<_> = chosen.iter().map(|nic| (&*nic.interface, nic.speed)).collect();
+        assert_eq!(found, speeds);
     }
 }
 
