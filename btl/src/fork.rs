@@ -42,8 +42,9 @@ impl Uninherited {
     /// No fork happens while `make` runs.
     pub(crate) fn new<E>(make: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
         static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers do not unwind, and the C library forgets them if this one is unloaded.
         HANDLERS.call_once(|| {
+            // SAFETY: the handlers do not unwind, and the C library forgets them if this one is
+            // unloaded.
             _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
         });
         let mut open = open();

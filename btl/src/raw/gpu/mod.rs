@@ -97,7 +97,9 @@ impl GpuWork {
             }
             self.staging.forget(|whole| descriptors[whole].peer == peer);
         }
-        self.ways.get(&peer).and_then(|ways| ways.exporter).map(Exporter::close_mappings);
+        if let Some(exporter) = self.ways.get(&peer).and_then(|ways| ways.exporter) {
+            exporter.close_mappings();
+        }
     }
 
     /// What to add to the report's details.

@@ -158,7 +158,6 @@ pub(super) extern "C" fn send(
 }
 
 /// `Len` is `int` up to version 8. The request may hold a hint on entry, which is safe to ignore.
-#[expect(clippy::too_many_arguments, reason = "NCCL's signature")]
 pub(super) unsafe extern "C" fn receive<Len: Copy + TryInto<usize>>(
     comm: &Comm,
     count: c_int,

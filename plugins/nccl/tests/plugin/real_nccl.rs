@@ -63,7 +63,7 @@ fn all_reduce(rank: &Rank) {
     check!(nccl.ncclCommInitRank(&raw mut comm, 2, id, rank.index as c_int));
 
     for count in [1, 1250, 1 << 22] {
-        let mut values = Vec::from_iter((0..count as i32).map(|at| (at + 1) << rank.index));
+        let mut values = Vec::from_iter((0..count).map(|at| (at + 1) << rank.index));
         let (mut buffer, bytes, stream) = (0_u64, size_of_val(&*values), ptr::null::<c_void>());
         check!(cuda.cuMemAlloc_v2(&raw mut buffer, bytes));
         check!(cuda.cuMemcpyHtoD_v2(buffer, values.as_ptr(), bytes));
