@@ -26,7 +26,7 @@ impl Maker {
 /// A socket that closes when this process dies, even if a forked child lives on. Peers learn of the
 /// death in no other way.
 #[derive(Debug)]
-pub(crate) struct Uninherited(OwnedFd);
+pub(crate) struct Uninherited(Option<OwnedFd>);
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
@@ -48,19 +48,21 @@ impl Uninherited {
             _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
         });
         let mut open = open();
-        make().inspect(|fd| _ = open.insert(fd.as_raw_fd())).map(Self)
+        make().inspect(|fd| _ = open.insert(fd.as_raw_fd())).map(|fd| Self(Some(fd)))
     }
 }
 
 impl AsFd for Uninherited {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.as_ref().expect("only `drop` takes it").as_fd()
     }
 }
 
 impl Drop for Uninherited {
     fn drop(&mut self) {
-        open().remove(&self.0.as_raw_fd());
+        // It closes under the lock, so no child gets it unlisted.
+        let mut open = open();
+        self.0.take().inspect(|fd| _ = open.remove(&fd.as_raw_fd()));
     }
 }
 

@@ -6,7 +6,7 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -92,14 +92,15 @@ impl<T> Handover<T> {
     }
 }
 
-/// Registering takes milliseconds in a threaded process, so it is worth doing ahead of need.
+/// The first time takes milliseconds in a threaded process, so it is worth doing ahead of need. It
+/// holds no lock meanwhile, since a forked child would find that held for ever.
 pub(super) fn register_for_fences() -> bool {
-    static REGISTERED: OnceLock<bool> = OnceLock::new();
-    *REGISTERED.get_or_init(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok())
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
 }
 
 fn fence_every_thread() -> bool {
-    register_for_fences() && membarrier(MembarrierCommand::PrivateExpedited).is_ok()
+    let fence = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+    fence() || (register_for_fences() && fence())
 }
 
 /// The owner's access.
