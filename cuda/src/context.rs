@@ -1,16 +1,31 @@
 //! Borrows the program's contexts, on any thread.
 
 use crate::sys::{self, Driver, Handle};
-use crate::{Error, Gpu, Result, initialize, library};
+use crate::{Code, Error, Gpu, Result, initialize, library};
 
-/// A CUDA context. One that is the program's must outlive whatever was made in it.
+/// A CUDA context. Once its GPU has been reset, whatever was made in it gives errors and can be
+/// dropped, if the driver is for CUDA 12 or later. Otherwise it must outlive all that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context {
     gpu: Gpu,
     handle: Handle,
+    /// A primary context keeps its handle across a reset, but not this.
+    id: Option<u64>,
 }
 
 impl Context {
+    fn new(gpu: Gpu, handle: Handle) -> Self {
+        let mut id = 0;
+        // SAFETY: this writes only the id.
+        let id = unsafe { gpu.driver.cuCtxGetId(handle, &mut id) }.ok().map(|()| id);
+        Self { gpu, handle, id }
+    }
+
+    /// False once its GPU has been reset.
+    pub fn is_alive(self) -> bool {
+        self.id.is_none() || Self::new(self.gpu, self.handle) == self
+    }
+
     /// Starts CUDA, and keeps a GPU's primary context for the life of the process. That is the one
     /// that CUDA's runtime uses. It is not made current.
     pub fn open(ordinal: usize) -> Result<Self> {
@@ -29,7 +44,7 @@ impl Context {
             driver.cuCtxGetCurrent(&mut handle).ok()?;
             driver.cuCtxGetDevice(&mut device).ok()?;
         }
-        Some(Self { gpu: Gpu { driver, device }, handle })
+        Some(Self::new(Gpu { driver, device }, handle))
     }
 
     /// The GPU that it is on.
@@ -40,7 +55,7 @@ impl Context {
     /// The context for memory on `gpu`. Pools and mapped ranges have no `owner`, which is then zero.
     pub(crate) fn for_memory(gpu: Gpu, owner: Handle) -> Option<Self> {
         if owner != 0 {
-            return Some(Self { gpu, handle: owner });
+            return Some(Self::new(gpu, owner));
         }
         Self::current().filter(|current| current.gpu == gpu).or_else(|| Self::active_primary(gpu))
     }
@@ -64,11 +79,14 @@ impl Context {
         let mut handle = 0;
         // SAFETY: this writes only the handle.
         unsafe { gpu.driver.cuDevicePrimaryCtxRetain(&mut handle, gpu.device) }?;
-        Ok(Self { gpu, handle })
+        Ok(Self::new(gpu, handle))
     }
 
     /// Makes driver calls with this context current, and leaves the thread as it was.
     pub(crate) fn run<T>(self, calls: impl FnOnce(&Driver) -> Result<T>) -> Result<T> {
+        if !self.is_alive() {
+            return Err(Error::Call { call: "cuCtxPushCurrent", code: Code::CONTEXT_IS_DESTROYED });
+        }
         let driver = self.gpu.driver;
         // In the default mode, polling an event would ruin a graph that any thread is capturing.
         let mut mode = sys::CAPTURE_MODE_RELAXED;

@@ -99,6 +99,7 @@ impl Code {
     pub(crate) const INVALID_CONTEXT: Self = Self(201);
     pub(crate) const ALREADY_MAPPED: Self = Self(208);
     pub(crate) const NOT_READY: Self = Self(600);
+    pub(crate) const CONTEXT_IS_DESTROYED: Self = Self(709);
     pub(crate) const NOT_SUPPORTED: Self = Self(801);
 
     pub(crate) fn new(number: i32) -> Self {

@@ -22,7 +22,8 @@ impl Allocation {
             )
         });
         match set {
-            Err(error) if error.code() == Some(Code::NOT_SUPPORTED) => Ok(false),
+            // The second is for a reserved range whose start is not mapped.
+            Err(Error::Call { code: Code::NOT_SUPPORTED | Code::INVALID_VALUE, .. }) => Ok(false),
             other => other.map(|()| true),
         }
     }

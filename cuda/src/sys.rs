@@ -95,6 +95,7 @@ functions! {
 
     cuCtxGetCurrent(context: *mut Handle);
     cuCtxGetDevice(device: *mut Device);
+    cuCtxGetId(context: Handle, id: *mut u64);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: *mut Handle);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_int);

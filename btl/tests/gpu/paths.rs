@@ -22,6 +22,37 @@ fn send_between_gpus(job: &Job, device: &mut Device, seed: usize) {
     }
 }
 
+/// As `cudaDeviceReset` does.
+fn reset_gpu() {
+    // SAFETY: the driver is loaded, and the function has this type.
+    unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        let reset = libc::dlsym(driver, c"cuDevicePrimaryCtxReset_v2".as_ptr());
+        assert_eq!(
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn(i32) -> i32>(reset)(0),
+            0
+        );
+    }
+}
+
+fn reset_between_transfers_and_before_leaving(job: &Job, device: &mut Device) {
+    for round in 0..2 {
+        send_between_gpus(job, device, 10 * round);
+        device.barrier().unwrap();
+        reset_gpu();
+    }
+}
+
+#[test]
+fn a_reset_of_the_gpu_leaves_no_stale_mapping() {
+    two_processes(&[], reset_between_transfers_and_before_leaving);
+}
+
+#[test]
+fn a_reset_of_the_gpu_leaves_no_stale_staging_memory() {
+    two_processes(NETWORK, reset_between_transfers_and_before_leaving);
+}
+
 #[test]
 fn gpus_of_one_node_copy_by_ipc_though_addresses_are_reused() {
     two_processes(&[], |job, device| {

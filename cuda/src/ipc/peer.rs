@@ -37,6 +37,10 @@ impl Peer {
     /// # Safety
     /// The token must be genuine.
     pub unsafe fn pin(&mut self, token: &IpcToken, context: Context) -> Result<Address> {
+        // They all share one context, and a reset closes them.
+        if self.imports.first().is_some_and(|import| !import.context.is_alive()) {
+            self.retire(|_| true);
+        }
         let mut import = match self.position(token.buffer_id) {
             Some(index) => self.imports.remove(index),
             // SAFETY: the caller vouches for the token.

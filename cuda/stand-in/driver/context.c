@@ -37,6 +37,29 @@ enum result cuDevicePrimaryCtxRelease_v2(int device)
     return SUCCESS;
 }
 
+/* Its streams and events end the process if they are used again. */
+enum result cuDevicePrimaryCtxReset_v2(int device)
+{
+    ENTER();
+    TRY(check_device(device));
+    primaries[device].resets++;
+    primaries[device].default_stream = NULL;
+    for (struct allocation *each = allocations, *next; each; each = next) {
+        next = each->next;
+        if (each->context == &primaries[device])
+            remove_allocation(each);
+    }
+    return SUCCESS;
+}
+
+enum result cuCtxGetId(struct context *context, uint64_t *id)
+{
+    ENTER();
+    REQUIRE(context && context->references > 0, INVALID_CONTEXT);
+    *id = (uintptr_t)context + (context->resets << 48);
+    return SUCCESS;
+}
+
 enum result cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
 {
     ENTER();

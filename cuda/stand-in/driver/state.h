@@ -38,6 +38,7 @@ struct counts {
 struct context {
     int device;
     unsigned references;
+    uint64_t resets;
     struct stream *default_stream;
 };
 

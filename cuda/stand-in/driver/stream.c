@@ -14,6 +14,7 @@ struct operation {
 
 struct stream {
     struct context *context;
+    uint64_t resets;
     bool blocking, polled;
     enum result failure;
     struct operation *first, *last;
@@ -79,6 +80,8 @@ static void step(struct stream *stream)
 
 static enum result drain(struct stream *stream)
 {
+    if (stream->resets != stream->context->resets)
+        abort();
     while (stream->first)
         step(stream);
     return stream->failure;
@@ -87,7 +90,7 @@ static enum result drain(struct stream *stream)
 static enum result create_stream(struct stream **stream, bool blocking)
 {
     REQUIRE(*stream = malloc(sizeof **stream), OUT_OF_MEMORY);
-    **stream = (struct stream){.context = current(), .blocking = blocking};
+    **stream = (struct stream){.context = current(), .resets = current()->resets, .blocking = blocking};
     return SUCCESS;
 }
 
@@ -98,6 +101,8 @@ static enum result choose(struct stream **stream)
         TRY(create_stream(&current()->default_stream, true));
     if (!*stream)
         *stream = current()->default_stream;
+    if ((*stream)->resets != (*stream)->context->resets)
+        abort();
     return (*stream)->context == current() ? SUCCESS : INVALID_HANDLE;
 }
 

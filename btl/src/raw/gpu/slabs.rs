@@ -16,6 +16,7 @@ const SLABS: usize = 8;
 /// They are allocated together and kept, since the driver may wait for kernels when it allocates.
 pub(super) struct Slabs {
     pub(super) free: Vec<Remote>,
+    context: Context,
     // Dropped before its memory.
     _registration: Registration,
     _memory: Buffer,
@@ -27,6 +28,11 @@ impl Slabs {
         let bytes = slice_from_raw_parts_mut(memory.as_ptr(), memory.len());
         let registration = Registration::new(regions.clone(), bytes)?;
         let free = (0..SLABS).map(|index| registration.start().offset(index * SLAB)).collect();
-        Ok(Self { free, _registration: registration, _memory: memory })
+        Ok(Self { free, context, _registration: registration, _memory: memory })
+    }
+
+    /// Whether a reset of their GPU has freed them, between transfers.
+    pub(super) fn have_gone(&self) -> bool {
+        self.free.len() == SLABS && !self.context.is_alive()
     }
 }

@@ -103,7 +103,7 @@ impl State {
         let (local, len) = operation.local();
         let pool = &mut self.gpu.staging.pools[usize::from(operation.target().0.key.is_gpu())];
         let context = context_of(local.address as _, len).and_then(|context| {
-            if pool.slabs.is_none() {
+            if pool.slabs.as_ref().is_none_or(Slabs::have_gone) {
                 pool.slabs = Some(Slabs::new(context, &self.regions)?);
             }
             Ok(context)
