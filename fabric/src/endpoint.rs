@@ -6,7 +6,9 @@ use std::sync::Arc;
 use crate::address_vector::MAX_NAME;
 use crate::error::check;
 use crate::object::{Object, Parent, call};
-use crate::{AddressVector, CompletionQueue, Domain, Error, Limits, Result, sys};
+use crate::{
+    AddressVector, CompletionQueue, Domain, Error, Limits, Offer, Result, Waiting, efa, sys,
+};
 
 /// A reliable-datagram endpoint.
 ///
@@ -50,9 +52,19 @@ impl Endpoint {
             object.bind("fi_ep_bind", &queue.object, sys::FI_TRANSMIT | sys::FI_RECV)?;
             object
         };
+        if domain.offer().may_copy_gpu_memory() {
+            efa::forbid_cuda_calls(&object)?;
+        }
         let orders_writes = domain.offer().demands.negotiate(domain.offer().provider(), &object)?;
         object.enable("fi_enable")?;
         Ok(Self { object: Arc::new(object), domain: domain.clone(), orders_writes })
+    }
+
+    /// Whether one can be opened.
+    pub(crate) fn try_out(offer: &Offer) -> Result<()> {
+        let domain = Domain::open(offer)?;
+        let queue = CompletionQueue::open(&domain, 1, Waiting::Poll)?;
+        Self::open(&domain, &AddressVector::open(&domain)?, &queue).map(drop)
     }
 
     /// What peers pass to [`AddressVector::insert`] to reach it.

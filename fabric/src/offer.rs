@@ -140,6 +140,11 @@ impl Offer {
         &self.limits
     }
 
+    /// efa offers GPU memory even where it would have to copy that through the host.
+    pub(crate) fn may_copy_gpu_memory(&self) -> bool {
+        self.limits.reaches_gpu_memory && self.provider == "efa"
+    }
+
     /// The link's speed in Mbit/s, if the provider knows it.
     pub(crate) fn speed(&self) -> Option<u64> {
         // SAFETY: each pointer is null or belongs to the entry.

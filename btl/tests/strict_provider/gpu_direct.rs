@@ -64,7 +64,8 @@ fn device_memory_is_not_staged() {
 
 #[test]
 fn memory_that_the_nic_cannot_reach_is_staged() {
-    for rules in [EFA.into(), format!("{EFA} hmem dma_buf")] {
+    for rules in [EFA.into(), format!("{EFA} hmem dma_buf"), format!("{EFA} hmem no_peer_to_peer")]
+    {
         with_cuda(&rules, |job| assert!(exchange(job, Kind::Device, MIB).contains("staged")));
     }
     with_cuda(&format!("{EFA} hmem"), |job| {

@@ -23,7 +23,7 @@ pub use self::pairing::Route;
 use self::selection::{Candidate, Selection};
 pub use self::survey::Nic;
 use crate::platform::Demands;
-use crate::{Error, Offer, Query, Result, provider, socket_name};
+use crate::{Endpoint, Error, Offer, Query, Result, provider, socket_name};
 
 /// The most NICs that one process uses.
 pub const MAX_NICS: usize = 4;
@@ -60,7 +60,7 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// Loads libfabric and chooses among its offers. It opens nothing.
+    /// Loads libfabric and chooses among its offers. It leaves nothing open.
     pub fn make(wishes: &Wishes) -> Result<Self> {
         Self::make_by(selection::select, wishes)
     }
@@ -81,7 +81,10 @@ impl Choice {
         for query in second.into_iter().chain(for_gpus) {
             let mut offers = query.offers()?;
             offers.retain(|offer| offer.provider() == provider);
-            chosen = choose(offers).unwrap_or(chosen);
+            let is_genuine = |better: &Vec<(Offer, _)>| {
+                !better[0].0.may_copy_gpu_memory() || Endpoint::try_out(&better[0].0).is_ok()
+            };
+            chosen = choose(offers).ok().filter(is_genuine).unwrap_or(chosen);
         }
         let (mut offers, mut nics): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
         selection::hide_speed_of_spare(&mut nics, wishes);

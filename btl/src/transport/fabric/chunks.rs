@@ -62,7 +62,10 @@ impl Port {
             if chunk.step != Step::Confirm {
                 transfer.posted += chunk.len;
                 let is_put = matches!(transfer.operation, Operation::Put { .. });
-                if is_put && !rail.endpoint.limits().confirms_delivery {
+                // A NIC's word covers host memory. Only a read pushes its writes into a GPU's.
+                let is_certain = rail.endpoint.limits().confirms_delivery
+                    && !transfer.operation.target().0.key.is_gpu();
+                if is_put && !is_certain {
                     transfer.unconfirmed.push(chunk);
                 }
             }

@@ -62,10 +62,12 @@ unsafe fn register_gpu(
     let dma_buf = given.map(|(fd, offset)| (fd.as_fd(), *offset));
     // SAFETY: the caller's promise.
     let attempt = |gpu: GpuMemory<'_>| unsafe { register(endpoint, (memory, Some(gpu)), access) };
-    // By address first, since only that goes through the provider's cache.
+    // Unless a dma-buf is given, by address first, since only that goes through the provider's cache.
     attempt(GpuMemory { ordinal, dma_buf }).or_else(|error| {
-        let exported =
-            (takes_dma_buf && given.is_none()).then(|| DmaBuf::export(memory.cast(), memory.len()));
+        if given.is_some() {
+            return attempt(GpuMemory { ordinal, dma_buf: None });
+        }
+        let exported = takes_dma_buf.then(|| DmaBuf::export(memory.cast(), memory.len()));
         let exported = exported.and_then(Result::ok).ok_or(error)?;
         attempt(GpuMemory { ordinal, dma_buf: Some((exported.as_fd(), exported.offset() as u64)) })
     })

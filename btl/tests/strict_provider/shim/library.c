@@ -29,7 +29,7 @@ static void read_rule(char *word)
         RULE(endpoint), RULE(key_size), RULE(max_msg_size), RULE(inject_size), RULE(depth),
         RULE(contexts), RULE(auth_key), RULE(completion),   RULE(lockable),    RULE(again),
         RULE(hmem),     RULE(dma_buf),  RULE(version),      RULE(unannounced),
-        RULE(native_writes), RULE(ordered), RULE(no_options),
+        RULE(native_writes), RULE(ordered), RULE(no_options), RULE(no_peer_to_peer), RULE(no_import),
     };
     const char *name = strsep(&word, "=");
     size_t at = 0;
@@ -113,7 +113,8 @@ int fi_getinfo(uint32_t version, const char *, const char *, uint64_t, const str
     const uint64_t hmem = hints->caps & FI_HMEM;
     if (hmem && !(rules.hmem && (hints->domain_attr->mr_mode & FI_MR_HMEM)))
         return -FI_ENODATA;
-    REQUIRE(!hmem || !rules.version || version >= FI_VERSION(1, 20), "no dma-buf before API 1.20");
+    REQUIRE(!hmem || rules.version < FI_VERSION(1, 20) || version >= FI_VERSION(1, 20),
+            "no dma-buf before API 1.20");
     const char *wanted = hints->fabric_attr->prov_name;
     if ((mode & ~hints->mode) || (mr_mode & ~hints->domain_attr->mr_mode) ||
         (wanted && strcmp(wanted, rules.name) != 0))

@@ -1,8 +1,9 @@
-/* The options of efa's endpoints that concern writes. */
+/* The options of efa's endpoints that concern writes and GPUs. */
 #include "strict.h"
 
 #include <stdatomic.h>
 
+enum { CUDA_API_PERMITTED = 10 };
 enum { EMULATED_WRITE = -251265022, WRITE_IN_ORDER_ALIGNED_128_BYTES = -251265018 };
 
 static atomic_size_t ordered_endpoints, ordered_writes;
@@ -27,7 +28,11 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 {
     struct endpoint *endpoint = (struct endpoint *)fid;
     REQUIRE(!endpoint->enabled, "an option was set after fi_enable");
-    if (!is_known(level, name, WRITE_IN_ORDER_ALIGNED_128_BYTES, len))
+    if (name == CUDA_API_PERMITTED && is_known(level, name, name, len)) {
+        endpoint->avoids_cuda = !*(const bool *)value;
+        return rules.no_peer_to_peer && endpoint->avoids_cuda ? -FI_EOPNOTSUPP : 0;
+    }
+    if (name == CUDA_API_PERMITTED || !is_known(level, name, WRITE_IN_ORDER_ALIGNED_128_BYTES, len))
         return -FI_ENOPROTOOPT;
     REQUIRE(*(const bool *)value, "the order was switched off");
     endpoint->orders_writes = ++ordered_endpoints <= rules.ordered;

@@ -53,6 +53,8 @@ void *check_local(struct endpoint *endpoint, const void *start, size_t len, void
     check_use(region, (uintptr_t)start - region->start, len, access);
     REQUIRE(region->domain == endpoint->domain && (!rules.endpoint || region->bound_to == endpoint),
             "a descriptor is another endpoint's");
+    REQUIRE(!region->shift || endpoint->avoids_cuda || strcmp(rules.name, "efa") != 0,
+            "efa was left free to call CUDA");
     return (char *)start + region->shift;
 }
 
@@ -184,7 +186,7 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
 {
     REQUIRE(rules.hmem && attr->iface == FI_HMEM_CUDA && attr->iov_count == 1,
             "GPU memory was registered wrongly");
-    if (rules.dma_buf && flags == 0)
+    if (flags == 0 ? rules.dma_buf : rules.no_import)
         return -FI_EFAULT;
     const struct iovec range = gpu_range(attr, flags);
     char *(*find)(void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "stand_in_bytes");

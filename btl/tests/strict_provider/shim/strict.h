@@ -41,6 +41,8 @@ struct rules {
     /* efa's: whether writes are native, how many endpoints may order them, and a library too old
      * to know either option. */
     size_t native_writes, ordered, no_options;
+    size_t no_peer_to_peer; /* efa offers FI_HMEM, but would copy through CUDA */
+    size_t no_import;       /* the kernel refuses every dma-buf */
 };
 extern struct rules rules;
 
@@ -57,7 +59,7 @@ struct queue {
 struct endpoint {
     struct fid_ep outer, *real;
     struct domain *domain;
-    bool enabled, orders_writes;
+    bool enabled, orders_writes, avoids_cuda;
 };
 struct region {
     struct fid_mr outer, *real;

@@ -62,8 +62,8 @@ impl Memory {
         Ok(Self { registration, range: bytes.addr()..bytes.addr() + bytes.len(), context, port })
     }
 
-    /// Returns once its GPU sees all that the NICs have written. A read through one NIC would not
-    /// cover the others' stripes.
+    /// Returns once its GPU's kernels see all that the NICs have written. The sender has read each
+    /// stripe back, so the bytes have reached the GPU.
     pub(crate) fn flush(&self) -> Result<()> {
         self.context.map_or(Ok(()), Context::flush_rdma_writes).map_err(|error| {
             Error::System(format!("{error}; set NCCL_NET_GDR_LEVEL=LOC to go through host memory"))

@@ -43,6 +43,7 @@ fn it_advertises_only_what_the_provider_has() {
         (Job::of(1), HOST),
         (p5.job("native_writes hmem version=0x10012"), HOST | GPU),
         (p5.job(MODERN), HOST | GPU | DMA_BUF),
+        (p5.job(&format!("{MODERN} no_peer_to_peer")), HOST),
         (p5.job(MODERN).env("BYTELANE_GPU_DIRECT", "off"), HOST),
     ] {
         run(job.env("BYTELANE_REQUIRE_GDR", "off"), |_, net| {
@@ -54,9 +55,12 @@ fn it_advertises_only_what_the_provider_has() {
 #[test]
 fn gpu_and_host_memory_mix_and_each_receive_into_a_gpu_is_flushed() {
     let p5 = P5::new();
-    // Under the second, only a dma-buf registers.
-    for (rules, gpu) in [(MODERN.into(), Place::Gpu), (format!("{MODERN} dma_buf"), Place::DmaBuf)]
-    {
+    // Under the second only a dma-buf registers, and under the third none does.
+    for (rules, gpu) in [
+        (MODERN.into(), Place::Gpu),
+        (format!("{MODERN} dma_buf"), Place::DmaBuf),
+        (format!("{MODERN} no_import"), Place::DmaBuf),
+    ] {
         run(p5.job(&rules), |rank, net| {
             let mut ring = rank.join_ring(net, "ring");
             for places in [(gpu, gpu), (gpu, Place::Host), (Place::Host, gpu)] {
