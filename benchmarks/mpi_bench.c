@@ -1,12 +1,13 @@
 /* Point-to-point figures between two ranks of any MPI library.
  *
- *   mpi_bench [--touch] [--threads] METRIC:BYTES...
+ *   mpi_bench [--touch] [--threads] [--time SECONDS] METRIC:BYTES...
  *
  * Prints one line per figure: METRIC BYTES VALUE UNIT.
  *
  * By default every message reuses one untouched buffer, as is customary, which flatters every
  * copy. With --touch the sender writes each payload and the receiver reads it.
  * --threads asks for MPI_THREAD_MULTIPLE, so that the library takes its locks.
+ * --time is how long each figure is measured for, after warming up.
  */
 #include <limits.h>
 #include <mpi.h>
@@ -15,19 +16,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "timing.h"
+
 enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64, PAYLOAD_TAG = 1, ACK_TAG = 2 };
 
-/* Runs are short because a virtual machine's cores move, and with them every figure. */
-static const double WARM_UP_SECONDS = 0.01;
-static const double MEASURED_SECONDS = 0.04;
-
-/* Touched messages in flight need a buffer each, so the window shrinks to fit in this. */
-static const size_t TOUCHED_WINDOW_BYTES = 64 << 20;
+/* The window shrinks to fit in this, so that rounds stay short and touched buffers few. */
+static const size_t WINDOW_BYTES = 64 << 20;
 
 static int rank, peer;
 static bool touch;
 
 struct traffic {
+    void (*round)(const struct traffic *);
     int size;
     int window;
     size_t stride; /* From one message's buffer to the next; 0 when they share one. */
@@ -160,46 +160,33 @@ static unsigned char *resident_buffer(size_t bytes)
     return memset(buffer, 1, bytes);
 }
 
-static struct traffic prepare_traffic(int size, int window)
+static struct traffic prepare_traffic(const struct metric *metric, int size)
 {
+    int window = metric->window;
     size_t stride = touch ? round_up(size, CACHE_LINE) : 0;
-    while (window > 1 && window * stride > TOUCHED_WINDOW_BYTES)
+    while (window > 1 && (size_t)window * size > WINDOW_BYTES)
         window /= 2;
     size_t bytes = (window - 1) * stride + size;
-    return (struct traffic){.size = size, .window = window, .stride = stride,
+    return (struct traffic){.round = metric->round, .size = size, .window = window, .stride = stride,
                             .outgoing = resident_buffer(bytes), .incoming = resident_buffer(bytes)};
 }
 
-/* Both ranks return rank 0's time, so that they agree on how many rounds come next. */
-static double time_rounds(const struct metric *metric, struct traffic *traffic, long rounds)
+static void run_traffic(void *work, long rounds)
 {
-    MPI_Barrier(MPI_COMM_WORLD);
-    double start = MPI_Wtime();
+    struct traffic *traffic = work;
     for (long i = 0; i < rounds; i++) {
         traffic->stamp++;
-        metric->round(traffic);
+        traffic->round(traffic);
     }
-    double seconds = MPI_Wtime() - start;
-    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
-    return seconds;
 }
 
 static double seconds_per_message(const struct metric *metric, int size)
 {
-    struct traffic traffic = prepare_traffic(size, metric->window);
-
-    /* The first round pays for connecting, and so says nothing about the pace. */
-    time_rounds(metric, &traffic, 1);
-    long rounds = 1;
-    double seconds;
-    while ((seconds = time_rounds(metric, &traffic, rounds)) < WARM_UP_SECONDS)
-        rounds *= 2;
-
-    rounds = 1 + (long)(rounds * MEASURED_SECONDS / seconds);
-    seconds = time_rounds(metric, &traffic, rounds);
+    struct traffic traffic = prepare_traffic(metric, size);
+    double seconds = seconds_per_round(run_traffic, &traffic);
     free(traffic.outgoing);
     free(traffic.incoming);
-    return seconds / (rounds * traffic.window * metric->directions);
+    return seconds / (traffic.window * metric->directions);
 }
 
 static void print_figure(const struct metric *metric, int size, double seconds)
@@ -246,6 +233,8 @@ int main(int argc, char **argv)
             touch = true;
         else if (strcmp(argv[first_figure], "--threads") == 0)
             wanted_threads = MPI_THREAD_MULTIPLE;
+        else if (strcmp(argv[first_figure], "--time") == 0 && first_figure + 1 < argc)
+            measured_seconds = atof(argv[++first_figure]);
         else
             break;
     }
@@ -255,8 +244,8 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     peer = 1 - rank;
-    if (ranks != 2 || first_figure == argc)
-        fail("usage", "mpirun -n 2 mpi_bench [--touch] [--threads] METRIC:BYTES...");
+    if (ranks != 2 || first_figure == argc || !(measured_seconds > 0))
+        fail("usage", "mpirun -n 2 mpi_bench [--touch] [--threads] [--time SECONDS] METRIC:BYTES...");
     if (provided_threads < wanted_threads)
         fail("this MPI library lacks MPI_THREAD_MULTIPLE", "leave out --threads");
 

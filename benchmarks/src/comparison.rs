@@ -3,10 +3,9 @@
 //! A machine's speed drifts by more than the contenders differ. Neighbouring runs share the drift,
 //! so the ratio is taken within each pair, and only then the median.
 
-use std::io::{self, IsTerminal};
-
 use crate::contender::Contender;
 use crate::figure::Figure;
+use crate::rounds::Rounds;
 
 /// How the subject did against the baseline on one figure.
 pub struct Comparison {
@@ -17,12 +16,12 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    fn of_pairs(figure: Figure, pairs: &[(f64, f64)]) -> Self {
+    pub fn of_pairs(figure: Figure, pairs: &[(f64, f64)]) -> Self {
         Self {
             figure,
             subject: Quartiles::of(pairs.iter().map(|&(subject, _)| subject)),
             baseline: Quartiles::of(pairs.iter().map(|&(_, baseline)| baseline)),
-            ratio: Quartiles::of(pairs.iter().map(|(subject, baseline)| subject / baseline)),
+            ratio: Quartiles::of_ratios(pairs),
         }
     }
 }
@@ -33,31 +32,10 @@ pub fn compare(
     figures: &[Figure],
     pairs: u32,
 ) -> Result<Vec<Comparison>, String> {
-    let mut samples = vec![Vec::new(); figures.len()];
-    for pair in 1..=pairs {
-        show_progress(&format!("pair {pair} of {pairs}"));
-        // They take turns to go first, in case that is an advantage.
-        let (subject_values, baseline_values);
-        if pair.is_multiple_of(2) {
-            baseline_values = baseline.measure(figures)?;
-            subject_values = subject.measure(figures)?;
-        } else {
-            subject_values = subject.measure(figures)?;
-            baseline_values = baseline.measure(figures)?;
-        }
-        for (index, figure_samples) in samples.iter_mut().enumerate() {
-            figure_samples.push((subject_values[index], baseline_values[index]));
-        }
-    }
-    show_progress("");
-    let comparisons = figures.iter().zip(samples);
-    Ok(comparisons.map(|(&figure, pairs)| Comparison::of_pairs(figure, &pairs)).collect())
-}
-
-fn show_progress(text: &str) {
-    if io::stderr().is_terminal() {
-        eprint!("{text:24}\r");
-    }
+    let contenders = [subject, baseline];
+    let rounds = Rounds::run(contenders.len(), pairs, |index| contenders[index].measure(figures))?;
+    let comparison = |(index, &figure)| Comparison::of_pairs(figure, &rounds.pairs(1, index));
+    Ok(figures.iter().enumerate().map(comparison).collect())
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,7 +46,11 @@ pub struct Quartiles {
 }
 
 impl Quartiles {
-    fn of(values: impl Iterator<Item = f64>) -> Self {
+    pub fn of_ratios(pairs: &[(f64, f64)]) -> Self {
+        Self::of(pairs.iter().map(|(subject, baseline)| subject / baseline))
+    }
+
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut sorted: Vec<_> = values.collect();
         sorted.sort_by(f64::total_cmp);
         let quantile = |fraction: f64| {

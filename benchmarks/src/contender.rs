@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Cma, Job, TwoHosts, compile_c, workspace_root};
+use bytelane_tests::{Btl, Cma, Job, Outcome, TwoHosts, compile_c, workspace_root};
 
 use crate::figure::Figure;
 
@@ -27,13 +27,45 @@ pub fn on_both(hosts: TwoHosts, program: &Path) -> Job {
 pub struct Conditions {
     /// The sender writes each payload, and the receiver reads it
     #[arg(long)]
-    touch: bool,
+    pub touch: bool,
     /// Initialise MPI with MPI_THREAD_MULTIPLE
     #[arg(long)]
-    threads: bool,
+    pub threads: bool,
     /// Turn single copy (CMA) off for both contenders
     #[arg(long)]
-    no_cma: bool,
+    pub no_cma: bool,
+    /// How long to measure each figure; warming up nearly doubles it [default: 40ms, or 15ms with
+    /// --peers]
+    #[arg(long, value_parser = parse_time)]
+    pub time: Option<Duration>,
+}
+
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let accepted = Duration::from_millis(1)..=Duration::from_secs(5);
+    let time = humantime::parse_duration(&text.to_lowercase()).ok();
+    time.filter(|time| accepted.contains(time)).ok_or_else(|| "give a time from 1ms to 5s".into())
+}
+
+impl Conditions {
+    /// What asks `mpi_bench.c` for `figures`.
+    pub fn arguments(self, figures: &[Figure]) -> Vec<String> {
+        let switches = [self.touch.then_some("--touch"), self.threads.then_some("--threads")];
+        let time = self.time.map(|time| ["--time".into(), time.as_secs_f64().to_string()]);
+        let figure = |figure: &Figure| format!("{}:{}", figure.metric.name(), figure.size.0);
+        let options = switches.into_iter().flatten().map(String::from);
+        options.chain(time.into_iter().flatten()).chain(figures.iter().map(figure)).collect()
+    }
+}
+
+/// Reads `count` lines of `METRIC BYTES VALUE UNIT`.
+pub fn read_values(name: &str, outcome: &Outcome, count: usize) -> Result<Vec<f64>, String> {
+    let lines = outcome.stdout.lines();
+    let values: Vec<f64> = lines.filter_map(|line| line.split(' ').nth(2)?.parse().ok()).collect();
+    if outcome.succeeded() && values.len() == count {
+        Ok(values)
+    } else {
+        Err(format!("the run on {name} failed:\n{outcome}"))
+    }
 }
 
 /// `mpi_bench.c` on one BTL of Open MPI.
@@ -55,14 +87,14 @@ impl OpenMpi {
         Self { hosts, ..self }
     }
 
-    fn job(&self, figures: &[Figure]) -> Job {
-        let argument = |figure: &Figure| format!("{}:{}", figure.metric.name(), figure.size.0);
-        let job = Job::on(self.btl, &self.program)
-            .bind_to_cores()
-            .time_limit(TIME_LIMIT_PER_FIGURE * figures.len() as u32)
-            .args(self.conditions.touch.then_some("--touch"))
-            .args(self.conditions.threads.then_some("--threads"))
-            .args(figures.iter().map(argument));
+    /// Replaces `mpi_bench.c` with a program that has the same arguments and output.
+    pub fn running(self, program: PathBuf) -> Self {
+        Self { program, ..self }
+    }
+
+    /// Two bound ranks of any MPI program.
+    pub fn job(&self, program: &Path) -> Job {
+        let job = Job::on(self.btl, program).bind_to_cores();
         let job = self.hosts.into_iter().fold(job, Job::across);
         if self.conditions.no_cma { job.cma(Cma::SwitchedOff) } else { job }
     }
@@ -74,16 +106,8 @@ impl Contender for OpenMpi {
     }
 
     fn measure(&self, figures: &[Figure]) -> Result<Vec<f64>, String> {
-        let outcome = self.job(figures).run();
-        let values: Vec<f64> = outcome
-            .stdout
-            .lines()
-            .filter_map(|line| line.split(' ').nth(2)?.parse().ok())
-            .collect();
-        if outcome.succeeded() && values.len() == figures.len() {
-            Ok(values)
-        } else {
-            Err(format!("the run on {} failed:\n{outcome}", self.name()))
-        }
+        let job = self.job(&self.program).args(self.conditions.arguments(figures));
+        let outcome = job.time_limit(TIME_LIMIT_PER_FIGURE * figures.len() as u32).run();
+        read_values(self.name(), &outcome, figures.len())
     }
 }

@@ -17,7 +17,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
+    pub const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -86,7 +86,7 @@ impl FromStr for Series {
     }
 }
 
-fn sweep() -> Vec<Size> {
+pub fn sweep() -> Vec<Size> {
     (0..=LARGEST_SWEEP_EXPONENT).map(|exponent| Size(1 << exponent)).collect()
 }
 

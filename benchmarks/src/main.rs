@@ -1,15 +1,24 @@
 //! Measures bytelane against a peer, in alternating runs, and prints the ratios.
 
+mod allocator;
+mod applications;
+mod bare;
 mod comparison;
 mod contender;
+mod fi_pingpong;
 mod figure;
 mod native;
+mod native_contests;
 mod nccl;
+mod peers;
+mod rounds;
 mod size;
+mod suite;
 mod table;
 mod target;
 mod ucx;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bytelane_tests::{Btl, TwoHosts};
@@ -19,7 +28,7 @@ use crate::contender::{Conditions, Contender, OpenMpi};
 use crate::figure::{Figure, Series};
 use crate::native::{Native, Traffic};
 use crate::nccl::NcclPlugin;
-use crate::ucx::UcxPerftest;
+use crate::suite::Suite;
 
 /// Runs one MPI benchmark on bytelane and on vader by turns, and prints the median ratios.
 #[derive(Parser)]
@@ -29,8 +38,9 @@ struct Options {
     /// every power of two up to 16 MiB [default: the figures that have a target]
     #[arg(value_name = "METRIC[:SIZES]")]
     series: Vec<Series>,
-    /// How many times each contender runs
+    /// How many times each contender runs; with --peers the default is 7
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(visible_alias = "rounds", default_value_if("peers", "true", "7"))]
     pairs: u32,
     /// Put the ranks on two hosts (network namespaces), where the peer is Open MPI's tcp BTL
     #[arg(long, conflicts_with = "no_cma")]
@@ -38,13 +48,32 @@ struct Options {
     /// Run the peer against itself, to see how far noise alone moves a ratio
     #[arg(long)]
     noise: bool,
-    /// Measure the Rust API instead: `bytelane bench` against ucx_perftest, its puts against vader,
-    /// and two threads against two processes
-    #[arg(long, conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
+    /// Measure the Rust API instead: `bytelane bench` against ucx_perftest and the bare limits, its
+    /// puts against vader, and two threads against two processes. With --hosts, against fi_pingpong
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "noise", "Conditions"])]
     native: bool,
     /// Measure the NCCL plugin instead, against `bytelane bench`, on two hosts with two links
-    #[arg(long, conflicts_with_all = ["series", "hosts", "noise", "native", "Conditions"])]
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
     nccl: bool,
+    /// Measure against every MPI that Debian and conda-forge offer [default figures: sweeps of
+    /// latency, bandwidth and two-way]
+    #[arg(long, group = "mode", conflicts_with = "noise")]
+    peers: bool,
+    #[command(flatten)]
+    files: peers::Files,
+    /// Measure the bandwidth of an rsmpi program that sends plain Vecs
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "threads"])]
+    allocator: bool,
+    /// Measure hpcc's PTRANS, MPIFFT and MPIRandomAccess
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "touch", "threads", "time"])]
+    applications: bool,
+    /// Measure with NetPIPE
+    #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
+    netpipe: bool,
+    /// Measure with the OSU micro-benchmarks in DIR: osu_latency, osu_bw, osu_bibw and osu_mbw_mr
+    #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
+    #[arg(value_name = "DIR")]
+    osu: Option<PathBuf>,
     #[command(flatten)]
     conditions: Conditions,
 }
@@ -65,31 +94,18 @@ fn compare_btls(options: &Options) -> Result<(), String> {
     };
     let [subject, baseline] = [if options.noise { peer } else { Btl::Bytelane }, peer]
         .map(|btl| OpenMpi::new(btl, options.conditions).across(hosts));
-    let figures = options.chosen_figures().unwrap_or_else(|| target::figures(targets));
-    let comparisons = comparison::compare(&subject, &baseline, &figures, options.pairs)?;
-
-    let targets_apply = !options.noise && options.conditions == Conditions::default();
-    let targets = if targets_apply { targets } else { &[] };
-    table::print(subject.name(), baseline.name(), &comparisons, targets);
-    Ok(())
-}
-
-fn compare_native(pairs: u32) -> Result<(), String> {
-    let program = bytelane_tests::installed_command()?;
-    let [processes, threads, puts] =
-        [Traffic::BetweenProcesses, Traffic::BetweenThreads, Traffic::Puts]
-            .map(|traffic| Native { program: &program, traffic });
-    let vader = OpenMpi::new(Btl::Vader, Conditions::default());
-    let contests: [(&str, &dyn Contender, &dyn Contender, _); 3] = [
-        ("bytelane against UCX's lowest layer", &processes, &UcxPerftest, target::AGAINST_UCX),
-        ("bytelane's puts against MPI messages", &puts, &vader, target::PUTS_AGAINST_VADER),
-        ("bytelane against itself", &threads, &processes, target::THREADS_AGAINST_PROCESSES),
-    ];
-    for (title, subject, baseline, targets) in contests {
-        let comparisons = comparison::compare(subject, baseline, &target::figures(targets), pairs)?;
-        println!("\n{title}");
-        table::print(subject.name(), baseline.name(), &comparisons, targets);
+    if options.applications {
+        return applications::compare(&subject, &baseline, options.pairs);
     }
+    let figures = options.chosen_figures().unwrap_or_else(|| target::figures(targets));
+    let comparisons = match Suite::chosen(options.netpipe, options.osu.as_deref(), &figures)? {
+        Some(suite) => suite.compare(&subject, &baseline, &figures, options.pairs)?,
+        None => comparison::compare(&subject, &baseline, &figures, options.pairs)?,
+    };
+
+    let targets = target::against_open_mpi(options.conditions, options.hosts);
+    let targets = if options.noise { &[] } else { targets };
+    table::print(subject.name(), baseline.name(), &comparisons, targets);
     Ok(())
 }
 
@@ -107,7 +123,12 @@ fn compare_nccl(pairs: u32) -> Result<(), String> {
 fn main() -> ExitCode {
     let options = Options::parse();
     let result = match options {
-        Options { native: true, pairs, .. } => compare_native(pairs),
+        Options { native: true, hosts: true, pairs, .. } => native_contests::on_two_hosts(pairs),
+        Options { native: true, pairs, .. } => native_contests::on_one_host(pairs),
+        Options { allocator: true, conditions, pairs, .. } => allocator::compare(conditions, pairs),
+        Options { peers: true, conditions, hosts, pairs, ref files, .. } => {
+            peers::compare(options.chosen_figures(), conditions, hosts, pairs, files)
+        }
         Options { nccl: true, pairs, .. } => compare_nccl(pairs),
         _ => compare_btls(&options),
     };

@@ -26,7 +26,7 @@ pub fn print(
     }
 }
 
-fn verdict(comparison: &Comparison, targets: &[(Figure, Target)]) -> String {
+pub fn verdict(comparison: &Comparison, targets: &[(Figure, Target)]) -> String {
     match targets.iter().find(|entry| entry.0 == comparison.figure) {
         Some((_, target)) if target.is_met_by(comparison.ratio.median) => format!("{target} met"),
         Some((_, target)) => format!("{target} MISSED"),

@@ -2,29 +2,52 @@
 
 use std::fmt;
 
+use crate::contender::Conditions;
 use crate::figure::Figure;
 use crate::figure::Metric::{Bandwidth, Latency, Rate};
 use crate::size::{KIB, MIB};
 
 /// These hold for the default conditions, and are also the figures measured by default.
 pub const AGAINST_VADER: &[(Figure, Target)] = &[
-    (Figure::new(Latency, 8), Target::AtMost(1.0)),
-    (Figure::new(Latency, 4 * KIB), Target::AtMost(0.5)),
-    (Figure::new(Latency, 64 * KIB), Target::AtMost(0.9)),
-    (Figure::new(Rate, 8), Target::AtLeast(0.95)),
-    (Figure::new(Bandwidth, MIB), Target::AtLeast(1.5)),
+    (Figure::new(Latency, 8), Target::AtMost(0.9)),
+    (Figure::new(Latency, 4 * KIB), Target::AtMost(0.35)),
+    (Figure::new(Latency, 64 * KIB), Target::AtMost(0.75)),
+    (Figure::new(Rate, 8), Target::AtLeast(1.05)),
+    (Figure::new(Bandwidth, MIB), Target::AtLeast(1.7)),
 ];
+
+/// To vader, with `MPI_THREAD_MULTIPLE`.
+const WITH_THREADS: &[(Figure, Target)] = &[(Figure::new(Rate, 8), Target::AtLeast(1.0))];
+
+/// To vader, when neither has CMA.
+const WITHOUT_CMA: &[(Figure, Target)] = &[(Figure::new(Bandwidth, MIB), Target::AtLeast(1.3))];
+
+/// To vader, in a program whose `Vec`s come from bytelane's allocator.
+pub const WITH_ALLOCATOR: &[(Figure, Target)] =
+    &[(Figure::new(Bandwidth, MIB), Target::AtLeast(3.0))];
 
 /// Across two hosts, to Open MPI's tcp BTL.
 pub const AGAINST_TCP: &[(Figure, Target)] = &[
-    (Figure::new(Latency, 8), Target::AtMost(1.1)),
-    (Figure::new(Rate, 8), Target::AtLeast(3.0)),
-    (Figure::new(Bandwidth, MIB), Target::AtLeast(0.9)),
+    (Figure::new(Latency, 8), Target::AtMost(0.9)),
+    (Figure::new(Rate, 8), Target::AtLeast(5.0)),
+    (Figure::new(Bandwidth, MIB), Target::AtLeast(1.0)),
 ];
 
 /// `bytelane bench` to `ucx_perftest`.
-pub const AGAINST_UCX: &[(Figure, Target)] =
-    &[(Figure::new(Latency, 8), Target::AtMost(0.9)), (Figure::new(Rate, 8), Target::AtLeast(2.0))];
+pub const AGAINST_UCX: &[(Figure, Target)] = &[
+    (Figure::new(Latency, 8), Target::AtMost(0.65)),
+    (Figure::new(Rate, 8), Target::AtLeast(3.0)),
+];
+
+/// `bytelane bench` to a bare ring, and its puts to a bare `memcpy` by one end.
+pub const AGAINST_BARE: &[(Figure, Target)] = &[
+    (Figure::new(Latency, 8), Target::AtMost(1.15)),
+    (Figure::new(Bandwidth, MIB), Target::AtLeast(0.9)),
+];
+
+/// `bytelane bench` to `fi_pingpong` on the same provider, across two hosts.
+pub const AGAINST_FI_PINGPONG: &[(Figure, Target)] =
+    &[(Figure::new(Latency, 8), Target::AtMost(1.05))];
 
 /// Puts between bytelane's own buffers to MPI messages on vader.
 pub const PUTS_AGAINST_VADER: &[(Figure, Target)] =
@@ -37,6 +60,28 @@ pub const PLUGIN_AGAINST_NATIVE: &[(Figure, Target)] =
 /// Two threads of one process to two processes.
 pub const THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
     &[(Figure::new(Latency, 8), Target::Within(0.1)), (Figure::new(Rate, 8), Target::Within(0.1))];
+
+/// Those against vader, or on two hosts the tcp BTL, that hold under `conditions`.
+pub fn against_open_mpi(conditions: Conditions, hosts: bool) -> &'static [(Figure, Target)] {
+    match (conditions, hosts) {
+        (Conditions { touch: true, .. }, _) => &[],
+        (Conditions { threads: false, no_cma: false, .. }, false) => AGAINST_VADER,
+        (Conditions { threads: false, no_cma: false, .. }, true) => AGAINST_TCP,
+        (Conditions { threads: true, no_cma: false, .. }, false) => WITH_THREADS,
+        (Conditions { threads: false, no_cma: true, .. }, false) => WITHOUT_CMA,
+        _ => &[],
+    }
+}
+
+/// Never more than 5% behind.
+pub fn against_best_peer(figure: Figure) -> Target {
+    if figure.metric == Latency { Target::AtMost(1.05) } else { Target::AtLeast(0.95) }
+}
+
+/// ob1 itself caps a stream of short messages, so there only the peers under it count.
+pub fn is_capped_by_ob1(figure: Figure) -> bool {
+    figure.metric != Latency && figure.size.0 < KIB
+}
 
 pub fn figures(targets: &[(Figure, Target)]) -> Vec<Figure> {
     targets.iter().map(|entry| entry.0).collect()
