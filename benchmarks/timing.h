@@ -27,6 +27,10 @@ static double seconds_per_round(run_rounds *run, void *work)
     while ((seconds = time_rounds(run, work, rounds)) < measured_seconds / 4)
         rounds *= 2;
 
-    rounds = 1 + (long)(rounds * measured_seconds / seconds);
-    return time_rounds(run, work, rounds) / rounds;
+    /* An interruption during the warm-up makes the pace look slow, and the next run too short. */
+    do {
+        rounds = 1 + (long)(rounds * measured_seconds / seconds);
+        seconds = time_rounds(run, work, rounds);
+    } while (seconds < measured_seconds / 2);
+    return seconds / rounds;
 }

@@ -102,14 +102,19 @@ impl<'a> Stream<'a> {
         // The first round pays for connecting, and so says nothing about the pace.
         self.time_rounds(1);
         let mut rounds = 1;
-        let pace = loop {
-            match self.time_rounds(rounds) {
-                elapsed if elapsed < time / 4 => rounds *= 2,
-                elapsed => break elapsed / rounds,
+        let mut elapsed = self.time_rounds(rounds);
+        while elapsed < time / 4 {
+            rounds *= 2;
+            elapsed = self.time_rounds(rounds);
+        }
+        // An interruption during the warm-up makes the pace look slow, and the next run too short.
+        loop {
+            rounds = 1 + (f64::from(rounds) * time.div_duration_f64(elapsed)) as u32;
+            elapsed = self.time_rounds(rounds);
+            if elapsed >= time / 2 {
+                return f64::from(rounds) * self.window as f64 / elapsed.as_secs_f64();
             }
-        };
-        let rounds = 1 + time.div_duration_f64(pace) as u32;
-        f64::from(rounds) * self.window as f64 / self.time_rounds(rounds).as_secs_f64()
+        }
     }
 }
 

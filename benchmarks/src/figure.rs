@@ -17,7 +17,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
+    const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -123,6 +123,9 @@ fn compare_nccl(pairs: u32) -> Result<(), String> {
 fn main() -> ExitCode {
     let options = Options::parse();
     let result = match options {
+        Options { peers: false, ref files, .. } if files.paths().next().is_some() => {
+            Err("--plot and --csv keep the results of --peers; add that".into())
+        }
         Options { native: true, hosts: true, pairs, .. } => native_contests::on_two_hosts(pairs),
         Options { native: true, pairs, .. } => native_contests::on_one_host(pairs),
         Options { allocator: true, conditions, pairs, .. } => allocator::compare(conditions, pairs),

@@ -103,17 +103,17 @@ fn read_netpipe(table: &str, figure: Figure) -> Option<f64> {
     let messages_per_second = bytes_per_second / figure.size.0 as f64;
     Some(match figure.metric {
         Metric::Latency => 1e6 / messages_per_second,
-        Metric::Bandwidth | Metric::TwoWay => bytes_per_second / 1e9,
         Metric::Rate => messages_per_second / 1e6,
+        _ => bytes_per_second / 1e9,
     })
 }
 
 fn osu_program(metric: Metric) -> &'static str {
     match metric {
         Metric::Latency => "osu_latency",
-        Metric::Bandwidth => "osu_bw",
         Metric::TwoWay => "osu_bibw",
         Metric::Rate => "osu_mbw_mr",
+        _ => "osu_bw",
     }
 }
 
@@ -121,8 +121,8 @@ fn osu(mpi: &OpenMpi, folder: &Path, figure: Figure) -> Result<f64, String> {
     let windows = (4 * messages(figure)).div_ceil(OSU_WINDOW);
     let (iterations, column, scale) = match figure.metric {
         Metric::Latency => (messages(figure), 1, 1.0),
-        Metric::Bandwidth | Metric::TwoWay => (windows, 1, 1e-3),
         Metric::Rate => (windows, 2, 1e-6),
+        _ => (windows, 1, 1e-3),
     };
     let outcome = mpi
         .job(&folder.join(osu_program(figure.metric)))

@@ -27,11 +27,17 @@ const DEFAULT_TIME: Duration = Duration::from_millis(15);
 #[derive(clap::Args)]
 pub struct Files {
     /// With --peers: draw the figures, with a panel for each metric
-    #[arg(long, value_name = "FILE.svg", requires = "peers")]
+    #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// With --peers: keep each contender's medians, ratios and quartiles
-    #[arg(long, value_name = "FILE", requires = "peers")]
+    #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.plot.iter().chain(&self.csv)
+    }
 }
 
 pub fn compare(
@@ -42,7 +48,7 @@ pub fn compare(
     files: &Files,
 ) -> Result<(), String> {
     // Better to learn now than after the run.
-    for path in files.plot.iter().chain(&files.csv) {
+    for path in files.paths() {
         File::options().create(true).append(true).open(path).map_err(cannot_write(path))?;
     }
     let figures = figures.unwrap_or_else(sweeps);

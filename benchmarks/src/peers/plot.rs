@@ -36,8 +36,9 @@ pub fn draw(standings: &Standings, caption: &str) -> Result<String, Box<dyn Erro
         let (header, body) = canvas.split_vertically(HEADER_HEIGHT);
         draw_header(&header, standings, caption)?;
 
-        let is_measured = |&metric: &Metric| standings.figures.iter().any(|f| f.metric == metric);
-        let metrics: Vec<_> = Metric::ALL.into_iter().filter(is_measured).collect();
+        let mut metrics: Vec<_> = standings.figures.iter().map(|figure| figure.metric).collect();
+        metrics.sort_by_key(|&metric| metric as u8);
+        metrics.dedup();
         for (area, &metric) in body.split_evenly((1, metrics.len())).iter().zip(&metrics) {
             let contenders = 0..standings.entries.len();
             let curves: Vec<_> = contenders.map(|index| curve(standings, index, metric)).collect();
