@@ -93,7 +93,7 @@ fn field(conditions: Conditions, hosts: Option<TwoHosts>) -> Vec<(Entry, Box<dyn
     let ob1 = Transport::Ob1 { btl: newer_btl };
     let others = [
         (&*format!("{newer_btl}5"), &*format!("Open MPI 5, {newer_btl}"), &open_mpi_5, ob1),
-        ("ucx", "Open MPI 5, UCX 1.22", &open_mpi_5, Transport::Ucx),
+        ("ucx", "Open MPI 5, UCX", &open_mpi_5, Transport::Ucx),
         ("mpich", "MPICH (Debian)", &mpich, Transport::Mpich),
         ("mpich5", "MPICH 5", &mpich_5, Transport::Mpich),
     ]

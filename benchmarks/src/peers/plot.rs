@@ -56,7 +56,7 @@ pub fn draw(standings: &Standings, caption: &str) -> Result<String, Box<dyn Erro
 }
 
 fn line_style(contender: usize) -> ShapeStyle {
-    COLOURS[contender].filled().stroke_width(if contender == 0 { 3 } else { 1 })
+    COLOURS[contender].filled().stroke_width(if contender == 0 { 4 } else { 2 })
 }
 
 fn draw_header(area: &Area, standings: &Standings, caption: &str) -> Result<(), Box<dyn Error>> {
@@ -99,7 +99,7 @@ where
         .margin(8)
         .margin_right(14)
         .x_label_area_size(24)
-        .y_label_area_size(40)
+        .y_label_area_size(46)
         .build_cartesian_2d((left / 1.1..right * 1.1).log_scale().base(2.0), y)?;
     chart
         .configure_mesh()
