@@ -4,6 +4,7 @@
 //! [`Extent`] is a header page and its data, and its key holds its offset in the file. Offsets are
 //! never used twice, so a peer that is late with a released extent writes to nobody's memory.
 
+mod ceiling;
 mod view;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,17 +13,17 @@ use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstat};
 use rustix::param::page_size;
 
 pub(crate) use self::view::{Miss, View};
+use crate::Result;
 use crate::error::Doing;
 use crate::os::random;
 use crate::raw::Registration;
 use crate::raw::regions::Regions;
 use crate::transport::shm::mapping::{self, Mapping};
 use crate::transport::{Key, Remote};
-use crate::{Error, Result};
 
 /// Added to an extent's offset to make its key.
 #[derive(Clone, Copy)]
@@ -104,14 +105,8 @@ impl Arena {
 
     /// `len` zeros, backed by memory and offered to peers.
     pub(crate) fn allocate(self: &Arc<Self>, len: usize, purpose: Purpose) -> Result<Extent> {
-        // The kernel would try, until the out-of-memory killer stepped in.
-        let system = rustix::system::sysinfo();
-        let installed = system.totalram as usize * system.mem_unit as usize;
-        if len > installed {
-            return Err(Error::Invalid(format!(
-                "cannot allocate {len} bytes, since this node has {installed}; ask for less"
-            )));
-        }
+        let blocks = fstat(&self.file).doing("measure shared memory")?.st_blocks;
+        ceiling::check(len, blocks as u64 * 512)?;
         let offset = self.end.fetch_add(footprint(len) as u64, Ordering::Relaxed) as usize;
         let (key, range) = (Key(offset as u64 + purpose as u64), offset..offset + footprint(len));
         let pages = Pages(Mapping::of_range(&self.file, range.clone())?);
