@@ -3,6 +3,7 @@
 mod builder;
 #[cfg(feature = "mpi")]
 mod communicator;
+mod leaving;
 mod roster;
 
 use std::io::{self, Write};
@@ -127,14 +128,13 @@ impl Job {
     }
 
     /// Waits for every rank to call this, and tells the launcher that all is well. Every device
-    /// must have been closed or dropped. Unreceived messages are discarded, but a peer whose send
-    /// waits for a device other than 0 never gets here.
+    /// must have been closed or dropped. Unreceived messages are discarded, on every device.
     pub fn leave(self) -> Result<()> {
         if let Some(index) = self.garage.first_in_use() {
             let remedy = "close or drop every device before leaving the job";
             return Err(Error::Invalid(format!("device {index} is in use; {remedy}")));
         }
-        self.device(0)?.wait_for_all_to_leave()?;
+        self.wait_for_all_to_leave()?;
         Ok(self.roster.launcher().finalize()?)
     }
 }

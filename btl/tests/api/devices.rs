@@ -111,3 +111,15 @@ fn the_next_holder_inherits_no_time_out() {
         sender.join().unwrap();
     });
 }
+
+#[test]
+fn leaving_releases_a_peer_whose_send_waits_for_any_device() {
+    ranks(2, &[("devices", "3")], |job| {
+        if job.rank() == 0 {
+            let mut device = job.device(0).unwrap();
+            for len in [KIB; 1000].into_iter().chain([LONG; 3]) {
+                device.send((1, 2), TAG, payload(0, len)).unwrap();
+            }
+        }
+    });
+}
