@@ -50,8 +50,10 @@ pub(super) struct Inbox {
     pub(super) passed_over: Option<Instant>,
     /// The `set_aside` setting.
     pub(super) limit: usize,
-    /// Scratch: the peers whose next letter is still being fetched.
-    held_up: Vec<Option<Peer>>,
+    /// The peers whose next letter was being fetched at the last look, and by which operations.
+    held_up: Vec<(Option<Peer>, Id)>,
+    /// How many letters at the front are known to be theirs, so that each poll need not pass them.
+    held_letters: usize,
 }
 
 impl Inbox {
@@ -74,6 +76,7 @@ impl Inbox {
         &self.letters[position].body
     }
 
+    /// `position` is the one that [`State::next_letter`] has just given.
     pub(super) fn remove(&mut self, position: usize) -> Letter {
         let letter = self.letters.remove(position).expect("a position in the inbox");
         match letter.body {
@@ -94,17 +97,22 @@ impl Inbox {
 impl State {
     /// The position of the first letter that is neither being fetched nor behind one that is.
     pub(super) fn next_letter(&mut self) -> Option<usize> {
-        let Inbox { letters, held_up, .. } = &mut self.inbox;
-        held_up.clear();
-        letters.iter().position(|letter| {
-            if held_up.contains(&letter.peer) {
-                return false;
+        let inbox = &mut self.inbox;
+        if !inbox.held_up.iter().all(|&(_, id)| self.operations.is_running(id)) {
+            inbox.held_up.clear();
+            inbox.held_letters = 0;
+        }
+        while let Some(letter) = inbox.letters.get(inbox.held_letters) {
+            match letter.body {
+                _ if inbox.held_up.iter().any(|&(peer, _)| peer == letter.peer) => {}
+                Body::Fetched { id, .. } if self.operations.is_running(id) => {
+                    inbox.held_up.push((letter.peer, id));
+                }
+                _ => return Some(inbox.held_letters),
             }
-            let fetching =
-                matches!(letter.body, Body::Fetched { id, .. } if self.operations.is_running(id));
-            held_up.extend(fetching.then_some(letter.peer));
-            !fetching
-        })
+            inbox.held_letters += 1;
+        }
+        None
     }
 
     /// Copies letters out of the transports' queues, so that their senders can go on. The answers
