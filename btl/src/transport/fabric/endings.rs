@@ -54,7 +54,8 @@ impl Port {
         let link = &self.links[id];
         let remedy = match link.phase {
             Phase::Calling => {
-                "check that the hosts can reach each other, or set BYTELANE_INTERFACES"
+                "check that the hosts can reach each other, or set BYTELANE_INTERFACES; \
+                 a peer that has used up its `ulimit -n` cannot answer either"
             }
             _ => "if it is only stopped, raise BYTELANE_PEER_TIMEOUT",
         };

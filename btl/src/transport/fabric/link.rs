@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use bytelane_fabric::{self as fabric, Route};
 use bytelane_modex::Cookie;
 
+use super::at_exit::Confirmation;
 use super::credit::Credit;
 use super::transfers::TransferId;
 use super::wire::{Handle, Lease, Note};
@@ -68,6 +69,7 @@ pub(super) struct Link {
     /// This end starts no more chunks.
     pub(super) is_leaving: bool,
     pub(super) said_goodbye: bool,
+    pub(super) confirmation: Confirmation,
     /// The frames that the provider holds.
     pub(super) frames: usize,
     pub(super) next_out: u32,
@@ -114,6 +116,7 @@ impl Link {
             owes_frame: false,
             is_leaving: false,
             said_goodbye: false,
+            confirmation: Confirmation::Unasked,
             frames: 0,
             next_out: 0,
             next_in: 0,

@@ -4,6 +4,7 @@
 //! exchange [`greetings`] to open a [`link`], and then frames of messages, within their [`credit`].
 //! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
 
+mod at_exit;
 mod burst;
 mod chunks;
 mod credit;

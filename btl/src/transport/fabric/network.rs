@@ -10,7 +10,7 @@ use bytelane_fabric::{Choice, Credentials, Nic, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::endings::HEARTBEATS;
-use super::port::{Port, SharedPort};
+use super::port::SharedPort;
 use super::wire::{Greeting, MAX_FRAME};
 use super::{Fabric, NAME};
 use crate::os::Doorbell;
@@ -145,6 +145,7 @@ impl Network {
     pub(crate) fn recall(&self, key: Key) {
         self.open_ports().for_each(|port| port.lock().recall(key));
         self.drive(|port| {
+            let mut port = port.lock();
             port.lender.retire(key) || {
                 port.poll_rails(true);
                 false
@@ -154,18 +155,29 @@ impl Network {
 
     /// Sees off what has been sent, and closes the endpoints.
     pub(crate) fn leave(&self) {
-        let (start, patience) =
-            (Instant::now(), self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout));
-        self.drive(|port| {
-            port.take_leave(start.elapsed() > LONGEST_CALL) || start.elapsed() > patience
-        });
+        self.await_peers(|port, probing| port.lock().take_leave(probing));
         self.open_ports().for_each(|port| port.lock().close());
     }
 
+    /// Waits until the peers have all that was sent. A signal's handler that calls `exit` may have
+    /// interrupted a port's holder, so no lock is waited for.
+    pub(super) fn deliver_all(&self) {
+        self.await_peers(|port, probing| {
+            port.try_lock().is_some_and(|mut port| port.have_frames_confirmed(probing))
+        });
+    }
+
+    /// Drives `step` until the peers' deadline. It is told when to start looking for dead ones.
+    fn await_peers(&self, step: impl Fn(&SharedPort, bool) -> bool) {
+        let (start, patience) =
+            (Instant::now(), self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout));
+        self.drive(|port| step(port, start.elapsed() > LONGEST_CALL) || start.elapsed() > patience);
+    }
+
     /// Repeats `step` on every port until it is true of them all.
-    fn drive(&self, step: impl Fn(&mut Port) -> bool) {
+    fn drive(&self, step: impl Fn(&SharedPort) -> bool) {
         let start = Instant::now();
-        while !self.open_ports().fold(true, |done, port| done & step(&mut port.lock())) {
+        while !self.open_ports().fold(true, |done, port| done & step(port)) {
             // The answer is quick unless the peer's owner is away.
             thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
         }

@@ -57,6 +57,10 @@ impl SharedPort {
     pub(super) fn lock(&self) -> MutexGuard<'_, Port> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    pub(super) fn try_lock(&self) -> Option<MutexGuard<'_, Port>> {
+        self.0.try_lock().ok()
+    }
 }
 
 impl Port {

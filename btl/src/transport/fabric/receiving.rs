@@ -88,6 +88,8 @@ impl Port {
             Note::Done { transfer } => self.lender.end_single(link, transfer),
             Note::Recall { key } => self.take_recall(link, key),
             Note::Return { key } => self.lender.take_back(link, key),
+            Note::Confirm { frames } => self.tell(link, Note::Confirmed { frames }),
+            Note::Confirmed { frames } => self.take_confirmation(link, frames)?,
         }
         Some(())
     }

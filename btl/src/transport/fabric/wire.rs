@@ -166,6 +166,13 @@ pub(super) enum Note {
     Return {
         key: Key,
     },
+    /// Asks for word that this many frames have arrived. They have, once this note has.
+    Confirm {
+        frames: u64,
+    },
+    Confirmed {
+        frames: u64,
+    },
 }
 
 const MOST_WORDS: usize = 3 + 2 * MAX_NICS;
@@ -192,6 +199,8 @@ impl Note {
             Self::Done { transfer } => fill(6, &[transfer], &[]),
             Self::Recall { key } => fill(7, &[key.0], &[]),
             Self::Return { key } => fill(8, &[key.0], &[]),
+            Self::Confirm { frames } => fill(9, &[frames], &[]),
+            Self::Confirmed { frames } => fill(10, &[frames], &[]),
         };
         write(Label { channel: Label::TRANSPORT_CHANNEL, tag }, words[..len].as_bytes())
     }
@@ -215,6 +224,8 @@ impl Note {
             (6, [transfer]) => Self::Done { transfer: transfer.get() },
             (7, [key]) => Self::Recall { key: Key(key.get()) },
             (8, [key]) => Self::Return { key: Key(key.get()) },
+            (9, [frames]) => Self::Confirm { frames: frames.get() },
+            (10, [frames]) => Self::Confirmed { frames: frames.get() },
             _ => return None,
         })
     }
@@ -233,6 +244,8 @@ mod tests {
         for note in [
             Note::Ping,
             Note::Goodbye,
+            Note::Confirm { frames: 3 },
+            Note::Confirmed { frames: 3 },
             Note::Ask { transfer, start: Remote { key, address: 5 }, len: 6 },
             Note::Grant { transfer, lease },
             Note::Deny { transfer },
