@@ -88,7 +88,8 @@ impl fmt::Display for Code {
         match library() {
             Ok(library) => write!(f, "{} (error {})", library.describe(self.0), self.0),
             Err(_) => write!(f, "error {}", self.0),
-        }
+        }?;
+        if self.0 == libc::EMFILE { f.write_str("; raise `ulimit -n`") } else { Ok(()) }
     }
 }
 

@@ -38,6 +38,8 @@ pub(super) struct Link {
     sockets: Vec<Uninherited>,
     /// Why the link is ending.
     fate: Option<Error>,
+    /// Why the peer is closing a socket after all. It matters if that is the last.
+    refusal: Option<String>,
     /// How it stood when it ended.
     epitaph: Option<String>,
 }
@@ -49,7 +51,10 @@ impl Link {
 
     pub(super) fn fate(&self) -> Error {
         let how = if self.epitaph.is_some() { "abruptly" } else { "before it answered" };
-        self.fate.clone().unwrap_or_else(|| self.lost(format!("its process ended {how}")))
+        self.fate.clone().unwrap_or_else(|| match &self.refusal {
+            Some(reason) => self.lost(format!("it refused: {reason}")),
+            None => self.lost(format!("its process ended {how}")),
+        })
     }
 
     pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
@@ -176,6 +181,7 @@ impl Links {
                 undialled: None,
                 sockets: Vec::new(),
                 fate: None,
+                refusal: None,
                 epitaph: None,
             }));
         }
@@ -282,6 +288,7 @@ impl Links {
                 continue;
             }
             let mut sockets = std::mem::take(&mut link.sockets);
+            let were_open = sockets.len();
             sockets.retain(|socket| {
                 let is_open = link.hear(socket, &self.own, &mut nudged);
                 if !is_open {
@@ -295,6 +302,8 @@ impl Links {
                 link.fate = Some(link.fate());
                 on_end(link.source);
                 self.ended.push(self.by_source[usize::from(link.source)]);
+            } else if link.sockets.len() < were_open {
+                link.refusal = None;
             }
         }
         nudged
@@ -304,6 +313,8 @@ impl Links {
 impl Link {
     /// Acts on every waiting packet. False if the socket has closed.
     fn hear(&mut self, socket: &Uninherited, own: &Identity, nudged: &mut Nudged) -> bool {
+        // The peer may be the first to report the loss, and should not take it for a crash.
+        let refuse = |reason| _ = packet::send(socket, &Packet::Refusal(reason));
         loop {
             let failure = match packet::receive(socket) {
                 Received::Nothing => return true,
@@ -316,6 +327,10 @@ impl Link {
                     self.fate = Some(Error::PeerLeft { peer: self.name });
                     continue;
                 }
+                Received::Packet(Packet::Refusal(reason)) if self.outbound.is_some() => {
+                    self.refusal = Some(reason);
+                    continue;
+                }
                 // The peer's own call got through, so this one does not matter.
                 _ if self.outbound.is_some() => continue,
                 Received::Packet(Packet::Welcome(peer)) => match own.open(socket, peer) {
@@ -323,13 +338,19 @@ impl Link {
                         self.outbound = Some(outbound);
                         continue;
                     }
-                    Err(error) => error,
+                    Err(error) => {
+                        refuse(error.to_string());
+                        error
+                    }
                 },
                 Received::Packet(Packet::Refusal(reason)) => {
                     self.lost(format!("it refused: {reason}"))
                 }
                 Received::Packet(Packet::Hello(..)) => self.lost("it answered with a call"),
-                Received::Bad(reason) => self.lost(reason),
+                Received::Bad(reason) => {
+                    refuse(reason.clone());
+                    self.lost(reason)
+                }
             };
             // The peer may be writing to us, so the link ends only when it has closed its end too.
             self.fate = Some(failure);
