@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
     openmpi-bin libopenmpi-dev libhwloc-dev libudev-dev libpmix-dev libfabric-dev
 )
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
-TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck)
+TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck libjemalloc-dev libmimalloc-dev)
 # shellcheck disable=SC2034
 SLURM_PACKAGES=(slurm-wlm munge)
 # shellcheck disable=SC2034

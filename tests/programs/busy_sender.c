@@ -1,29 +1,17 @@
 /* Rank 0 starts a large send, then stays outside MPI until rank 1 has received all of it, so a
  * receive that needs a call from its sender hangs the job. The ranks signal each other through
- * files in the working folder. */
+ * flags in the working folder. */
+#include "flags.h"
 #include "job.h"
 #include "payload.h"
 
 enum { SENDER, RECEIVER };
-enum { LARGEST = 16 * MIB + 1, POLL_MICROSECONDS = 200 };
+enum { LARGEST = 16 * MIB + 1 };
 
 /* The first is also the first contact between the two ranks. */
 static const int SIZES[] = {MIB, 100 * KIB, LARGEST};
 
 static unsigned char buffer[LARGEST];
-
-static void raise_flag(const char *name)
-{
-    FILE *flag = fopen(name, "w");
-    CHECK(flag, "cannot create %s: %s", name, strerror(errno));
-    fclose(flag);
-}
-
-static void take_flag(const char *name)
-{
-    while (unlink(name) != 0)
-        usleep(POLL_MICROSECONDS);
-}
 
 static void send_and_leave(int size)
 {

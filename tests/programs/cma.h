@@ -14,14 +14,15 @@
 
 #include "check.h"
 
-static inline void deny_cma(void)
+/* Makes two system calls, or one that is named twice, fail with `error`. */
+static inline void deny_calls(int first, int second, int error)
 {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, second, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
     };
     struct sock_fprog filter = {.len = LENGTH(rules), .filter = rules};
 
@@ -29,8 +30,8 @@ static inline void deny_cma(void)
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
               !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter),
           "cannot install a seccomp filter: %s", strerror(errno));
-    CHECK(syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == EPERM,
-          "the seccomp filter lets process_vm_readv through");
+    CHECK(syscall(first, getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == error,
+          "the seccomp filter lets the call through");
 }
 
 static inline void deny_cma_if_due(const char *moment)
@@ -39,5 +40,5 @@ static inline void deny_cma_if_due(const char *moment)
     if (!due || !ranks || strcmp(due, moment) != 0)
         return;
     if (strcmp(ranks, "all") == 0 || atoi(ranks) == launcher_rank())
-        deny_cma();
+        deny_calls(SYS_process_vm_readv, SYS_process_vm_writev, EPERM);
 }

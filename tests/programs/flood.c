@@ -1,10 +1,18 @@
 /* Posts far more sends than any queue holds before anything is received, and checks their order.
  *
- *   flood mutual|incast MESSAGES BYTES
+ *   flood mutual|incast|quiet|absent MESSAGES BYTES
  *
- * In a mutual flood two ranks flood each other. In an incast all others flood rank 0. */
+ * In a mutual flood two ranks flood each other. In an incast all others flood rank 0. The last two
+ * are incasts in which one side stays outside MPI: the senders from their last send until all has
+ * been received, or rank 0 from when all have greeted it until the flag "return" is raised. */
+#include <stdbool.h>
+
+#include "flags.h"
+#include "growth.h"
 #include "job.h"
 #include "payload.h"
+
+enum { GREETING_TAG = 1 };
 
 static int rank, messages, size;
 
@@ -45,18 +53,44 @@ static void flood(int target, void (*meanwhile)(void))
     free(sends);
 }
 
+static void stay_quiet(void)
+{
+    await_flag("received");
+}
+
+static void be_absent(void)
+{
+    for (int sender = 1; sender < size_of(MPI_COMM_WORLD); sender++)
+        MPI_Recv(NULL, 0, MPI_BYTE, sender, GREETING_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    raise_flag("absent");
+    await_flag("return");
+}
+
 int main(int argc, char **argv)
 {
-    CHECK(argc == 4, "usage: flood mutual|incast MESSAGES BYTES");
+    CHECK(argc == 4, "usage: flood mutual|incast|quiet|absent MESSAGES BYTES");
+    bool quiet = strcmp(argv[1], "quiet") == 0, absent = strcmp(argv[1], "absent") == 0;
     messages = atoi(argv[2]);
     size = atoi(argv[3]);
     rank = join_job(MPI_THREAD_SINGLE);
-    if (strcmp(argv[1], "mutual") == 0)
+    long before = peak_kib();
+    if (strcmp(argv[1], "mutual") == 0) {
         flood(1 - rank, receive_from_all_others);
-    else if (rank != 0)
-        flood(0, NULL);
-    else
+    } else if (rank == 0) {
+        if (absent)
+            be_absent();
         receive_from_all_others();
+        if (quiet)
+            raise_flag("received");
+    } else if (absent) {
+        MPI_Send(NULL, 0, MPI_BYTE, 0, GREETING_TAG, MPI_COMM_WORLD);
+        await_flag("absent");
+        flood(0, NULL);
+        raise_flag("sent");
+    } else {
+        flood(0, quiet ? stay_quiet : NULL);
+    }
+    print_growth(before);
     MPI_Finalize();
     return 0;
 }

@@ -24,6 +24,16 @@ pub fn c_program(name: &str) -> PathBuf {
 
 /// Compiles an MPI program with warnings as errors, and returns the executable.
 pub fn compile_c(source: &Path) -> PathBuf {
+    compile_with(source, &[])
+}
+
+/// Compiles `tests/programs/NAME.c` to a library for `LD_PRELOAD`.
+pub fn c_library(name: &str) -> PathBuf {
+    let source = workspace_root().join(format!("tests/programs/{name}.c"));
+    compile_with(&source, &["-shared", "-fPIC", "-Wl,--as-needed"])
+}
+
+fn compile_with(source: &Path, options: &[&str]) -> PathBuf {
     static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
     let executable = work_dir().join(source.file_stem().expect("a source file has a name"));
@@ -36,6 +46,7 @@ pub fn compile_c(source: &Path) -> PathBuf {
         compiler
             .args(["-std=gnu11", "-O3", "-g", "-pthread"])
             .args(["-Wall", "-Wextra", "-Werror"])
+            .args(options)
             .arg(source)
             .arg("-o")
             .arg(&unfinished);

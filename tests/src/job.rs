@@ -1,9 +1,11 @@
 //! Describes an MPI job and launches it.
 
 use std::ffi::{OsStr, OsString};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{mem, thread};
 
 use crate::btl::Btl;
 use crate::build::component_path;
@@ -33,6 +35,9 @@ pub struct Job {
     /// The prefix of an Open MPI other than the system's.
     open_mpi: Option<PathBuf>,
     launcher_args: Vec<OsString>,
+    /// What comes before the launcher's command line, and before each rank's.
+    launcher_wrapper: Vec<String>,
+    rank_wrapper: Vec<String>,
     program: PathBuf,
     args: Vec<OsString>,
     environment: Vec<(String, String)>,
@@ -55,6 +60,8 @@ impl Job {
             place: Place::ThisMachine,
             open_mpi: None,
             launcher_args: Vec::new(),
+            launcher_wrapper: Vec::new(),
+            rank_wrapper: Vec::new(),
             program: program.as_ref().to_owned(),
             args: Vec::new(),
             environment: Vec::new(),
@@ -129,6 +136,20 @@ impl Job {
         self
     }
 
+    /// Has a shell script start each rank, whose command line is `"$@"`.
+    pub fn through_script(mut self, script: &str) -> Self {
+        self.rank_wrapper.extend(["sh", "-c", script, "sh"].map(String::from));
+        self
+    }
+
+    /// Gives the job a view of the files that is its own, which the shell commands `mounts` change.
+    pub fn with_private_mounts(mut self, mounts: &str) -> Self {
+        let script = format!("{mounts} && exec \"$@\"");
+        let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"];
+        self.launcher_wrapper.extend(words.map(String::from));
+        self
+    }
+
     /// Keeps the job from using CMA in the given way.
     pub fn cma(self, cma: Cma) -> Self {
         let (moment, ranks) = match cma {
@@ -151,17 +172,48 @@ impl Job {
 
     /// Runs the job once no other is running, since ranks spin and would starve each other.
     pub fn run(&self) -> Outcome {
-        let btls: Vec<_> =
-            ["self", self.btl.name()].into_iter().chain(self.fallback.map(Btl::name)).collect();
+        let [outcome] = Self::run_together([self], || ());
+        outcome
+    }
+
+    /// Runs `jobs` at once, and `meanwhile` beside them. If that panics, their output is shown.
+    pub fn run_together<const N: usize>(
+        jobs: [&Self; N],
+        meanwhile: impl FnOnce(),
+    ) -> [Outcome; N] {
         // Takes with it the files that a killed launcher leaves.
         let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
+        let commands = jobs.map(|job| job.command(scratch.path()));
+        let _turn = take_turn("job");
+        thread::scope(|threads| {
+            let runs = commands
+                .map(|(command, limit)| threads.spawn(move || run_with_time_limit(command, limit)));
+            let watched = panic::catch_unwind(AssertUnwindSafe(meanwhile));
+            let outcomes = runs.map(|run| run.join().expect("the launcher should start"));
+            if let Err(failure) = watched {
+                outcomes.iter().for_each(|outcome| eprintln!("{outcome}"));
+                panic::resume_unwind(failure);
+            }
+            outcomes
+        })
+    }
 
+    /// The whole command, and the time that it may take.
+    fn command(&self, scratch: &Path) -> (Command, Duration) {
+        let btls: Vec<_> =
+            ["self", self.btl.name()].into_iter().chain(self.fallback.map(Btl::name)).collect();
+        // Launchers that start at once would race to make the folder that they share.
+        let scratch = tempfile::tempdir_in(scratch).expect("it was just made").keep();
         let (mut command, time_limit) = self.launcher();
+        if let [wrapper, words @ ..] = &self.launcher_wrapper[..] {
+            let launcher = mem::replace(&mut command, Command::new(wrapper));
+            command.args(words).arg(launcher.get_program()).args(launcher.get_args());
+        }
         if self.btl == Btl::Bytelane {
             command.env("OMPI_MCA_mca_base_component_path", self.component_path());
         }
         command
-            .env("TMPDIR", scratch.path())
+            .env("TMPDIR", scratch)
             .envs(self.environment.iter().cloned())
             .args(["--allow-run-as-root", "--oversubscribe"])
             .args(["--mca", "pml", "ob1", "--mca", "btl", &btls.join(",")])
@@ -172,11 +224,10 @@ impl Job {
                 &self.ranks.to_string(),
             ])
             .args(&self.launcher_args)
+            .args(&self.rank_wrapper)
             .arg(&self.program)
             .args(&self.args);
-
-        let _turn = take_turn("job");
-        run_with_time_limit(command, time_limit)
+        (command, time_limit)
     }
 
     fn component_path(&self) -> String {

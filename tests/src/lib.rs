@@ -23,7 +23,7 @@ mod skip;
 mod tools;
 
 pub use btl::Btl;
-pub use build::{c_program, compile_c, installed_command, workspace_root};
+pub use build::{c_library, c_program, compile_c, installed_command, workspace_root};
 pub use cma::{Cma, Ranks};
 pub use cuda_aware::cuda_aware_open_mpi;
 pub use hosts::TwoHosts;

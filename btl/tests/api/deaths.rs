@@ -72,6 +72,51 @@ fn a_killed_receivers_buffers_come_back_without_single_copy() {
     kill_a_receiver(TWO_COPIES);
 }
 
+#[test]
+fn a_killed_remote_receivers_buffer_comes_back_and_others_carry_on() {
+    processes(3, &[2], &[NETWORK, &[("peer_timeout", "3s")]].concat(), |job| {
+        let mut device = job.device(0).unwrap();
+        let window = device.window(8).unwrap();
+        if job.rank() == 1 {
+            // It may hear of the death first.
+            while device.recv().is_err() {}
+            return device.send(0, TAG, payload(1, LONG)).unwrap();
+        }
+        if job.rank() == 2 {
+            device.send(0, TAG, b"last words").unwrap();
+            while contents(&window) == [0; 8] {
+                thread::sleep(BRIEF / 10);
+            }
+            die();
+        }
+        expect(&mut device, b"last words");
+        let buffer = buffer_of(&mut device, payload(2, LONG));
+        let ticket = device.post_send(2, TAG, buffer).unwrap();
+        // It may die before it has answered.
+        _ = device.put(&[1; 8], window.on(2).unwrap());
+        let Failed { error, buffer, .. } = device.wait(ticket).unwrap_err();
+        assert_matches!(error, Error::PeerLost { peer, .. } if peer.process.rank == 2);
+        assert_same(&buffer.unwrap(), payload(2, LONG));
+        assert_matches!(device.recv(), Err(Error::PeerLost { .. }));
+        assert_matches!(device.send(2, TAG, b"later"), Err(Error::PeerLost { .. }));
+        device.send(1, TAG, b"carry on").unwrap();
+        expect(&mut device, payload(1, LONG));
+    });
+}
+
+#[test]
+fn a_peer_that_died_before_any_contact_fails_the_first_send() {
+    processes(2, &[1], &[], |job| {
+        if job.rank() == 1 {
+            die();
+        }
+        thread::sleep(20 * BRIEF);
+        let error = job.device(0).unwrap().send(1, TAG, payload(0, LONG)).unwrap_err().to_string();
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        assert!(error.contains("rank 1") && error.contains(&format!("on {host},")), "{error}");
+    });
+}
+
 fn kill_streaming_senders(changes: Changes<'_>) {
     let message = |number| payload(number, [8, LONG, KIB, 2 * MIB][number % 4]);
     processes(5, &[1, 2, 3, 4], changes, move |job| {
