@@ -14,10 +14,14 @@ pub enum Metric {
     Bandwidth,
     TwoWay,
     Rate,
+    AllReduce,
+    StartUp,
+    IdlePoll,
 }
 
 impl Metric {
-    const ALL: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
+    /// Those between two ranks, which can be asked for by name.
+    const OF_PAIRS: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -25,14 +29,19 @@ impl Metric {
             Self::Bandwidth => "bandwidth",
             Self::TwoWay => "two-way",
             Self::Rate => "rate",
+            Self::AllReduce => "all-reduce",
+            Self::StartUp => "start-up",
+            Self::IdlePoll => "idle-poll",
         }
     }
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency => "us",
+            Self::Latency | Self::AllReduce => "us",
             Self::Bandwidth | Self::TwoWay => "GB/s",
             Self::Rate => "Mmsg/s",
+            Self::StartUp => "s",
+            Self::IdlePoll => "ns",
         }
     }
 }
@@ -41,8 +50,8 @@ impl FromStr for Metric {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|metric| metric.name() == name).ok_or_else(|| {
-            let names = Self::ALL.map(Self::name).join(", ");
+        Self::OF_PAIRS.into_iter().find(|metric| metric.name() == name).ok_or_else(|| {
+            let names = Self::OF_PAIRS.map(Self::name).join(", ");
             format!("`{name}` is not a metric; choose from {names}")
         })
     }

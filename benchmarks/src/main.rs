@@ -5,6 +5,7 @@ mod applications;
 mod bare;
 mod comparison;
 mod contender;
+mod crowd;
 mod fi_pingpong;
 mod figure;
 mod native;
@@ -67,6 +68,9 @@ struct Options {
     /// Measure hpcc's PTRANS, MPIFFT and MPIRandomAccess
     #[arg(long, group = "mode", conflicts_with_all = ["series", "touch", "threads", "time"])]
     applications: bool,
+    /// Crowd two cores: all-reduce among 8 ranks, and start-up and the idle poll among 64
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "Conditions"])]
+    crowd: bool,
     /// Measure with NetPIPE
     #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
     netpipe: bool,
@@ -133,6 +137,7 @@ fn main() -> ExitCode {
             peers::compare(options.chosen_figures(), conditions, hosts, pairs, files)
         }
         Options { nccl: true, pairs, .. } => compare_nccl(pairs),
+        Options { crowd: true, pairs, noise, .. } => crowd::compare(pairs, noise),
         _ => compare_btls(&options),
     };
     match result {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::contender::Conditions;
 use crate::figure::Figure;
-use crate::figure::Metric::{Bandwidth, Latency, Rate};
+use crate::figure::Metric::{AllReduce, Bandwidth, IdlePoll, Latency, Rate, StartUp};
 use crate::size::{KIB, MIB};
 
 /// These hold for the default conditions, and are also the figures measured by default.
@@ -25,6 +25,14 @@ const WITHOUT_CMA: &[(Figure, Target)] = &[(Figure::new(Bandwidth, MIB), Target:
 /// To vader, in a program whose `Vec`s come from bytelane's allocator.
 pub const WITH_ALLOCATOR: &[(Figure, Target)] =
     &[(Figure::new(Bandwidth, MIB), Target::AtLeast(3.0))];
+
+/// On two cores, to vader: how many ranks there are, and their targets.
+pub const CROWDS: [(usize, &[(Figure, Target)]); 2] = [
+    (8, &[(Figure::new(AllReduce, 8), NO_SLOWER), (Figure::new(AllReduce, 64 * KIB), NO_SLOWER)]),
+    (64, &[(Figure::new(StartUp, 8), NO_SLOWER), (Figure::new(IdlePoll, 8), NO_SLOWER)]),
+];
+
+const NO_SLOWER: Target = Target::AtMost(1.0);
 
 /// Across two hosts, to Open MPI's tcp BTL.
 pub const AGAINST_TCP: &[(Figure, Target)] = &[

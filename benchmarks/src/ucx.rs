@@ -25,7 +25,7 @@ fn mean(figure: Figure) -> Result<f64, String> {
     let (test, count, column, scale) = match figure.metric {
         Metric::Latency => ("am_lat", 300_000, "overall_lat", 1.0),
         Metric::Rate => ("am_bw", 2_000_000, "overall_mr", 1e-6),
-        Metric::Bandwidth | Metric::TwoWay => return Err(format!("no UCX test gives {figure}")),
+        _ => return Err(format!("no UCX test gives {figure}")),
     };
     let mut command = Command::new(workspace_root().join("benchmarks/ucx_pair.sh"));
     command

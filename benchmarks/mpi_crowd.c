@@ -1,0 +1,167 @@
+/* Figures of a node that has more ranks than cores, on any MPI library.
+ *
+ *   mpi_crowd METRIC:BYTES...
+ *
+ * Prints one line per figure: METRIC BYTES VALUE UNIT.
+ *
+ *   all-reduce   one MPI_Allreduce of BYTES
+ *   start-up     from the first rank's start until every rank has sent BYTES to every other, so
+ *                that connecting late gains nothing. It must be the first figure
+ *   idle-poll    rank 0's processor time for a probe that finds nothing, once all ranks have
+ *                exchanged enough messages of BYTES to be given queues of their own
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { WARM_UP_ROUNDS = 20, POLLS = 200000, NAP_MICROSECONDS = 100000 };
+
+static const double WARM_UP_SECONDS = 0.05;
+static const double MEASURED_SECONDS = 0.2;
+
+static int rank, ranks;
+static double started;
+
+static _Noreturn void fail(const char *problem, const char *subject)
+{
+    fprintf(stderr, "mpi_crowd: %s: %s\n", problem, subject);
+    MPI_Abort(MPI_COMM_WORLD, 2);
+    exit(2);
+}
+
+static double seconds_on(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static double over_all_ranks(MPI_Op op, double value)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, op, MPI_COMM_WORLD);
+    return value;
+}
+
+static double time_all_reduces(unsigned char *buffer, int size, long rounds)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = seconds_on(CLOCK_MONOTONIC);
+    for (long i = 0; i < rounds; i++)
+        MPI_Allreduce(MPI_IN_PLACE, buffer, size, MPI_UNSIGNED_CHAR, MPI_BOR, MPI_COMM_WORLD);
+    return over_all_ranks(MPI_MAX, seconds_on(CLOCK_MONOTONIC) - start);
+}
+
+static double all_reduce(unsigned char *buffer, int size)
+{
+    /* The first rounds pay for connecting, and so say nothing about the pace. */
+    time_all_reduces(buffer, size, WARM_UP_ROUNDS);
+    long rounds = 1;
+    double seconds;
+    while ((seconds = time_all_reduces(buffer, size, rounds)) < WARM_UP_SECONDS)
+        rounds *= 2;
+    rounds = 1 + (long)(rounds * MEASURED_SECONDS / seconds);
+    return time_all_reduces(buffer, size, rounds) / rounds;
+}
+
+/* MPI_Alltoall would pass short messages along a few links. */
+static void exchange_with_all(unsigned char *buffer, int size)
+{
+    MPI_Request requests[ranks][2];
+    for (int peer = 0; peer < ranks; peer++) {
+        unsigned char *place = buffer + (size_t)(peer + 1) * size;
+        MPI_Irecv(place, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[peer][0]);
+        MPI_Isend(buffer, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[peer][1]);
+    }
+    MPI_Waitall(2 * ranks, *requests, MPI_STATUSES_IGNORE);
+}
+
+static double start_up(unsigned char *buffer, int size)
+{
+    exchange_with_all(buffer, size);
+    double finished = over_all_ranks(MPI_MAX, seconds_on(CLOCK_MONOTONIC));
+    return finished - over_all_ranks(MPI_MIN, started);
+}
+
+/* In a crowd Open MPI yields after each idle poll, which costs far more than the poll. */
+static bool set_yielding(bool yielding)
+{
+    bool (*set)(bool) = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
+    return set && set(yielding);
+}
+
+static double time_polls(void)
+{
+    bool was_yielding = set_yielding(false);
+    double start = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    for (int i = 0, found; i < POLLS; i++)
+        MPI_Iprobe(1, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    double seconds = seconds_on(CLOCK_THREAD_CPUTIME_ID) - start;
+    set_yielding(was_yielding);
+    return seconds / POLLS;
+}
+
+static double idle_poll(unsigned char *buffer, int size)
+{
+    for (int i = 0; i < WARM_UP_ROUNDS; i++)
+        exchange_with_all(buffer, size);
+    double seconds = rank == 0 ? time_polls() : 0;
+    if (rank != 0)
+        usleep(NAP_MICROSECONDS);
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return seconds;
+}
+
+static const struct metric {
+    const char *name;
+    double (*seconds)(unsigned char *buffer, int size);
+    const char *unit;
+    double per_second;
+} METRICS[] = {
+    {"all-reduce", all_reduce, "us", 1e6},
+    {"start-up", start_up, "s", 1},
+    {"idle-poll", idle_poll, "ns", 1e9},
+};
+
+static const struct metric *find_metric(const char *name)
+{
+    for (size_t i = 0; i < sizeof METRICS / sizeof *METRICS; i++)
+        if (strcmp(name, METRICS[i].name) == 0)
+            return &METRICS[i];
+    fail("expected all-reduce, start-up or idle-poll", name);
+}
+
+static void measure(const char *figure)
+{
+    char name[16], excess;
+    int size;
+    if (sscanf(figure, "%15[^:]:%9d%c", name, &size, &excess) != 2 || size < 1)
+        fail("expected METRIC:BYTES", figure);
+    const struct metric *metric = find_metric(name);
+    unsigned char *buffer = calloc(ranks + 1, size);
+    if (!buffer)
+        fail("out of memory", "choose a smaller size");
+    double value = metric->seconds(buffer, size) * metric->per_second;
+    if (rank == 0)
+        printf("%s %d %g %s\n", name, size, value, metric->unit);
+    free(buffer);
+}
+
+int main(int argc, char **argv)
+{
+    started = seconds_on(CLOCK_MONOTONIC);
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks < 2 || argc < 2)
+        fail("usage", "mpirun -n RANKS mpi_crowd METRIC:BYTES...");
+    for (int i = 1; i < argc; i++)
+        measure(argv[i]);
+    MPI_Finalize();
+    return 0;
+}
