@@ -66,8 +66,18 @@ impl JobBuilder {
     /// As [`Job::join`].
     pub fn join(self) -> Result<Job> {
         let settings = self.resolve_settings()?;
+        self.meet(bytelane_modex::detect(settings.values.join_timeout)?, settings)
+    }
+
+    /// Joins through `launcher`, and not the one that started this process. With
+    /// [`InProcess`], each rank of a test can have a thread and a driver of its own.
+    pub fn join_through(self, launcher: impl Launcher + 'static) -> Result<Job> {
+        self.meet(Box::new(launcher), self.resolve_settings()?)
+    }
+
+    fn meet(&self, launcher: Box<dyn Launcher>, settings: Settings) -> Result<Job> {
         let limit = settings.values.join_timeout;
-        let job = self.start(bytelane_modex::detect(limit)?, settings)?;
+        let job = self.start(launcher, settings)?;
         job.roster.launcher().fence(limit)?;
         if job.roster.join_network_if_split()? {
             let mut launcher = job.roster.launcher();
