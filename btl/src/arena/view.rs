@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{Ordering, fence};
 
+use rustix::param::page_size;
 use zerocopy::IntoBytes;
 
 use super::{Pages, footprint};
@@ -82,7 +83,7 @@ impl View {
     fn map(&mut self, key: Key) -> Result<&Mapped, Miss> {
         self.forget_released();
         let ([secret], [address, len, proof]) = (self.words_at(0), self.words_at(key.offset()));
-        if address == 0 || proof != key.0 ^ secret {
+        if address == 0 || proof != key.0 ^ secret || !self.can_hold(key, address, len) {
             return Err(Miss::NoSuchRange);
         }
         let start = key.offset() as usize;
@@ -91,6 +92,14 @@ impl View {
         let position = self.extents.partition_point(|extent| extent.key.0 < key.0);
         self.extents.insert(position, Mapped { key, address, len, pages });
         Ok(&self.extents[position])
+    }
+
+    /// A mapping past the end of the file would raise SIGBUS, and atomics need their alignment.
+    fn can_hold(&self, key: Key, address: u64, len: u64) -> bool {
+        let size = rustix::fs::fstat(&self.file).map_or(0, |file| file.st_size as u64);
+        let page = page_size() as u64;
+        address.is_multiple_of(page)
+            && len <= size.saturating_sub(key.offset().saturating_add(page))
     }
 
     /// Zeros past the end of the file. Unlike a mapping, reading does not fill a hole.

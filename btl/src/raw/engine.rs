@@ -362,7 +362,13 @@ impl Core {
             Ok((driver.name(), transport))
         });
         let routes = Routes {
-            shm: Shm::new(name, doorbell.clone(), self.arena.clone(), values)?,
+            shm: Shm::new(
+                name,
+                doorbell.clone(),
+                self.arena.clone(),
+                self.regions.clone(),
+                values,
+            )?,
             loopback: Loopback::new(name, self.regions.clone()),
             registered: registered.collect::<Result<_>>()?,
             fabric: None,

@@ -1,6 +1,7 @@
 //! Direct puts and gets. Both ends work on a large one: see [`super::shared_copy`].
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -14,6 +15,7 @@ use super::segment::{Layout, SHARED_COPIES};
 use super::shared_copy::{MAX_CHUNKS, SharedCopy, Step};
 use crate::Peer;
 use crate::arena::View;
+use crate::raw::regions::Regions;
 use crate::transport::{Host, Operation, OperationId, Outgoing, Remote, Started};
 
 const PAGE: usize = 4096;
@@ -158,18 +160,20 @@ pub(super) struct Copies {
     helped: VecDeque<Helped>,
     free_slots: Vec<usize>,
     own_arena: Option<View>,
+    regions: Arc<Regions>,
     /// An invitation has come since this was last cleared.
     pub(super) invited: bool,
 }
 
 impl Copies {
-    pub(super) fn new(own_arena: Option<View>) -> Self {
+    pub(super) fn new(own_arena: Option<View>, regions: Arc<Regions>) -> Self {
         let free_slots = (0..SHARED_COPIES).collect();
         Self {
             initiated: Vec::new(),
             helped: VecDeque::new(),
             free_slots,
             own_arena,
+            regions,
             invited: false,
         }
     }
@@ -243,7 +247,11 @@ impl Copies {
         if slot >= SHARED_COPIES || plan.len < SHARE_FROM {
             return false;
         }
-        self.help_with(links, Helped { peer, plan, slot, generation: invitation.generation.get() });
+        // The region may have gone since the copy ended, so its absence is no fault.
+        if let Some((_, None)) = self.regions.holding(plan.local, plan.len as u64) {
+            let generation = invitation.generation.get();
+            self.help_with(links, Helped { peer, plan, slot, generation });
+        }
         true
     }
 

@@ -46,6 +46,7 @@ use crate::os::{Doorbell, host_name};
 use crate::raw::Glance;
 use crate::settings::Values;
 use crate::{Address, DeviceName, Error, Peer, Result};
+use crate::raw::regions::Regions;
 
 pub(crate) const NAME: &str = "shm";
 pub(crate) const MAX_MESSAGE: usize = Ring::MAX_MESSAGE;
@@ -84,13 +85,15 @@ impl Shm {
         arena: Option<Arc<Arena>>,
         settings: &Values,
     ) -> Result<Self> {
+        regions: Arc<Regions>,
         if settings.single_copy {
             cma::admit_siblings();
         }
         let inbound = Inbound::new(settings.private_rings)?;
         let file = inbound.file.try_clone().doing("share the queues")?;
         let own_arena = arena.as_ref().map(|arena| arena.as_fd().try_clone_to_owned());
-        let copies = Copies::new(own_arena.transpose().doing("share the buffers")?.map(View::new));
+        let own_arena = own_arena.transpose().doing("share the buffers")?;
+        let copies = Copies::new(own_arena.map(View::new), regions);
         let links = Links::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
         let is_enabled = settings.shared_memory;
         Ok(Self {
