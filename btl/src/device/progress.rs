@@ -58,6 +58,7 @@ impl State {
         let understood = match message.label.channel {
             wire::OFFER => Offer::read_from_bytes(bytes)
                 .ok()
+                .filter(|offer| offer.len.get() < wire::LONGEST_OFFER)
                 .map(|offer| self.inbox.push(Some(peer), tag, Body::Offered(offer))),
             wire::RECEIPT => self.take_receipt(peer, bytes),
             wire::COLLECTIVE => self.collectives.take(tag, bytes, self.roster.size),

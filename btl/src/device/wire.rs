@@ -13,6 +13,9 @@ pub(super) const OFFER: u8 = 1;
 pub(super) const RECEIPT: u8 = 2;
 pub(super) const COLLECTIVE: u8 = 3;
 
+/// No process has this much memory. An offer that cannot be fetched blocks the messages behind it.
+pub(super) const LONGEST_OFFER: u64 = 1 << 48;
+
 /// A number that travels with a message, and means what the program likes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Tag(u16);

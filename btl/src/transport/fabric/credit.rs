@@ -36,9 +36,11 @@ impl Credit {
         (self.sent, self.announced) = (self.sent.wrapping_add(weight), self.released);
     }
 
-    /// Takes the total from a frame's header. True if it is news.
-    pub(super) fn repay(&mut self, released: u32) -> bool {
-        std::mem::replace(&mut self.repaid, released) != released
+    /// Takes the total from a frame's header. True if it is news, and nothing if it is more than
+    /// was sent.
+    pub(super) fn repay(&mut self, released: u32) -> Option<bool> {
+        (released.wrapping_sub(self.repaid) <= self.sent.wrapping_sub(self.repaid))
+            .then(|| std::mem::replace(&mut self.repaid, released) != released)
     }
 
     /// False if the peer had no credit for the message.
@@ -69,7 +71,7 @@ mod tests {
             assert!((0..count).all(|_| receiver.receive(MAX_MESSAGE)));
             for _ in 0..count {
                 if receiver.release(MAX_MESSAGE) {
-                    assert!(sender.repay(receiver.released()));
+                    assert_eq!(sender.repay(receiver.released()), Some(true));
                     receiver.spend(0);
                 }
             }

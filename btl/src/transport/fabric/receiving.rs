@@ -50,20 +50,25 @@ impl Port {
     }
 
     fn unpack(&mut self, id: LinkId, frame: &[u8]) {
-        let (header, mut records) = Header::read_from_prefix(frame).expect("it was checked");
+        if self.take_contents(id, frame).is_none() {
+            let error = Error::Malformed(format!("frame from {}", self.links[id].name));
+            self.lose(id, &error);
+            self.mailbox_of(id).report(Report::Fault(error));
+        }
+    }
+
+    fn take_contents(&mut self, id: LinkId, frame: &[u8]) -> Option<()> {
+        let (header, mut records) = Header::read_from_prefix(frame).ok()?;
         let link = &mut self.links[id];
         (link.next_in, link.silence) = (link.next_in.wrapping_add(1), 0);
-        if link.credit.repay(header.released.get()) {
+        if link.credit.repay(header.released.get())? {
             self.mailbox_of(id).rouse();
         }
         while !records.is_empty() && self.links[id].is_open() {
-            let record = next_record(&mut records);
-            if record.and_then(|(label, bytes)| self.take_record(id, label, bytes)).is_none() {
-                let error = Error::Malformed(format!("frame from {}", self.links[id].name));
-                self.lose(id, &error);
-                self.mailbox_of(id).report(Report::Fault(error));
-            }
+            let (label, bytes) = next_record(&mut records)?;
+            self.take_record(id, label, bytes)?;
         }
+        Some(())
     }
 
     fn take_record(&mut self, id: LinkId, label: Label, bytes: &[u8]) -> Option<()> {
