@@ -37,13 +37,15 @@ impl Receivers {
         self.next_listener
     }
 
-    pub(super) fn hear_hello(&mut self, peers: &mut Peers, peer: Peer, hello: Hello) {
-        let id = (peer, hello.connection.get());
+    /// None if the connection is open already.
+    pub(super) fn hear_hello(&mut self, peers: &mut Peers, peer: Peer, hello: Hello) -> Option<()> {
+        let id = Some((peer, hello.connection.get())).filter(|id| !self.all.contains_key(id))?;
         self.all.insert(id, Requests::default());
         match self.listeners.get_mut(&hello.listener.get()) {
             Some(callers) => callers.push_back(id),
             None => self.close(peers, id),
         }
+        Some(())
     }
 
     pub(super) fn accept(&mut self, listener: u64) -> Option<ReceiverId> {
@@ -141,7 +143,7 @@ impl Receive {
     fn fill(&mut self, part: usize, len: usize, body: &[u8]) -> Option<()> {
         let buffer = self.buffers[..self.count].get(part)?;
         if !body.is_empty() {
-            (buffer.is_on_host && body.len() <= buffer.len).then_some(())?;
+            (buffer.is_on_host && body.len() == len && len <= buffer.len).then_some(())?;
             // SAFETY: it is host memory with that much room, lent to this receive while it is open.
             unsafe { buffer.bytes().cast::<u8>().copy_from(body.as_ptr(), body.len()) };
         }

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::memory::Buffer;
 use super::peers::Peers;
-use super::requests::{MAX_SENDS, Requests, Sizes, Slot, fit};
+use super::requests::{MAX_GROUP, MAX_SENDS, Requests, Sizes, Slot, fit};
 use super::switchboard::abandoned;
 use super::wire::{Delivery, Head, Hello, Offer, SenderClosed};
 use crate::error::{Error, Result};
@@ -99,11 +99,14 @@ impl Senders {
         self.get(id).requests.collect(slot)
     }
 
-    pub(super) fn take_offer(&mut self, peers: &mut Peers, offer: Offer) {
+    /// None if it makes no sense.
+    pub(super) fn take_offer(&mut self, peers: &mut Peers, offer: Offer) -> Option<()> {
+        (1..=MAX_GROUP).contains(&usize::from(offer.parts)).then_some(())?;
         if let Some(sender) = self.all.get_mut(&offer.buffer.connection.get()) {
             sender.offers.push_back(offer);
             sender.start_matches(peers);
         }
+        Some(())
     }
 
     /// Takes the end of the operation that was posted with `context`.
@@ -175,7 +178,8 @@ impl Sender {
 
     /// A tag only chooses among the buffers of the oldest unfinished receive.
     fn next_match(&mut self) -> Option<(Slot, Offer)> {
-        let parts = self.offers.front()?.parts;
+        // A peer that miscounts must not leave the receive with no parts.
+        let parts = self.offers.front()?.parts.max(self.matched_parts + 1);
         let oldest = self.offers.iter().take((parts - self.matched_parts).into());
         let (send, offer) = oldest.enumerate().find_map(|(at, offer)| {
             Some((self.unmatched.iter().position(|&(_, tag)| tag == offer.tag.get())?, at))

@@ -42,7 +42,7 @@ impl Switchboard {
                 // SAFETY: the message has not been released.
                 let bytes = unsafe { &*message.bytes() };
                 if self.read(message.peer(), message.tag(), bytes).is_none() {
-                    tracing::warn!("{}", bytelane::Error::Malformed("message".into()));
+                    self.lose(message.peer(), bytelane::Error::Malformed("message".into()));
                 }
                 // SAFETY: it came from this device, and its bytes are not used again.
                 unsafe { self.peers.device.release(message) };
@@ -50,14 +50,17 @@ impl Switchboard {
             Event::Completion(ended) if ended.context != UNAWAITED => {
                 self.senders.advance(&mut self.peers, ended.context, ended.result.map(drop));
             }
-            Event::PeerGone(peer, why) => {
-                let why = self.peers.blame(peer, why);
-                self.senders.lose(peer, &why);
-                self.receivers.lose(peer, &why);
-            }
+            Event::PeerGone(peer, why) => self.lose(peer, why),
             Event::Fault(what) => tracing::warn!("{what}"),
             _ => {}
         }
+    }
+
+    /// Fails every connection with `peer`, whose requests would otherwise wait for ever.
+    fn lose(&mut self, peer: Peer, why: bytelane::Error) {
+        let why = self.peers.blame(peer, why);
+        self.senders.lose(peer, &why);
+        self.receivers.lose(peer, &why);
     }
 
     /// None if the message makes no sense.
@@ -66,8 +69,8 @@ impl Switchboard {
         let mut closed = || peers.blame(peer, Error::Remote("it has closed the connection".into()));
         match tag {
             HOST => peers.learn_host(peer, bytes),
-            Hello::TAG => receivers.hear_hello(peers, peer, Hello::read_from_bytes(bytes).ok()?),
-            Offer::TAG => senders.take_offer(peers, Offer::read_from_bytes(bytes).ok()?),
+            Hello::TAG => receivers.hear_hello(peers, peer, Hello::read_from_bytes(bytes).ok()?)?,
+            Offer::TAG => senders.take_offer(peers, Offer::read_from_bytes(bytes).ok()?)?,
             Delivery::TAG => {
                 let (delivery, body) = Delivery::read_from_prefix(bytes).ok()?;
                 receivers.take_delivery(peer, delivery, body)?;
