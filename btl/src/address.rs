@@ -208,4 +208,16 @@ mod tests {
     fn a_device_that_the_process_lacks_has_no_address() {
         assert!(Address::new(&record(16), 3).unwrap_err().to_string().contains("has 3 device"));
     }
+
+    #[test]
+    fn a_fuzzed_token_is_refused_or_reads_back() {
+        let samples = [0, 16, 91].map(|len| Address::new(&record(len), 1).unwrap().to_token());
+        bytelane_tests::fuzz(20_000, &samples, |token| match Address::from_token(token) {
+            Ok(address) => {
+                let again = address.to_token();
+                assert!(token.starts_with(&again) && again.len() <= Address::MAX_TOKEN);
+            }
+            Err(error) => assert!(matches!(error, Error::Malformed(_))),
+        });
+    }
 }

@@ -100,4 +100,15 @@ mod tests {
             assert!(error.contains(named), "{error}");
         }
     }
+
+    #[test]
+    fn fuzzed_variables_are_refused_or_place_the_rank_on_its_node() {
+        let samples = [
+            "SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_LOCALID=2 SLURM_NODEID=2",
+            "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2",
+        ];
+        bytelane_tests::fuzz_text(5000, &samples, |variables| {
+            assert!(position(variables).ok().flatten().is_none_or(|(index, count)| index < count));
+        });
+    }
 }

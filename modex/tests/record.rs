@@ -1,6 +1,7 @@
 //! The encoding of records.
 
 use bytelane_modex::{Cookie, Error, ProcessName, Record, TransportAddress};
+use bytelane_tests::fuzz;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -49,6 +50,15 @@ fn the_size_limit_is_exact() {
         let encoded = sample(vec![1; room + excess]).encode();
         assert_eq!(encoded, Err(Error::TooLarge { len }));
     }
+}
+
+#[test]
+fn a_fuzzed_record_is_refused_or_reads_back() {
+    let samples = [0, 12, 300].map(|len| sample(vec![7; len]).encode().unwrap());
+    fuzz(20_000, &samples, |bytes| match Record::decode(bytes) {
+        Ok(record) => assert_eq!(Record::decode(&record.encode().unwrap()), Ok(record)),
+        Err(error) => assert!(matches!(error, Error::Malformed(_) | Error::Version { .. })),
+    });
 }
 
 prop_compose! {

@@ -254,4 +254,37 @@ mod tests {
         let error = Settings::default().set("descripters", "4", Source::Program).unwrap_err();
         assert!(error.to_string().ends_with("did you mean descriptors?"), "{error}");
     }
+
+    #[test]
+    fn a_fuzzed_value_is_taken_or_named_and_changes_nothing() {
+        let defaults = Settings::default();
+        for setting in TABLE {
+            let samples = [setting.default, "1.5 MiB", "20ms", "0000:4f:00.0,50:00.1"];
+            bytelane_tests::fuzz_text(1000, &samples, |text| {
+                let mut settings = defaults.clone();
+                match settings.set(setting.name, text, Source::Environment) {
+                    Ok(()) => assert!((1 << 10..=60 << 10).contains(&settings.eager_limit())),
+                    Err(error) => {
+                        assert!(error.to_string().starts_with(&setting.variable()));
+                        assert_eq!(settings.texts, defaults.texts);
+                    }
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn the_longest_times_overflow_no_clock() {
+        let times = ["spin", "stall_notice", "join_timeout", "peer_timeout"];
+        let builder = crate::Job::builder().set("shared_memory", "off").set("interfaces", "lo");
+        let builder = times.iter().fold(builder, |it, name| it.set(name, "18000000000000000000s"));
+        std::thread::scope(|threads| {
+            for job in builder.in_process(2).unwrap() {
+                threads.spawn(|| {
+                    job.device(0).unwrap().barrier().unwrap();
+                    job.leave().unwrap();
+                });
+            }
+        });
+    }
 }

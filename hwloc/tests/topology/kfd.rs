@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use bytelane_hwloc::{Result, Topology};
+use bytelane_hwloc::{Options, Result, Topology};
+use bytelane_tests::fuzz;
 use tempfile::TempDir;
 
 use crate::devices::visible;
@@ -140,4 +141,23 @@ fn a_malformed_property_is_named() {
         assert_refused(kfd.load(), explanation);
     }
     assert_refused(Kfd(tempfile::tempdir().unwrap()).load(), "nodes: No such file");
+}
+
+#[test]
+fn a_fuzzed_file_is_named_or_leads_to_a_plan() {
+    let (kfd, machine) = (Kfd::with(&[0x100, 0x200]), Machine::regular(2, 1, &[&[AMD]]).load());
+    kfd.link("2/io_links/0", 1, PCIE, 20);
+    kfd.link("2/io_links/1", 3, XGMI, 15);
+    kfd.write("2/gpu_id", "4711\n");
+    for file in ["1/properties", "2/properties", "2/gpu_id", "2/io_links/0/properties"] {
+        let original = fs::read(kfd.path(file)).unwrap();
+        fuzz(400, &[&original], |bytes| {
+            fs::write(kfd.path(file), bytes).unwrap();
+            match machine.clone().with_kfd(kfd.0.path()) {
+                Ok(node) => assert_eq!(node.place(2, &Options::default()).unwrap().ranks.len(), 2),
+                refused => assert_refused(refused, file),
+            }
+        });
+        fs::write(kfd.path(file), original).unwrap();
+    }
 }

@@ -1,6 +1,7 @@
 //! Locality strings.
 
-use bytelane_hwloc::{Locality, Topology};
+use bytelane_hwloc::{IndexSet, Locality, Topology};
+use bytelane_tests::fuzz_text;
 
 use crate::{assert_refused, words};
 
@@ -29,4 +30,23 @@ fn a_malformed_string_is_refused() {
     for text in ["S", "SK", ":", "SK0::CR1", "XX0", "CR3-1", "CR0:CR1", "é1", "HT0-99999999999"] {
         assert_refused(text.parse::<Locality>(), "is malformed at");
     }
+}
+
+#[test]
+fn a_fuzzed_string_is_refused_or_reads_back() {
+    let samples = ["SK0:L30:L20-1:L10-1:CR0-1:HT0-3:NM0", "hwloc:nm1:CR0,2-4"];
+    fuzz_text(10_000, &samples, |text| match text.parse::<Locality>() {
+        Ok(locality) => assert_eq!(locality.to_string().parse(), Ok(locality)),
+        refused => assert_refused(refused, "is malformed at"),
+    });
+}
+
+#[test]
+fn a_fuzzed_list_or_mask_is_refused_or_reads_back() {
+    fuzz_text(10_000, &["0-7,64-71,9", "0xff00ff"], |text| {
+        for set in [text.parse(), IndexSet::from_mask(text)].into_iter().flatten() {
+            assert!(set.is_empty() || set.to_string().parse().as_ref() == Ok(&set));
+            assert_eq!(IndexSet::from_mask(&set.to_mask()), Ok(set));
+        }
+    });
 }

@@ -61,4 +61,16 @@ mod tests {
             assert_eq!(local_size(mapping, 0, 2), None, "{mapping}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_mapping_is_refused_or_divides_the_job() {
+        let samples = ["(vector,(0,2,2),(2,1,1))", "(vector,(0,1,1))"];
+        bytelane_tests::fuzz_text(20_000, &samples, |mapping| {
+            let sizes = local_sizes(mapping, 7).unwrap_or_default();
+            for &size in &sizes {
+                let ranks = sizes.iter().filter(|&&other| other == size).count() as u32;
+                assert!(ranks.is_multiple_of(size), "{sizes:?}");
+            }
+        });
+    }
 }

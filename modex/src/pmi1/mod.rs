@@ -159,3 +159,45 @@ fn failed(what_it_did: impl Display) -> Error {
         "the PMI-1 launcher {what_it_did}; check its output for a rank that failed or left early"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::Shutdown;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    const REPLIES: &str = "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0
+cmd=my_kvsname kvsname=kvs_7_0
+cmd=get_result rc=0 msg=success value=(vector,(0,2,2))
+cmd=put_result rc=0 msg=success
+cmd=barrier_out
+cmd=get_result rc=0 value=6279
+cmd=get_result rc=0 value=7465.
+cmd=finalize_ack
+";
+
+    /// What rank 0 has published, according to a server that says `replies` and hangs up.
+    fn exchange(replies: &[u8]) -> Result<Vec<u8>> {
+        let (client, mut server) = UnixStream::pair().unwrap();
+        server.write_all(replies).unwrap();
+        server.shutdown(Shutdown::Write).unwrap();
+        let endpoint = Endpoint::Inherited { fd: client.as_raw_fd(), rank: 1, size: 4 };
+        let mut pmi = Pmi1::connect(&endpoint, Duration::from_secs(20))?;
+        assert!((1..=4).contains(&pmi.local_size));
+        pmi.put(b"lane")?;
+        pmi.fence(Duration::from_secs(20))?;
+        let published = pmi.get(ProcessName { rank: 0, ..pmi.name })?;
+        pmi.finalize().map(|()| published)
+    }
+
+    #[test]
+    fn fuzzed_replies_never_leave_a_rank_waiting() {
+        assert_eq!(exchange(REPLIES.as_bytes()).unwrap(), b"byte");
+        bytelane_tests::fuzz(3000, &[REPLIES], |replies| {
+            assert!(!matches!(exchange(replies), Err(Error::Timeout { .. })));
+        });
+    }
+}

@@ -282,4 +282,36 @@ mod tests {
         assert!((0..bytes.len()).all(|len| Greeting::read(&bytes[..len]).is_none()));
         assert!(Greeting::read(&greeting(MAX_NICS as u8)).is_none());
     }
+
+    #[test]
+    fn a_fuzzed_greeting_is_refused_or_names_nics_that_can_exist() {
+        let way = |senders_nic| Way { senders_nic, addressees_nic: 0, endpoint: vec![7; 16] };
+        let (head, version, host) = (GreetingHead::new_zeroed(), "1.2.3".into(), "node7".into());
+        let sample = Greeting { head, version, host, ways: vec![way(0), way(1)] }.to_bytes();
+        bytelane_tests::fuzz(20_000, &[sample], |bytes| {
+            let Some(Greeting { ways, .. }) = Greeting::read(bytes) else { return };
+            assert!((1..=MAX_NICS).contains(&ways.len()));
+            assert!(ways.iter().all(|way| usize::from(way.senders_nic) < MAX_NICS));
+        });
+    }
+
+    #[test]
+    fn fuzzed_records_are_refused_or_read_back() {
+        let record =
+            |label, bytes: &[u8]| [RecordHead::new(label, bytes.len()).as_bytes(), bytes].concat();
+        let grant = Note::Grant { transfer: 1, lease: Lease::default() };
+        let notes = [Note::Ping, Note::Done { transfer: 2 }, grant].map(|note| note.encode(record));
+        bytelane_tests::fuzz(20_000, &[notes.concat()], |frame| {
+            let (mut rest, mut read) = (frame, 0);
+            while let Some((label, bytes)) = next_record(&mut rest) {
+                read += size_of::<RecordHead>() + bytes.len();
+                if let Some(note) = Note::decode(label.tag, bytes) {
+                    note.encode(|again, written| {
+                        assert_eq!((again.tag, written), (label.tag, bytes))
+                    });
+                }
+            }
+            assert_eq!(read + rest.len(), frame.len());
+        });
+    }
 }

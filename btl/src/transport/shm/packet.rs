@@ -158,4 +158,23 @@ mod tests {
         let welcome = [&[WELCOME][..], &[0; size_of::<Card>()]].concat();
         assert!(decode(&welcome, Vec::new()).is_err());
     }
+
+    #[test]
+    fn a_fuzzed_packet_is_refused_unless_it_has_its_exact_length() {
+        let card = [7; size_of::<Card>()];
+        let hello =
+            [&[HELLO], VERSION.as_bytes(), b"\0", &[7; size_of::<Callee>()], &card].concat();
+        let samples = [hello, [&[WELCOME][..], &card].concat(), vec![NUDGE], b"\0why".to_vec()];
+        let file = std::fs::File::open("/dev/null").unwrap();
+        bytelane_tests::fuzz(10_000, &samples, |bytes| {
+            let files = (0..2).map(|_| file.try_clone().unwrap().into());
+            match decode(bytes, files.collect()) {
+                Ok(Packet::Hello(..)) => assert_eq!(bytes.len(), samples[0].len()),
+                Ok(Packet::Welcome(_)) => assert_eq!(bytes.len(), samples[1].len()),
+                Ok(Packet::Nudge | Packet::Goodbye) => assert_eq!(bytes.len(), 1),
+                Ok(Packet::Refusal(_)) => assert_eq!(bytes[0], REFUSAL),
+                Err(reason) => assert!(reason.contains("bytelane")),
+            }
+        });
+    }
 }

@@ -1,7 +1,6 @@
-use proptest::collection::vec;
-use proptest::prelude::*;
+use bytelane_tests::fuzz;
 
-use super::{Card, Doors, ProviderId, card, efa_card, seeded};
+use super::{Card, Doors, ProviderId, card, efa_card};
 use crate::route::pairing;
 
 fn samples() -> [Card; 4] {
@@ -58,27 +57,21 @@ fn a_card_shows_its_choice() {
     assert_eq!(efa_card(1, 2).to_string(), "efa on 2 NIC(s) with address format 12");
 }
 
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn a_damaged_card_is_refused_or_leads_to_nics_that_exist(
-        sample in 0..4_usize,
-        damage in vec((0..71_usize, any::<u8>()), 1..4),
-    ) {
-        let ours = samples()[sample].clone();
-        let mut bytes = ours.encode().unwrap();
-        let len = bytes.len();
-        damage.into_iter().for_each(|(at, value)| bytes[at % len] = value);
-        if let Some(theirs) = Card::decode(&bytes) {
-            prop_assert_eq!(&theirs.encode().unwrap(), &bytes);
-            let count = |card: &Card| match &card.doors {
-                Doors::Ip(links) => links.len(),
-                Doors::Opaque { count, .. } => *count,
-            };
-            for (near, far) in pairing::route(&ours, &theirs, &[]).iter().flat_map(|way| &way.pairs) {
-                prop_assert!(*near < count(&ours) && *far < count(&theirs));
+#[test]
+fn a_fuzzed_card_is_refused_or_leads_to_nics_that_exist() {
+    let count = |card: &Card| match &card.doors {
+        Doors::Ip(links) => links.len(),
+        Doors::Opaque { count, .. } => *count,
+    };
+    let cards = samples();
+    fuzz(20_000, &samples().map(|card| card.encode().unwrap()), |bytes| {
+        let Some(theirs) = Card::decode(bytes) else { return };
+        assert_eq!(theirs.encode().unwrap(), bytes);
+        for ours in &cards {
+            for &(near, far) in pairing::route(ours, &theirs, &[]).iter().flat_map(|way| &way.pairs)
+            {
+                assert!(near < count(ours) && far < count(&theirs), "{ours} and {theirs}");
             }
         }
-    }
+    });
 }

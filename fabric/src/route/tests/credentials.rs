@@ -114,3 +114,22 @@ proptest! {
         prop_assert_eq!(unsigned, signed);
     }
 }
+
+#[test]
+fn a_fuzzed_variable_is_read_or_named() {
+    let variables = [
+        ("PMI_GNI_PTAG", "7:8"),
+        ("PMI_GNI_COOKIE", "-5:4000000000"),
+        ("SLINGSHOT_VNIS", "1024,1025"),
+        ("SLINGSHOT_DEVICES", "cxi0,cxi1"),
+        ("SLINGSHOT_SVC_IDS", "5,6"),
+        ("SLINGSHOT_TCS", "0xa"),
+        ("OMPI_MCA_orte_precondition_transports", "0123456789abcdef-fedcba9876543210"),
+    ];
+    for (name, value) in variables {
+        bytelane_tests::fuzz_text(1000, &[value], |text| {
+            let error = credentials(&[&[(name, text)], &variables[..]].concat()).err();
+            assert!(error.is_none_or(|error| error.to_string().contains(name)));
+        });
+    }
+}

@@ -56,3 +56,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_fuzzed_list_is_refused_or_reads_back() {
+    let samples = ["^docker*,lo", "eth0 10.1.0.0/16,fd00::1", "verbs; ofi_rxm,tcp"];
+    bytelane_tests::fuzz_text(10_000, &samples, |text| {
+        let Some(filter) = Filter::parse(text) else { return };
+        assert_eq!(Filter::parse(&filter.to_string()), Some(filter));
+    });
+}
