@@ -39,6 +39,8 @@ mod region;
 pub mod settings;
 mod sync;
 pub mod transport;
+#[cfg(test)]
+mod victim;
 
 pub use address::{Address, DeviceName};
 pub use buffer::Buffer;

@@ -6,6 +6,8 @@ mod directory;
 mod garage;
 mod gpu;
 mod inbox;
+#[cfg(test)]
+mod malformed;
 mod naps;
 mod operations;
 mod progress;

@@ -24,12 +24,12 @@ use crate::{Error, Peer, memory};
 const CHANNEL: u8 = Label::EMULATION_CHANNEL;
 
 // Tags of requests. An atomic's follows from its kind: see `atomic_to_wire`. GPU memory has more.
-const PUT: u16 = 0;
-const GET: u16 = 1;
-const ATOMIC: u16 = 16;
+pub(super) const PUT: u16 = 0;
+pub(super) const GET: u16 = 1;
+pub(super) const ATOMIC: u16 = 16;
 // Tags of answers.
-const DATA: u16 = 2;
-const DONE: u16 = 3;
+pub(super) const DATA: u16 = 2;
+pub(super) const DONE: u16 = 3;
 const DENIED: u16 = 4;
 
 /// Long transfers go in pieces of this size, so that both ends copy at once.

@@ -20,6 +20,8 @@ mod event;
 mod gpu;
 mod handover;
 pub(crate) mod host;
+#[cfg(test)]
+mod malformed;
 pub(crate) mod peers;
 pub(crate) mod regions;
 mod report;

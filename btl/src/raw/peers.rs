@@ -14,6 +14,9 @@ use crate::{DeviceName, Error};
 pub struct Peer(u32);
 
 impl Peer {
+    #[cfg(test)]
+    pub(crate) const FIRST: Self = Self(0);
+
     /// A device numbers its peers from 0 without gaps, so this can index a table.
     #[inline]
     pub fn index(self) -> usize {

@@ -13,6 +13,8 @@ mod greetings;
 mod leases;
 mod link;
 mod mailbox;
+#[cfg(test)]
+mod malformed;
 mod nearest;
 mod network;
 mod pins;

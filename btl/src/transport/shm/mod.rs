@@ -9,6 +9,8 @@ mod copies;
 mod inbound;
 mod link;
 mod listener;
+#[cfg(test)]
+mod malformed;
 pub(crate) mod mapping;
 mod numa;
 mod outbound;
@@ -44,9 +46,9 @@ use crate::arena::{Arena, View};
 use crate::error::Doing;
 use crate::os::{Doorbell, host_name};
 use crate::raw::Glance;
+use crate::raw::regions::Regions;
 use crate::settings::Values;
 use crate::{Address, DeviceName, Error, Peer, Result};
-use crate::raw::regions::Regions;
 
 pub(crate) const NAME: &str = "shm";
 pub(crate) const MAX_MESSAGE: usize = Ring::MAX_MESSAGE;
@@ -83,9 +85,9 @@ impl Shm {
         name: DeviceName,
         doorbell: Arc<Doorbell>,
         arena: Option<Arc<Arena>>,
+        regions: Arc<Regions>,
         settings: &Values,
     ) -> Result<Self> {
-        regions: Arc<Regions>,
         if settings.single_copy {
             cma::admit_siblings();
         }

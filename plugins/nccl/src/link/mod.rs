@@ -5,6 +5,8 @@
 //! the announcement. Nothing travels before its buffer is there, so nothing is ever set aside.
 
 mod connections;
+#[cfg(test)]
+mod malformed;
 mod memory;
 mod peers;
 mod port;

@@ -1,0 +1,178 @@
+//! A peer that has the cookie sends malformed frames and greetings, over loopback.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytelane_fabric::platform::Demands;
+use bytelane_modex::{Cookie, Record};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::link::{LinkId, Phase};
+use super::wire::{Greeting, GreetingHead, Header, Lease, Note, RecordHead, Way};
+use super::{Fabric, MAX_MESSAGE, Network};
+use crate::os::Doorbell;
+use crate::raw::Event;
+use crate::transport::{Label, Transport, VERSION};
+use crate::victim::{NETWORK, Victim, new_name, settings, wait_for};
+use crate::{Address, DeviceName, Peer};
+
+const PLAIN: Label = Label { channel: 0, tag: 0 };
+
+/// The transport with no engine over it. While its link is open, the victim waits for it to leave.
+struct Impostor {
+    fabric: Fabric,
+    network: Network,
+    link: LinkId,
+}
+
+impl Impostor {
+    fn of(victim: &Address) -> Self {
+        let record = Record::new(new_name(), "here".into(), 1, Cookie::random().unwrap());
+        // It hears nothing, so it must not wait long for the answer to its goodbye.
+        let mut values = settings(NETWORK).values;
+        values.peer_timeout = Duration::from_millis(100);
+        let wishes = (&values, Demands::default());
+        let doorbell = Arc::new(Doorbell::new().unwrap());
+        let network = Network::start(&record, wishes, 1, Arc::default(), doorbell).unwrap();
+        let mut fabric = network.attach(0).unwrap();
+        fabric.connect(Peer::FIRST, victim).unwrap();
+        let link = fabric.use_link(Peer::FIRST).unwrap();
+        let mut port = fabric.port.lock();
+        port.open_link(link);
+        let answer = wait_for(|| {
+            port.progress();
+            network.greetings().pop()
+        });
+        port.accept(link, answer);
+        // Answers to what it never really asked would end the link here.
+        port.links[link].secret ^= 1;
+        drop(port);
+        Self { fabric, network, link }
+    }
+
+    /// The header of the link's next frame.
+    fn header(&self) -> Header {
+        let link = &mut self.fabric.port.lock().links[self.link];
+        let Phase::Open(to) = link.phase else { panic!("the link has ended") };
+        link.next_out += 1;
+        Header { to, sequence: (link.next_out - 1).into(), released: 0.into() }
+    }
+
+    fn send_bytes(&self, bytes: Vec<u8>) {
+        let mut port = self.fabric.port.lock();
+        let path = port.links[self.link].paths[0];
+        port.links[self.link].greetings.push_back((path, bytes));
+        port.list(self.link);
+        wait_for(|| {
+            port.progress();
+            (!port.is_stalled() && port.links[self.link].frames == 0).then_some(())
+        });
+    }
+
+    fn send(&self, header: Header, records: &[u8]) {
+        self.send_bytes([header.as_bytes(), records].concat());
+    }
+}
+
+fn record(label: Label, bytes: &[u8]) -> Vec<u8> {
+    [RecordHead::new(label, bytes.len()).as_bytes(), bytes].concat()
+}
+
+#[test]
+fn a_malformed_frame_is_a_fault_and_ends_its_link() {
+    let mut victim = Victim::start(NETWORK);
+    let note = |tag, len| record(Label { channel: Label::TRANSPORT_CHANNEL, tag }, &vec![0; len]);
+    for (released, records) in [
+        (0, vec![0; 7]),
+        (0, record(PLAIN, b"four")[..11].to_vec()),
+        (0, RecordHead::new(PLAIN, u32::MAX as usize).as_bytes().to_vec()),
+        (0, note(9, 0)),
+        (0, note(2, 31)),
+        (0, Note::Grant { transfer: 0, lease: Lease::default() }.encode(record)),
+        (0, Note::Deny { transfer: 0 }.encode(record)),
+        // Credit for messages that were never sent.
+        (1, vec![]),
+        (u32::MAX, vec![]),
+    ] {
+        let impostor = Impostor::of(&victim.address());
+        impostor.send(Header { released: released.into(), ..impostor.header() }, &records);
+        victim.expect_fault("frame from");
+    }
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_peer_that_overdraws_its_credit_is_a_fault() {
+    let mut victim = Victim::start(NETWORK);
+    let impostor = Impostor::of(&victim.address());
+    let empty_messages = record(PLAIN, &[]).repeat(MAX_MESSAGE / size_of::<RecordHead>() + 1);
+    impostor.send(impostor.header(), &empty_messages);
+    victim.expect_fault("frame from");
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_frame_of_no_link_is_dropped() {
+    let mut victim = Victim::start(NETWORK);
+    let impostor = Impostor::of(&victim.address());
+    let header = impostor.header();
+    let frame = [header.as_bytes(), &record(PLAIN, b"stray")].concat();
+    // The link's number and secret, and the top of the sequence number.
+    for at in [0, 3, 4, 11, 15] {
+        let mut stray = frame.clone();
+        stray[at] ^= 0x80;
+        impostor.send_bytes(stray);
+    }
+    impostor.send_bytes(frame[..size_of::<Header>() - 1].to_vec());
+    impostor.send(header, &record(PLAIN, b"true"));
+    assert_eq!(wait_for(|| victim.poll()).unwrap(), b"true");
+    impostor.network.leave();
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_greeting_with_no_way_back_loses_only_its_sender() {
+    let mut victim = Victim::start(NETWORK);
+    let (address, impostor) = (victim.address(), Impostor::of(&victim.address()));
+    let own = impostor.fabric.port.lock().rails[0].name.clone();
+    for (addressees_nic, endpoint) in [(200, &own[..]), (0, &own[..1]), (0, &own.repeat(9))] {
+        let from = DeviceName { process: new_name(), index: 0 };
+        let head = GreetingHead {
+            addressees_cookie: *address.cookie().as_bytes(),
+            to: address.device().into(),
+            from: from.into(),
+            ..GreetingHead::new_zeroed()
+        };
+        let ways = vec![Way { senders_nic: 0, addressees_nic, endpoint: endpoint.to_vec() }];
+        let greeting = Greeting { head, version: VERSION.into(), host: "here".into(), ways };
+        impostor.send_bytes(greeting.to_bytes());
+        let Event::PeerGone(peer, _) = wait_for(|| victim.device.poll()) else {
+            panic!("it was let in")
+        };
+        assert_eq!(victim.device.peer_name(peer), from);
+    }
+    impostor.network.leave();
+    victim.assert_unharmed();
+}
+
+#[test]
+fn fuzzed_notes_are_taken_or_end_their_link() {
+    let mut victim = Victim::start(NETWORK);
+    let (start, key) = (victim.region(), victim.region().key);
+    let ask = Note::Ask { transfer: 1, start, len: 8 }.encode(record);
+    let samples = [Note::Done { transfer: 1 }, Note::Recall { key }, Note::Return { key }]
+        .map(|note| [&ask[..], &note.encode(record), &record(PLAIN, b"any")].concat());
+    let mut impostor = Impostor::of(&victim.address());
+    bytelane_tests::fuzz(30, &samples, |records| {
+        impostor.send(impostor.header(), records);
+        impostor.send(impostor.header(), &record(PLAIN, b"next"));
+        while let Ok(bytes) = wait_for(|| victim.poll()) {
+            if bytes == b"next" {
+                return;
+            }
+        }
+        impostor = Impostor::of(&victim.address());
+    });
+    impostor.network.leave();
+    victim.assert_unharmed();
+}

@@ -1,0 +1,189 @@
+//! A peer that has the cookie writes malformed records, packets and memory headers.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use rustix::param::page_size;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::outbound::Outbound;
+use super::packet::{self, Callee, Card, Introduction, Packet, Received};
+use super::ring::Header;
+use super::segment::{Layout, SHARED_COPIES};
+use super::socket::SocketName;
+use super::{CONTROL, INVITATION, NAME, SWITCH, Shm, mapping};
+use crate::arena::{Arena, Purpose, View};
+use crate::os::Doorbell;
+use crate::transport::{Label, Outgoing, Remote, Transport};
+use crate::victim::{REGION_LEN, SHARED_MEMORY, Victim, new_name, settings, wait_for};
+use crate::{DeviceName, Peer};
+
+const PLAIN: Label = Label { channel: 0, tag: 0 };
+
+/// The transport with no engine over it.
+struct Impostor(Shm);
+
+impl Impostor {
+    fn of(victim: &mut Victim) -> Self {
+        let name = DeviceName { process: new_name(), index: 0 };
+        let (doorbell, values) = (Arc::new(Doorbell::new().unwrap()), settings(&[]).values);
+        let mut impostor = Self(Shm::new(name, doorbell, None, Arc::default(), &values).unwrap());
+        impostor.0.connect(Peer::FIRST, &victim.address()).unwrap();
+        impostor.synchronise(victim);
+        impostor
+    }
+
+    fn send(&mut self, label: Label, bytes: &[u8]) {
+        wait_for(|| {
+            self.0.attend();
+            self.0.send(Peer::FIRST, &Outgoing::new(label, bytes, &[])).then_some(())
+        });
+    }
+
+    /// Returns once the victim has read all that was sent.
+    fn synchronise(&mut self, victim: &mut Victim) {
+        self.send(PLAIN, b"next");
+        wait_for(|| victim.poll()?.ok().filter(|bytes| bytes == b"next"));
+    }
+
+    fn outbound(&mut self) -> &mut Outbound {
+        self.0.links.outbound(Peer::FIRST).unwrap()
+    }
+
+    /// Writes a header, with no bytes to go with it, to an inbox that nobody else is using.
+    fn forge(&mut self, header: Header) {
+        let inbox = &self.outbound().segment.rings[Layout::inbox_of(3)];
+        let mut writer = inbox.take_turn(3).unwrap();
+        assert!(writer.write(inbox, header, |_| {}));
+        inbox.end_turn(&writer);
+    }
+
+    /// Opens a copy of all of `bytes` that only the victim will work on.
+    fn invitation(&self, bytes: &[u8], to: Remote, slot: usize) -> Vec<u8> {
+        let generation = self.0.inbound.segment.copies[0].begin(2);
+        let from = bytes.as_ptr() as u64;
+        let words = [generation, 0, from, to.key.0, to.address, bytes.len() as u64];
+        [words.map(u64::to_le).as_bytes(), &[slot as u8, 0]].concat()
+    }
+}
+
+#[test]
+fn a_malformed_record_is_a_fault() {
+    let mut victim = Victim::start(SHARED_MEMORY);
+    let mut impostor = Impostor::of(&mut victim);
+    impostor.forge(Header { label: 0, source: 1, len: u16::MAX });
+    victim.expect_fault("sender number");
+    let bytes = vec![0; REGION_LEN];
+    for (label, bytes) in [
+        (SWITCH, vec![]),
+        (Label { channel: CONTROL, tag: 2 }, vec![]),
+        (INVITATION, vec![0; 49]),
+        (INVITATION, impostor.invitation(&bytes, victim.region(), SHARED_COPIES)),
+        (INVITATION, impostor.invitation(&[], victim.region(), 0)),
+    ] {
+        impostor.send(label, &bytes);
+        victim.expect_fault("control message");
+    }
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_helper_copies_nothing_beside_its_region() {
+    let mut victim = Victim::start(SHARED_MEMORY);
+    let (mut impostor, bytes) = (Impostor::of(&mut victim), vec![1; REGION_LEN]);
+    let region = victim.region();
+    for address in [region.address - 8, region.address + 8] {
+        let invitation = impostor.invitation(&bytes, Remote { address, ..region }, 0);
+        impostor.send(INVITATION, &invitation);
+        impostor.synchronise(&mut victim);
+    }
+    victim.assert_unharmed();
+}
+
+#[test]
+fn fuzzed_invitations_touch_nothing_beside_the_region() {
+    let mut victim = Victim::start(SHARED_MEMORY);
+    let (mut impostor, bytes) = (Impostor::of(&mut victim), vec![1; REGION_LEN]);
+    let sample = impostor.invitation(&bytes, victim.region(), 0);
+    bytelane_tests::fuzz(3000, &[sample], |invitation| {
+        let mut invitation = invitation.to_vec();
+        // The victim shares this process, so it must be asked only to read, and only now.
+        if let [head @ .., _, helper_writes] = &mut invitation[..]
+            && let Some(generation) = head.first_chunk_mut()
+        {
+            *generation = impostor.0.inbound.segment.copies[0].begin(2).to_le_bytes();
+            *helper_writes = 0;
+        }
+        impostor.send(INVITATION, &invitation);
+        impostor.synchronise(&mut victim);
+    });
+    victim.assert_unharmed();
+}
+
+#[test]
+fn fuzzed_headers_lend_only_bytes_of_the_ring() {
+    let mut victim = Victim::start(SHARED_MEMORY);
+    let mut impostor = Impostor::of(&mut victim);
+    bytelane_tests::fuzz(3000, &[[56, 0, 0, 0, 0, 0, 0, 0], [0xff; 8]], |bytes| {
+        let Ok(([len, source, tag, channel], _)) = <[u16; 4]>::read_from_prefix(bytes) else {
+            return;
+        };
+        impostor.forge(Header {
+            label: Label { channel: channel as u8, tag }.to_bits(),
+            source,
+            len,
+        });
+        // Copying a message reads every byte of it. The engine takes its own in silence.
+        let message = victim.poll().and_then(Result::ok);
+        assert!(message.is_none_or(|message| message.len() == usize::from(len)));
+        impostor.synchronise(&mut victim);
+    });
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_malformed_call_is_refused_with_the_reason() {
+    let victim = Victim::start(SHARED_MEMORY);
+    let address = victim.address();
+    let name = SocketName(address.transport(NAME).unwrap().try_into().unwrap());
+    let refusal = |socket| match wait_for(|| match packet::receive(&socket) {
+        Received::Nothing => None,
+        received => Some(received),
+    }) {
+        Received::Packet(Packet::Refusal(reason)) => reason,
+        _ => panic!("it was not refused"),
+    };
+    for bytes in [&[9][..], &[1; 2000], &[2, 0]] {
+        let socket = name.dial().unwrap();
+        rustix::io::write(&socket, bytes).unwrap();
+        assert!(refusal(socket).contains("not bytelane's"));
+    }
+    let short = mapping::create_file("short", 4096).unwrap();
+    let unsealed = rustix::fs::memfd_create("unsealed", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+    for (file, reason) in [(short, "queue memory of 4096 bytes"), (unsealed, "could shrink")] {
+        let segment = file.as_fd();
+        let own = DeviceName { process: new_name(), index: 0 }.into();
+        let card = Card { name: own, ..Card::new_zeroed() };
+        let introduction = Introduction { card, segment, doorbell: segment, arena: None };
+        let callee = Callee { index: 0.into(), cookie: *address.cookie().as_bytes() };
+        let socket = name.dial().unwrap();
+        packet::send(&socket, &Packet::Hello(callee, introduction)).unwrap();
+        assert!(refusal(socket).contains(reason));
+    }
+    victim.assert_unharmed();
+}
+
+#[test]
+fn an_extent_with_a_malformed_header_is_not_mapped() {
+    let arena = Arc::new(Arena::new(Arc::default()).unwrap());
+    let extent = arena.allocate(64, Purpose::Region).unwrap();
+    let (start, page) = (extent.start(), page_size() as u64);
+    let is_mapped = |header: [u64; 2]| {
+        rustix::io::pwrite(&arena, header.as_bytes(), page).unwrap();
+        View::new(arena.as_fd().try_clone_to_owned().unwrap()).with(start, 8, drop).is_ok()
+    };
+    assert!(is_mapped([start.address, 64]));
+    for header in [[start.address, page + 1], [start.address, u64::MAX], [start.address - 1, 64]] {
+        assert!(!is_mapped(header), "{header:?}");
+    }
+}
