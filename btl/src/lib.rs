@@ -39,6 +39,7 @@ mod region;
 pub mod settings;
 mod sync;
 pub mod transport;
+mod valgrind;
 #[cfg(test)]
 mod victim;
 

@@ -1,7 +1,6 @@
 //! Small wrappers over the kernel's ways to wait and wake.
 
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -88,11 +87,11 @@ impl Poller {
 
     /// The tokens of some of the members that are readable now.
     pub(crate) fn ready(&self) -> impl Iterator<Item = u64> + use<> {
-        let mut events = [MaybeUninit::uninit(); 64];
-        let ready = epoll::wait(&self.0, &mut events, Some(&Timespec::default()));
-        let ready = ready.map_or(&[][..], |(ready, _)| ready);
-        let tokens: [_; 64] = std::array::from_fn(|at| ready.get(at).map(|event| event.data.u64()));
-        tokens.into_iter().flatten()
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
+        // rustix's wrapper leaves an argument unset, which valgrind reports.
+        // SAFETY: there is room for that many.
+        let ready = unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 64, 0) };
+        events.into_iter().take(ready.try_into().unwrap_or(0)).map(|event| event.u64)
     }
 }
 

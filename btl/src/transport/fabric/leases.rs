@@ -14,8 +14,8 @@ use super::pins::Pinned;
 use super::port::Port;
 use super::transfers::TransferId;
 use super::wire::{Lease, Note};
-use crate::Result;
 use crate::transport::{Key, Remote};
+use crate::{Result, valgrind};
 
 #[derive(Default)]
 pub(super) struct Lender {
@@ -89,6 +89,12 @@ impl Port {
         let answer = match self.draw_up_lease(link, transfer, start, len) {
             Some(Ok(lease)) => {
                 self.links[link].reached_gpu |= start.key.is_gpu();
+                // Nothing says when the NIC writes, so all that it may write counts from now on.
+                match start.key {
+                    key if key.is_gpu() => {}
+                    Key::ADDRESS_SPACE => valgrind::vouch_for(start.address, len),
+                    _ => valgrind::vouch_for(lease.start, lease.len),
+                }
                 Note::Grant { transfer, lease }
             }
             Some(Err(error)) => {

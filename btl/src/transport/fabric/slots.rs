@@ -9,7 +9,7 @@ use bytelane_fabric::{Access, Buffer, Context, Endpoint, Region};
 
 use super::pins::register;
 use super::wire::MAX_FRAME;
-use crate::Result;
+use crate::{Result, valgrind};
 
 pub(super) type SlotIndex = usize;
 
@@ -57,6 +57,7 @@ impl Slots {
             Box::into_raw(slot.assume_init())
         };
         self.all.push(slot);
+        valgrind::vouch_for(self.frame(index).addr() as u64, MAX_FRAME as u64);
         if endpoint.limits().needs_local_registration {
             // SAFETY: the slot outlasts the region.
             match unsafe { register(endpoint, (self.frame(index), None), Access::Local) } {

@@ -13,7 +13,7 @@ use super::slots::SlotIndex;
 use super::wire::{Lease, Note};
 use crate::raw::regions::GpuRegion;
 use crate::transport::{Key, Operation, OperationId, Remote, Started};
-use crate::{Error, Result};
+use crate::{Error, Result, valgrind};
 
 /// Below this, copying costs less than the round trip for a lease that is used only once.
 const LEASE_FROM: usize = 128 << 10;
@@ -243,6 +243,11 @@ impl Port {
         let ended = self.transfers.remove(&transfer).expect("a transfer that is under way");
         if ended.lease.is_some() && self.lends_singly(ended.operation.target().0.key) {
             self.tell(ended.link, Note::Done { transfer });
+        }
+        if let (Operation::Get { .. }, (to, _)) = (ended.operation, ended.operation.local())
+            && !to.key.is_gpu()
+        {
+            valgrind::vouch_for(to.address, ended.ended as u64);
         }
         self.return_leases(ended.link);
         self.mailbox_of(ended.link).report(report(ended.id));

@@ -47,6 +47,10 @@ impl Cma {
         }
     }
 
+    pub(super) fn forbid(&mut self, direction: Direction, reason: &str) {
+        self.obstacles[direction as usize].get_or_insert_with(|| reason.into());
+    }
+
     pub(super) fn allows(&self, direction: Direction) -> bool {
         self.obstacles[direction as usize].is_none()
     }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::geteuid;
 
-use super::cma::{Cma, Probe};
+use super::cma::{Cma, Direction, Probe};
 use super::listener::Caller;
 use super::outbound::Outbound;
 use super::packet::{self, Callee, Card, Introduction, Packet, Received};
@@ -21,7 +21,7 @@ use crate::error::Doing;
 use crate::fork::Uninherited;
 use crate::os::{Doorbell, Poller, random};
 use crate::transport::Remote;
-use crate::{DeviceName, Error, Peer, Result};
+use crate::{DeviceName, Error, Peer, Result, valgrind};
 
 pub(super) struct Link {
     /// Present from the handshake until the link ends.
@@ -96,19 +96,24 @@ impl Identity {
             source: source.into(),
             probe_address: (&raw const *self.probe as u64).into(),
             probe_value: (*self.probe).into(),
+            is_under_valgrind: valgrind::is_watching().into(),
         };
         let arena = self.arena.as_ref().map(AsFd::as_fd);
         Introduction { card, segment: self.segment.as_fd(), doorbell: self.doorbell.as_fd(), arena }
     }
 
     fn open(&self, socket: &Uninherited, peer: Introduction<OwnedFd>) -> Result<Outbound> {
-        let cma = if self.single_copy {
+        let mut cma = if self.single_copy {
             let pid = peer_credentials(socket).doing("identify a peer")?.pid;
             let (address, value) = (peer.card.probe_address.get(), peer.card.probe_value.get());
             Cma::probe(pid, Probe { address, value })
         } else {
             Cma::unavailable("the single_copy setting is off")
         };
+        // Valgrind would miss the kernel's writes, and take those bytes for uninitialised.
+        if peer.card.is_under_valgrind != 0 {
+            cma.forbid(Direction::Write, "the peer runs under valgrind");
+        }
         Outbound::new(peer, cma)
     }
 }

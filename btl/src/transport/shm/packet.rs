@@ -33,6 +33,7 @@ pub(super) struct Card {
     pub(super) source: U16,
     pub(super) probe_address: U64,
     pub(super) probe_value: U64,
+    pub(super) is_under_valgrind: u8,
 }
 
 /// Whom a caller wants, and its proof that it belongs to the job.
