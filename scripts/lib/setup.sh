@@ -6,7 +6,9 @@ BUILD_PACKAGES=(
     openmpi-bin libopenmpi-dev libhwloc-dev libudev-dev libpmix-dev libfabric-dev
 )
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
-TEST_PACKAGES=(make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck libjemalloc-dev libmimalloc-dev)
+TEST_PACKAGES=(
+    make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck libjemalloc-dev libmimalloc-dev valgrind
+)
 # shellcheck disable=SC2034
 SLURM_PACKAGES=(slurm-wlm munge)
 # shellcheck disable=SC2034

@@ -10,6 +10,11 @@ use rustix::fs::{FlockOperation, flock};
 
 use crate::build::{component_path, workspace_root};
 
+/// Options with which valgrind fails a program that has an error. It runs one thread at a time, so
+/// without fair scheduling one that polls would starve the rest.
+pub const MEMCHECK: [&str; 4] =
+    ["--quiet", "--read-inline-info=no", "--error-exitcode=99", "--fair-sched=yes"];
+
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(name))

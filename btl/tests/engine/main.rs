@@ -15,4 +15,5 @@ mod rerun;
 mod sleeping;
 #[path = "../common/time_limit.rs"]
 mod time_limit;
+mod valgrind;
 mod versions;

@@ -43,8 +43,13 @@ impl Child {
 
     /// `program` is a copy of this one.
     pub fn spawn_as(program: &Path, parent: &Node) -> Self {
+        Self::spawn_with(Command::new(program), parent)
+    }
+
+    /// `command` runs this program, or a copy, with the arguments that are added to it.
+    pub fn spawn_with(mut command: Command, parent: &Node) -> Self {
         let token = parent.address().to_token();
-        let child = Command::new(program)
+        let child = command
             .args(this_test_again().get_args())
             .stdout(Stdio::null())
             .env(PARENT, token.iter().map(|byte| format!("{byte:02x}")).collect::<String>())

@@ -15,4 +15,5 @@ mod soft_roce;
 mod spawning;
 mod threads;
 mod two_hosts;
+mod valgrind;
 mod windows;
