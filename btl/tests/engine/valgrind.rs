@@ -7,7 +7,7 @@ use std::{env, thread};
 
 use bytelane::raw::Posted;
 use bytelane::transport::{Key, Operation, Remote};
-use bytelane::{Address, Peer};
+use bytelane::{Address, Job, Peer, Tag};
 use bytelane_tests::{MEMCHECK, find_or_skip};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -32,6 +32,14 @@ fn hear(node: &mut Node) -> (Peer, Remote) {
     let (peer, bytes) = node.receive();
     let [key, address] = <[u64; 2]>::read_from_bytes(&bytes).unwrap();
     (peer, Remote { key: Key::from_bits(key), address })
+}
+
+/// The safe API has memory and system calls of its own.
+fn pass_a_long_message_in_a_job() {
+    let job = &Job::builder().in_process(1).unwrap()[0];
+    let mut device = job.device(0).unwrap();
+    device.send(0, Tag::new(0), &vec![1; LEN]).unwrap();
+    assert!(device.recv().unwrap().bytes() == vec![1; LEN]);
 }
 
 /// The parent puts to one half of the child's fresh memory, and the child gets into the other.
@@ -59,6 +67,7 @@ fn bytes_that_a_peer_wrote_are_initialised() {
         assert!(child.0.wait().unwrap().success());
     };
     two_sides(parent, |parent: Address| {
+        pass_a_long_message_in_a_job();
         let (mut node, mut fresh) = (Node::start(&[]), Box::<[u8]>::new_uninit_slice(2 * LEN));
         let start = fresh.as_mut_ptr().cast::<u8>();
         let half = |index| slice_from_raw_parts_mut(start.wrapping_add(index * LEN), LEN);
