@@ -72,11 +72,11 @@ impl Pattern {
     }
 
     fn matches(&self, names: &[&str], ip: Option<IpAddr>) -> bool {
-        let names = names.iter().map(|name| name.to_ascii_lowercase());
-        let mut names = names.chain(ip.map(|ip| ip.to_string()));
+        let mut names = Vec::from_iter(names.iter().map(|name| name.to_ascii_lowercase()));
+        names.extend(ip.map(|ip| ip.to_string()));
         match self {
-            Self::Name(wanted) => names.any(|name| name == *wanted),
-            Self::Prefix(prefix) => names.any(|name| name.starts_with(prefix)),
+            Self::Name(wanted) => names.contains(wanted),
+            Self::Prefix(prefix) => names.iter().any(|name| name.starts_with(prefix)),
             Self::Subnet(subnet) => ip.is_some_and(|ip| subnet.contains(&ip)),
         }
     }
