@@ -48,7 +48,8 @@ impl Fragment {
     ) -> *mut Self {
         let words = room.div_ceil(size_of::<u64>());
         if self.buffer.len() < words {
-            self.buffer = Box::new_uninit_slice(words.next_power_of_two()).into();
+            // Zeros, since the padding in Open MPI's headers is sent too, and valgrind reports that.
+            self.buffer = vec![MaybeUninit::new(0); words.next_power_of_two()];
         }
         let own = slice_from_raw_parts(self.buffer.as_mut_ptr().cast(), room);
         self.segments = [segment(own), segment(user_data)];
