@@ -79,8 +79,13 @@ extern "C" fn in_child() {
     let Ok(Some(open)) = FORKING.try_with(Cell::take) else { return };
     // SAFETY: a child may make these calls, and they replace only this module's descriptors.
     unsafe {
+        // This leaves room at the limit on files.
+        let Some(&first) = open.first() else { return };
+        libc::close(first);
         let nothing = libc::eventfd(0, libc::EFD_CLOEXEC);
         open.iter().for_each(|&fd| _ = libc::dup3(nothing, fd, libc::O_CLOEXEC));
-        libc::close(nothing);
+        if nothing != first {
+            libc::close(nothing);
+        }
     }
 }

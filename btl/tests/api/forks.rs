@@ -1,10 +1,11 @@
 //! Programs that fork.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{iter, process, thread};
 
 use bytelane::Error;
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
 
 use crate::launcher::{die, processes};
 use crate::ranks::Changes;
@@ -60,6 +61,10 @@ fn a_child_that_lives_on_does_not_hide_its_parents_death() {
         let mut device = job.device(0).unwrap();
         device.barrier().unwrap();
         if job.rank() == 1 {
+            // Even with no descriptor to spare.
+            let limit = Some(256);
+            setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+            let _all = Vec::from_iter(iter::from_fn(|| File::open("/dev/null").ok()));
             if fork().is_none() {
                 // SAFETY: the launcher would wait for this socket, and nothing here uses it.
                 unsafe { libc::close(0) };

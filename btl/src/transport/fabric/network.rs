@@ -160,10 +160,12 @@ impl Network {
     }
 
     /// Waits until the peers have all that was sent. A signal's handler that calls `exit` may have
-    /// interrupted a port's holder, so no lock is waited for.
+    /// interrupted a port's holder, so a port that stays locked is given up.
     pub(super) fn deliver_all(&self) {
+        const LONGEST_HOLD: Duration = Duration::from_millis(500);
         self.await_peers(|port, probing| {
-            port.try_lock().is_some_and(|mut port| port.have_frames_confirmed(probing))
+            port.lock_within(LONGEST_HOLD)
+                .is_none_or(|mut port| port.have_frames_confirmed(probing))
         });
     }
 

@@ -4,8 +4,9 @@
 //! and make progress; what it finds goes to the devices' mailboxes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use super::leases::Lender;
 use super::link::{Link, LinkId};
@@ -58,8 +59,16 @@ impl SharedPort {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn try_lock(&self) -> Option<MutexGuard<'_, Port>> {
-        self.0.try_lock().ok()
+    pub(super) fn lock_within(&self, limit: Duration) -> Option<MutexGuard<'_, Port>> {
+        let start = Instant::now();
+        while start.elapsed() < limit {
+            match self.0.try_lock() {
+                Ok(port) => return Some(port),
+                Err(TryLockError::Poisoned(port)) => return Some(port.into_inner()),
+                Err(TryLockError::WouldBlock) => thread::yield_now(),
+            }
+        }
+        None
     }
 }
 
