@@ -4,6 +4,7 @@ mod bench;
 mod columns;
 mod exec;
 mod info;
+mod manual;
 mod mpirun;
 mod node;
 mod place;
@@ -34,6 +35,14 @@ enum Command {
     Bench(bench::Options),
     /// Show the launcher, what each transport can do here, and every setting
     Info(info::Options),
+    /// Print a script that completes this command's words in a shell
+    Completions {
+        /// The shell that will read it
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page, which `bytelane man | man -l -` shows
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -44,6 +53,8 @@ fn main() -> ExitCode {
         Command::Topo(options) => topo::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Info(options) => info::run(&options),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Man => manual::print_man_page(),
     };
     match result {
         Err(error) if !reader_has_left(&error) => {

@@ -8,6 +8,7 @@ mod info;
 mod launchers;
 #[path = "../../../hwloc/tests/topology/machine.rs"]
 mod machine;
+mod manual;
 mod output;
 mod place;
 mod placed_transports;

@@ -49,7 +49,7 @@ fn the_plot_has_its_labels_as_text_and_two_points_per_size() {
 fn a_closed_pipe_ends_the_command_quietly() {
     // Left to finish, each sweep would pass the time limit.
     let sweep = "bench latency --size 1..4k,1..4k,1..4k,1..4k,1..4k --time 1s";
-    for arguments in ["info", sweep, &format!("{sweep} --one-process")] {
+    for arguments in ["info", "man", "completions zsh", sweep, &format!("{sweep} --one-process")] {
         let mut shell = Command::new("bash");
         let pipeline = format!("\"$0\" {arguments} | true");
         shell.args(["-o", "pipefail", "-c", &pipeline, PROGRAM]);
