@@ -2,6 +2,7 @@
 
 mod bench;
 mod columns;
+mod doctor;
 mod exec;
 mod info;
 mod manual;
@@ -35,6 +36,8 @@ enum Command {
     Bench(bench::Options),
     /// Show the launcher, what each transport can do here, and every setting
     Info(info::Options),
+    /// Try the launcher, the component, the transports and the limits, and give remedies
+    Doctor(doctor::Options),
     /// Print a script that completes this command's words in a shell
     Completions {
         /// The shell that will read it
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Topo(options) => topo::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Info(options) => info::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Man => manual::print_man_page(),
     };

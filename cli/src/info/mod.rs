@@ -1,7 +1,7 @@
 //! `bytelane info`.
 
 mod platform;
-mod probe;
+pub mod probe;
 mod text;
 
 use std::io::{self, Write};

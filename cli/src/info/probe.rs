@@ -13,6 +13,8 @@ const TAG: Tag = Tag::new(0);
 /// Above any eager limit.
 const LONG: usize = 256 << 10;
 
+const OPERATIONS: usize = 4;
+
 #[derive(Serialize)]
 pub struct Transport {
     pub name: &'static str,
@@ -27,6 +29,10 @@ impl Transport {
     fn unavailable(name: &'static str, details: String) -> Self {
         Self { name, available: false, operations: Vec::new(), details }
     }
+
+    pub fn does_everything(&self) -> bool {
+        self.operations.len() == OPERATIONS
+    }
 }
 
 pub fn transports(settings: &Settings) -> Vec<Transport> {
@@ -35,7 +41,7 @@ pub fn transports(settings: &Settings) -> Vec<Transport> {
 }
 
 /// The NICs that a job would use are only named, so that nothing listens on a real network.
-fn fabric(settings: &Settings) -> Transport {
+pub fn fabric(settings: &Settings) -> Transport {
     let chosen = match bytelane::raw::describe_network(settings) {
         Ok(chosen) => chosen,
         Err(error) => return Transport::unavailable("fabric", error.to_string()),
@@ -46,7 +52,7 @@ fn fabric(settings: &Settings) -> Transport {
     Transport { available: true, details, ..trial }
 }
 
-fn tried(name: &'static str, peer: u32, job: JobBuilder) -> Transport {
+pub fn tried(name: &'static str, peer: u32, job: JobBuilder) -> Transport {
     probe(name, peer, job)
         .unwrap_or_else(|error| Transport::unavailable(name, format!("{error:#}")))
 }
@@ -92,7 +98,7 @@ fn try_everything(
 
     let region = jobs[peer as usize].region(LONG)?;
     let span = jobs[0].open(&region.handle())?;
-    let trials = [
+    let trials: [_; OPERATIONS - 1] = [
         ("long messages", round_trip(device, peer, &pattern)),
         ("atomics", swap_and_add(device, span)),
         ("put and get", put_and_get(device, span, &pattern)),
