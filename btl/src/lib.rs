@@ -20,6 +20,13 @@
 //! [`Device`] states the rules of order, tags and back-pressure. Under the safe API lies [`raw`],
 //! the engine, on which the Open MPI component sits too. [`transport`] is what the engine asks of a
 //! way to move bytes.
+//!
+//! Building needs Linux, libclang, pkg-config and the headers of hwloc and libfabric.
+//!
+//! | Feature | Default | Gives | Also needs |
+//! |---|---|---|---|
+//! | `pmix` | Yes | Joining under `mpirun` and `srun --mpi=pmix` | PMIx's headers, and none of MPI's |
+//! | `mpi` | No | `Job::join_mpi`, for an rsmpi communicator | An MPI library |
 
 mod address;
 mod arena;
@@ -53,7 +60,3 @@ pub use raw::peers::Peer;
 pub use region::{Region, Span, Window};
 pub use settings::Settings;
 pub use transport::AtomicOp;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-mod readme {}

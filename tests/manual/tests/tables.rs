@@ -4,7 +4,7 @@ use bytelane::settings::{Setting, TABLE};
 
 #[test]
 fn the_settings_page_has_every_setting_and_no_other() {
-    let page = include_str!("../../docs/settings.md");
+    let page = include_str!("../../../docs/settings.md");
     let documented: Vec<_> = page.lines().filter(|line| line.starts_with("| `")).collect();
     let row = |Setting { name, default, help, .. }: &Setting| {
         format!("| `{name}` | `{default}` | {help} |")
@@ -14,7 +14,7 @@ fn the_settings_page_has_every_setting_and_no_other() {
 
 #[test]
 fn the_errors_page_has_every_error_and_no_other() {
-    let page = include_str!("../../docs/errors.md");
+    let page = include_str!("../../../docs/errors.md");
     let documented = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
     let variants = |source: &'static str| {
         let lines = source.lines().skip_while(|line| *line != "pub enum Error {");
@@ -23,6 +23,7 @@ fn the_errors_page_has_every_error_and_no_other() {
             .filter_map(|line| line.strip_prefix("    ")?.split(['(', ',', ' ']).next())
             .filter(|word| word.starts_with(char::is_uppercase))
     };
-    let sources = [include_str!("../src/error.rs"), include_str!("../../modex/src/error.rs")];
+    let sources =
+        [include_str!("../../../btl/src/error.rs"), include_str!("../../../modex/src/error.rs")];
     assert_eq!(Vec::from_iter(documented), Vec::from_iter(sources.into_iter().flat_map(variants)));
 }
