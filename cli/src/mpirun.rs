@@ -12,12 +12,18 @@ pub fn find(alternative: &str) -> Result<PathBuf> {
         Some(name) => which(&name).map_err(|_| {
             anyhow!("MPIRUN is {name:?}, which is not a program; set it to Open MPI's mpirun")
         }),
-        // On Debian the plain name may belong to MPICH.
-        None => which("mpirun.openmpi").or_else(|_| which("mpirun")).map_err(|_| {
+        None => first_on_path().map_err(|_| {
             anyhow!(
                 "cannot find Open MPI's mpirun; install it (Debian: openmpi-bin), set MPIRUN, \
                  {alternative}"
             )
         }),
     }
+}
+
+/// `ompi_info` marks an Open MPI. On Debian the plain `mpirun` beside it may belong to MPICH.
+fn first_on_path() -> which::Result<PathBuf> {
+    let marker = which("ompi_info").unwrap_or_default();
+    which(marker.with_file_name("mpirun.openmpi"))
+        .or_else(|_| which(marker.with_file_name("mpirun")))
 }

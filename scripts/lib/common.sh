@@ -25,17 +25,31 @@ usage() {
     exit "$1"
 }
 
-# On Debian the plain name may belong to MPICH, so the suffixed one comes first.
+# A tool of the Open MPI that MPICC, the PATH or pkg-config leads to. On Debian the plain name may
+# belong to MPICH, so the suffixed one comes first.
 open_mpi_tool() {
-    command -v "$1.openmpi" || echo "$1"
+    local sibling
+    sibling=$(command -v "${MPICC:-ompi_info}" || echo "$(pkg-config --variable=prefix ompi 2>/dev/null)/bin/")
+    command -v "${sibling%/*}/$1.openmpi" || command -v "${sibling%/*}/$1" || echo "$1"
+}
+
+# The build scripts of rsmpi and of the component read MPICC.
+choose_open_mpi() {
+    export MPIRUN=${MPIRUN:-$(open_mpi_tool mpirun)}
+    export MPICC=${MPICC:-$(open_mpi_tool mpicc)}
+}
+
+# The value under a key of ompi_info's, such as path:libdir. Further arguments go to ompi_info.
+open_mpi_fact() {
+    "$(open_mpi_tool ompi_info)" --parsable "${@:2}" | sed --quiet "s/^$1://p"
 }
 
 # Setting mca_base_component_path replaces the default, so Open MPI's own folder must be in it.
 component_path() {
     local prefix=$1 own_components
-    own_components=$(ompi_info --parsable --path pkglibdir) ||
+    own_components=$(open_mpi_fact path:pkglibdir --path pkglibdir) ||
         die "ompi_info failed; put Open MPI's bin folder on the PATH"
-    echo "$prefix/lib/openmpi:${own_components#path:pkglibdir:}"
+    echo "$prefix/lib/openmpi:$own_components"
 }
 
 # shellcheck source=scripts/lib/setup.sh

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Installs what is missing on a fresh machine.
 
-BUILD_PACKAGES=(
+LIBRARY_PACKAGES=(
     ca-certificates gcc libc6-dev pkg-config libclang-dev
-    openmpi-bin libopenmpi-dev libhwloc-dev libudev-dev libpmix-dev libfabric-dev
+    libhwloc-dev libudev-dev libpmix-dev libfabric-dev
 )
+BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" openmpi-bin libopenmpi-dev)
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
 TEST_PACKAGES=(
     make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck libjemalloc-dev libmimalloc-dev valgrind
@@ -16,6 +17,12 @@ SOFT_ROCE_PACKAGES=(qemu-system-x86 busybox-static kmod ibverbs-providers iprout
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]
+}
+
+# On a cluster sudo is often there, but not for this user.
+may_install_packages() {
+    command -v apt-get >/dev/null &&
+        { ((EUID == 0)) || [[ " $(id --groups --name) " == *' sudo '* ]] || sudo -n true 2>/dev/null; }
 }
 
 # Where it cannot install, it names the packages and carries on: they may be there in another form.
@@ -52,14 +59,16 @@ require_rust_component() {
         die "cargo $subcommand is missing; install $component for your Rust toolchain"
 }
 
+require_cargo() {
+    command -v cargo >/dev/null || die "cargo is missing; install Rust from https://rustup.rs"
+}
+
 # Arguments name further packages.
 # shellcheck disable=SC2120
 set_up_for_building() {
-    command -v cargo >/dev/null || die "cargo is missing; install Rust from https://rustup.rs"
+    require_cargo
     install_missing_packages "${BUILD_PACKAGES[@]}" "$@"
-    # rsmpi's build script reads MPICC.
-    export MPICC=${MPICC:-$(open_mpi_tool mpicc)}
-    export MPIRUN=${MPIRUN:-$(open_mpi_tool mpirun)}
+    choose_open_mpi
 }
 
 # Arguments name further packages.

@@ -21,11 +21,12 @@ pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// On Debian the plain name may belong to MPICH, so the suffixed one comes first.
+/// `ompi_info` marks an Open MPI. On Debian the plain name beside it may belong to MPICH.
 fn open_mpi_tool(name: &str, overriding_variable: &str) -> OsString {
+    let plain = find_program("ompi_info").unwrap_or_default().with_file_name(name);
+    let suffixed = plain.with_extension("openmpi");
     env::var_os(overriding_variable)
-        .or_else(|| find_program(&format!("{name}.openmpi")).map(OsString::from))
-        .unwrap_or_else(|| name.into())
+        .unwrap_or_else(|| if suffixed.exists() { suffixed } else { plain }.into())
 }
 
 pub(crate) fn mpirun() -> Command {

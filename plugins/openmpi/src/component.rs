@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use crate::opal::*;
 use crate::runtime::Runtime;
-use crate::{cuda, log, module, parameters, progress};
+use crate::{cuda, log, module, parameters, progress, version};
 
 /// Found by name, from the library's file name. Open MPI writes to it.
 #[unsafe(no_mangle)]
@@ -19,7 +19,7 @@ pub(crate) static mut mca_btl_bytelane_component: mca_btl_base_component_t = {
     base.mca_project_minor_version = OPAL_MINOR_VERSION as c_int;
     base.mca_project_release_version = OPAL_RELEASE_VERSION as c_int;
     base.mca_type_name = padded(c"btl");
-    (base.mca_type_major_version, base.mca_type_minor_version) = (3, 1);
+    (base.mca_type_major_version, base.mca_type_minor_version) = version::BTL_INTERFACE;
     base.mca_component_name = padded(c"bytelane");
     base.mca_component_major_version = number(env!("CARGO_PKG_VERSION_MAJOR"));
     base.mca_component_minor_version = number(env!("CARGO_PKG_VERSION_MINOR"));
@@ -31,7 +31,7 @@ pub(crate) static mut mca_btl_bytelane_component: mca_btl_base_component_t = {
     component
 };
 
-const fn padded<const N: usize>(name: &CStr) -> [c_char; N] {
+pub(crate) const fn padded<const N: usize>(name: &CStr) -> [c_char; N] {
     let (mut field, mut index) = ([0; N], 0);
     while index < name.count_bytes() {
         field[index] = name.to_bytes()[index] as c_char;
@@ -48,6 +48,10 @@ const fn number(digits: &str) -> c_int {
 }
 
 extern "C" fn register() -> c_int {
+    if let Err(mismatch) = version::check() {
+        log::print_line(&format!("bytelane: {mismatch}"));
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
     cuda::read_switch();
     parameters::register((&raw const mca_btl_bytelane_component).cast());
     OPAL_SUCCESS
@@ -85,6 +89,6 @@ unsafe extern "C" fn init(
 extern "C" fn close() -> c_int {
     // SAFETY: Open MPI closes a component after its last call to it.
     unsafe { Runtime::stop() };
-    cuda::stop();
+    version::stop();
     OPAL_SUCCESS
 }

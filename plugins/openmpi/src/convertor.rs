@@ -3,6 +3,7 @@
 use std::ptr::slice_from_raw_parts;
 
 use crate::opal::*;
+use crate::version::CONVERTOR_ON_GPU;
 
 /// The next `len` bytes where they lie, if the datatype lets them be sent as they are.
 ///
@@ -21,15 +22,13 @@ pub(crate) unsafe fn in_place(
     let has = |flags: u32| convertor.flags & flags != 0;
     let gapless = has(OPAL_DATATYPE_FLAG_NO_GAPS)
         || (convertor.count == 1 && has(OPAL_DATATYPE_FLAG_CONTIGUOUS));
-    (gapless && has(CONVERTOR_HOMOGENEOUS) && !has(CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED)).then(
-        || {
-            // SAFETY: a prepared convertor has a datatype.
-            let lower_bound = unsafe { (*convertor.pDesc).true_lb };
-            let start =
-                convertor.pBaseBuf.wrapping_add(convertor.bConverted).wrapping_offset(lower_bound);
-            slice_from_raw_parts(start.cast_const(), len)
-        },
-    )
+    (gapless && has(CONVERTOR_HOMOGENEOUS) && !has(CONVERTOR_ON_GPU)).then(|| {
+        // SAFETY: a prepared convertor has a datatype.
+        let lower_bound = unsafe { (*convertor.pDesc).true_lb };
+        let start =
+            convertor.pBaseBuf.wrapping_add(convertor.bConverted).wrapping_offset(lower_bound);
+        slice_from_raw_parts(start.cast_const(), len)
+    })
 }
 
 /// Packs at most `len` bytes at `to`, and returns how many.

@@ -4,30 +4,21 @@
 //! the structs that it uses: a convertor's are not read here, and a module's fall on its padding,
 //! where zero asks for the defaults.
 
-use std::ffi::{CStr, OsStr, c_int};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytelane::transport::Key;
 use bytelane::{Error, Result};
 use bytelane_cuda::Location;
-use libloading::os::unix::Library;
 
 use crate::opal::opal_cuda_support;
 use crate::runtime::runtime;
-
-/// Open MPI's common/cuda, which lies beside libopen-pal unless it is a part of it.
-const COMMON_CUDA: &str = "libmca_common_cuda.so.40";
+use crate::version;
 
 /// No allocation of CUDA's is aligned to less.
 const ALIGNMENT: usize = 256;
 
 /// Relaxed: it is set during `MPI_Init`.
 static IS_ON: AtomicBool = AtomicBool::new(false);
-
-static STARTED: OnceLock<Library> = OnceLock::new();
 
 /// Must precede every BTL's start, which clears Open MPI's switch on a node that has no driver. That
 /// node's headers must still be as long as its peers'.
@@ -41,47 +32,23 @@ pub(crate) fn is_on() -> bool {
     IS_ON.load(Ordering::Relaxed)
 }
 
-/// Open MPI takes every buffer for host memory until some BTL has done this.
 pub(crate) fn start() -> Result<()> {
-    if !is_on() {
-        return Ok(());
-    }
-    // SAFETY: the library is Open MPI's own, and the function has this type. If it finds no driver,
-    // it says so, and the process has no GPU memory.
-    unsafe {
-        let library = Library::new(libopen_pal().with_file_name(COMMON_CUDA))
-            .unwrap_or_else(|_| Library::this());
-        let start = library.get::<extern "C" fn() -> c_int>(b"mca_common_cuda_stage_one_init");
-        start.map_err(|_| {
-            let remedy = "use one that was built with CUDA, or set opal_cuda_support=0";
-            Error::Invalid(format!("this Open MPI has no {COMMON_CUDA}; {remedy}"))
-        })?();
-        STARTED.get_or_init(|| library);
-    }
-    Ok(())
-}
-
-pub(crate) fn stop() {
-    // SAFETY: the function has this type, and undoes `start`.
-    let find =
-        |library: &Library| unsafe { library.get::<extern "C" fn()>(b"mca_common_cuda_fini").ok() };
-    STARTED.get().and_then(find).inspect(|stop| stop());
-}
-
-fn libopen_pal() -> &'static Path {
-    // SAFETY: the variable lies in that library, whose name lasts while it is loaded.
-    let name = unsafe {
-        let mut found = std::mem::zeroed();
-        assert_ne!(libc::dladdr((&raw const opal_cuda_support).cast(), &mut found), 0);
-        CStr::from_ptr(found.dli_fname)
-    };
-    Path::new(OsStr::from_bytes(name.to_bytes()))
+    if is_on() { version::start_cuda() } else { Ok(()) }
 }
 
 #[inline]
 pub(crate) fn is_on_gpu(buffer: *const u8) -> bool {
+    if version::is_on_other_accelerator(buffer) {
+        refuse_other_accelerator();
+    }
     let locate = || Location::of(buffer).unwrap_or_else(|error| runtime().fail(&error.into()));
     is_on() && !locate().kind().is_on_host()
+}
+
+#[cold]
+fn refuse_other_accelerator() -> ! {
+    let remedy = "keep one-sided buffers on the host, or use another osc component than rdma";
+    runtime().fail(&Error::Invalid(format!("the only GPU memory that works is CUDA's; {remedy}")))
 }
 
 /// The key for a buffer that lies in no region.

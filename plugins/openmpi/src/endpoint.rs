@@ -27,7 +27,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(name: ProcessName, role: Role) -> Result<Self> {
+    pub(crate) fn new(name: ProcessName, role: Role) -> Result<Self> {
         let runtime = runtime();
         let mut record = runtime.directory.record_of(name)?;
         // The peer reckons the same way, so both directions use one pair of devices.

@@ -13,10 +13,7 @@ use bytelane::Settings;
 use crate::component::mca_btl_bytelane_component;
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{cuda, endpoint, registration, rma, send};
-
-/// The size of ob1's largest header, which it takes off the eager limit.
-const OB1_HEADER: usize = 56;
+use crate::{cuda, endpoint, registration, rma, send, version};
 
 /// ob1 cuts long non-contiguous messages into pieces of this size.
 const MAX_SEND: usize = 32 << 10;
@@ -63,7 +60,7 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
         btl_dump: Some(mca_btl_base_dump),
         ..Default::default()
     };
-    let eager_limit = settings.eager_limit() + OB1_HEADER;
+    let eager_limit = settings.eager_limit() + version::OB1_HEADER;
     let messages = mca_btl_base_module_t {
         // Above vader's, so that vader serves only if bytelane cannot.
         btl_exclusivity: MCA_BTL_EXCLUSIVITY_HIGH + 1,
@@ -83,7 +80,11 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
         btl_sendi: Some(send::sendi),
         ..common
     };
-    let messages = if cuda::is_on() { with_gpu_buffers(messages) } else { messages };
+    let mut messages = if cuda::is_on() { with_gpu_buffers(messages) } else { messages };
+    if version::has_other_accelerator() {
+        // ob1 would have a get write to its memory. This way Open MPI makes the copies.
+        messages.btl_flags &= !(MCA_BTL_FLAGS_RDMA | version::GETS_GPU_MEMORY);
+    }
     let remote_messages = mca_btl_base_module_t {
         btl_eager_limit: REMOTE_EAGER_LIMIT,
         btl_rndv_eager_limit: REMOTE_EAGER_LIMIT,
@@ -94,7 +95,10 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
     let windows = mca_btl_base_module_t {
         // So low that it takes no share from the modules that ob1 uses.
         btl_bandwidth: 1,
-        btl_flags: MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS,
+        btl_flags: MCA_BTL_FLAGS_RDMA
+            | MCA_BTL_FLAGS_ATOMIC_OPS
+            | MCA_BTL_FLAGS_ATOMIC_FOPS
+            | version::COMPLETES_REMOTELY,
         btl_atomic_flags: rma::ATOMICS,
         btl_register_mem: Some(registration::register_mem),
         btl_deregister_mem: Some(registration::deregister_mem),
@@ -115,7 +119,7 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
 /// Has ob1 move long messages of GPU memory by gets too, with handles that say where a buffer is.
 fn with_gpu_buffers(messages: mca_btl_base_module_t) -> mca_btl_base_module_t {
     mca_btl_base_module_t {
-        btl_flags: messages.btl_flags | MCA_BTL_FLAGS_CUDA_GET,
+        btl_flags: messages.btl_flags | version::GETS_GPU_MEMORY,
         btl_register_mem: Some(registration::locate_buffer),
         btl_deregister_mem: Some(registration::forget_buffer),
         btl_registration_handle_size: size_of::<u64>(),

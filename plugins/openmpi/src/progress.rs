@@ -1,18 +1,17 @@
 //! Polls the devices, and turns their events into Open MPI's callbacks.
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 
 use bytelane::raw::{Completion, Event, Glance, Message};
 use bytelane::{Error, Peer};
 
-use crate::fragment::{self, Fragment};
+use crate::fragment::Fragment;
 use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
-use crate::module;
 use crate::opal::*;
 use crate::rma::{TRANSFER_MARK, Transfer};
 use crate::runtime::runtime;
+use crate::{module, version};
 
 /// Events per lane and call, so that the other lanes and components get their turn.
 const BURST: c_int = 32;
@@ -57,26 +56,13 @@ fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, budget: c_in
 #[inline(always)]
 fn deliver<'a>(lock: &'a Lock<Lane>, lane: Guard<'a, Lane>, message: Message) -> Guard<'a, Lane> {
     drop(lane);
-    let (tag, module) = (message.tag(), module::messages(message.is_remote()));
-    let mut segment = fragment::segment(message.bytes());
-    // Handlers read only these fields, and clearing the rest shows in the message rate.
-    let mut descriptor = MaybeUninit::<mca_btl_base_descriptor_t>::uninit();
-    let descriptor = descriptor.as_mut_ptr();
-    // SAFETY: the fields lie in the local variable.
-    unsafe {
-        (*descriptor).des_segments = &mut segment;
-        (*descriptor).des_segment_count = 1;
-        (*descriptor).des_flags = 0;
-    }
+    let tag = message.tag();
     let handlers = &raw const mca_btl_base_active_message_trigger;
     // SAFETY: Open MPI fills the table before it adds any process.
-    match unsafe { (*handlers).get(usize::from(tag)).copied() } {
-        // SAFETY: the descriptor and the bytes outlive the call.
-        Some(mca_btl_active_message_callback_t { cbfunc: Some(handler), cbdata }) => unsafe {
-            handler(module, tag as u8, descriptor, cbdata);
-        },
-        _ => fail_on_tag(tag),
-    }
+    let handler = unsafe { (*handlers).get(usize::from(tag)).copied() };
+    // SAFETY: it is the tag's handler, the message has not been released, and no lane is locked.
+    let delivered = handler.and_then(|it| unsafe { version::deliver(it, &message, lock) });
+    delivered.unwrap_or_else(|| fail_on_tag(tag));
     let mut lane = lock.lock();
     // SAFETY: it came from this device, and Open MPI has copied what it wants.
     unsafe { lane.device.release(message) };

@@ -256,7 +256,7 @@ pub(crate) unsafe extern "C" fn atomic_cswap(
         data,
     };
     if remote_handle.is_null() {
-        // For a window that the node's ranks all map, osc/rdma 4.1 passes the word's address in
+        // For a window that the node's ranks all map, osc/rdma passes the word's address in
         // this process, along with the target's endpoint. Only the missing handle shows it.
         // SAFETY: so the word is ours to change, and nothing is locked.
         unsafe { transfer.finish(atomic.apply(address as *mut u8)) };

@@ -44,7 +44,7 @@ impl Runtime {
     /// Unless `threaded`, only one thread at a time may be in the component.
     pub(crate) unsafe fn start(settings: Settings, threaded: bool) -> Result<&'static Self> {
         // SAFETY: Open MPI fills this in before it starts components.
-        let local_ranks = unsafe { opal_process_info.num_local_peers } as u32 + 1;
+        let local_ranks: u32 = unsafe { opal_process_info.num_local_peers + 1 } as _;
         // SAFETY: only the component's init calls this.
         unsafe { crate::topology::share(&settings, local_ranks) };
         let devices = default_devices(&settings, threaded, local_ranks);

@@ -1,0 +1,25 @@
+/* What the component needs of Open MPI. The headers in stand-ins/ serve only where the installation
+   has none of the name. */
+#include "opal_config.h"
+
+#if OPAL_MAJOR_VERSION >= 5
+/* Keeps out libevent's headers, which a site may lack. */
+#define OPAL_UTIL_EVENT_H
+#include "opal/mca/accelerator/base/base.h"
+#include "opal/runtime/opal_params_core.h"
+#else
+#include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_params.h"
+/* bindgen cannot evaluate a macro that holds a cast. */
+static const opal_data_type_t TYPE_BOOL = OPAL_BOOL, TYPE_BYTES = OPAL_BYTE_OBJECT,
+    TYPE_SIZE = OPAL_SIZE, TYPE_STRING = OPAL_STRING, TYPE_U32 = OPAL_UINT32;
+#endif
+
+#include "opal/constants.h"
+#include "opal/mca/btl/base/base.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/util/output.h"
+#include "opal/util/proc.h"
+
+/* Every build has this component, and it bears the library's version. */
+extern const mca_base_component_t mca_installdirs_config_component;

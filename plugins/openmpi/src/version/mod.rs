@@ -1,0 +1,75 @@
+//! All that differs between Open MPI 4.1 and 5.0. Both files offer the same items, and the build
+//! picks the one for the Open MPI that it finds.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::slice;
+
+use crate::opal::*;
+
+#[cfg_attr(open_mpi = "4", path = "v4.rs")]
+#[cfg_attr(open_mpi = "5", path = "v5.rs")]
+mod built;
+
+pub(crate) use built::*;
+
+/// What the modex holds under a key.
+pub(crate) enum Value {
+    Bytes(Vec<u8>),
+    Text(String),
+    Number(u64),
+}
+
+impl Value {
+    /// # Safety
+    /// `start` is null, or readable for `len` bytes.
+    unsafe fn bytes(start: *const u8, len: usize) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        (!start.is_null()).then(|| Self::Bytes(unsafe { slice::from_raw_parts(start, len) }.into()))
+    }
+
+    /// # Safety
+    /// `text` is null, or a C string.
+    unsafe fn text(text: *const c_char) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        (!text.is_null())
+            .then(|| Self::Text(unsafe { CStr::from_ptr(text) }.to_string_lossy().into()))
+    }
+}
+
+/// Whether to ask for a key that has not arrived here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    ForOwner,
+    No,
+}
+
+/// Compares the running Open MPI with the headers. Open MPI itself would load any component.
+pub(crate) fn check() -> Result<(), String> {
+    const REMEDY: &str = "run scripts/install again, with this Open MPI first on the PATH";
+    let built = (OPAL_MAJOR_VERSION as c_int, OPAL_MINOR_VERSION as c_int);
+    // SAFETY: it is constant, and its layout is that of every version.
+    let running = unsafe { &mca_installdirs_config_component };
+    let running = (running.mca_project_major_version, running.mca_project_minor_version);
+    if running != built {
+        return Err(format!(
+            "this component was built for Open MPI {}.{}, and cannot run under {}.{}; {REMEDY}",
+            built.0, built.1, running.0, running.1
+        ));
+    }
+    // Each class knows its struct's size. A convertor's is left out, since CUDA adds to its end.
+    let classes = [
+        (&raw const mca_btl_base_descriptor_t_class, size_of::<mca_btl_base_descriptor_t>()),
+        (&raw const opal_datatype_t_class, size_of::<opal_datatype_t>()),
+        (&raw const opal_proc_t_class, size_of::<opal_proc_t>()),
+    ];
+    classes.into_iter().try_for_each(|(class, expected)| {
+        // SAFETY: a class's name and size are constant.
+        let (name, size) = unsafe { (CStr::from_ptr((*class).cls_name), (*class).cls_sizeof) };
+        (size == expected).then_some(()).ok_or_else(|| {
+            format!(
+                "{name:?} has {size} bytes in this Open MPI, and {expected} in the headers that \
+                 the component was built with; {REMEDY}"
+            )
+        })
+    })
+}
