@@ -44,6 +44,18 @@ open_mpi_fact() {
     "$(open_mpi_tool ompi_info)" --parsable "${@:2}" | sed --quiet "s/^$1://p"
 }
 
+# Empty unless MPICC is an Open MPI's.
+open_mpi_version() {
+    "$MPICC" --showme:version 2>&1 | sed --quiet 's/.*Open MPI \([0-9.]*\).*/\1/p' || true
+}
+
+# Open MPI 5's mpirun would hand the short name on to PMIx, which then loses its own components.
+component_path_variable() {
+    local project=opal_
+    [[ $(open_mpi_version) != 4.* ]] || project=''
+    echo "OMPI_MCA_${project}mca_base_component_path"
+}
+
 # Setting mca_base_component_path replaces the default, so Open MPI's own folder must be in it.
 component_path() {
     local prefix=$1 own_components

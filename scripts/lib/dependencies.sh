@@ -22,14 +22,14 @@ has_libclang() {
 }
 
 has_library() {
-    pkg-config --static --libs "$1" &>/dev/null
+    pkg-config --libs "$1" &>/dev/null
 }
 
 # Prints conda-forge's packages for what is missing. Its later libfabric packages have no headers.
 missing_dependencies() {
     command -v pkg-config >/dev/null || echo pkg-config
     has_libclang || echo libclang
-    has_library 'hwloc >= 2.5' || echo libhwloc libxml2-devel
+    has_library 'hwloc >= 2.5' || echo libhwloc
     has_library 'libfabric >= 1.17' || echo libfabric=1.22
 }
 
@@ -47,10 +47,20 @@ require_dependencies() {
   For PMIx's headers, add --open-mpi-source with $(open_mpi_tarball)."
     [[ -z $remedies ]] || die "the build lacks libraries or their headers. Without root:$remedies
 With root, on Debian: apt-get install ${LIBRARY_PACKAGES[*]}"
+    # pkg-config names a library's folder unless that is the system's.
+    [[ $(pkg-config --libs-only-L hwloc) != *-L* ]] || link_private_hwloc
+}
 
-    # Of these, only hwloc is linked. pkg-config names its folder unless that is the system's.
-    if [[ $(pkg-config --libs-only-L hwloc) == *-L* ]]; then
-        RUSTFLAGS+=" -Clink-arg=-Wl,-rpath,$(pkg-config --variable=libdir hwloc)"
-        export RUSTFLAGS
-    fi
+# hwloc is the one library that is linked. Its crate would also link what hwloc needs, which takes
+# those libraries' development files, so it is given a description that has hwloc alone.
+link_private_hwloc() {
+    local libraries includes version folder=$CARGO_TARGET_DIR/private-hwloc
+    libraries=$(pkg-config --variable=libdir hwloc)
+    includes=$(pkg-config --variable=includedir hwloc)
+    version=$(pkg-config --modversion hwloc)
+    mkdir --parents -- "$folder"
+    printf '%s\n' 'Name: hwloc' 'Description: Shared only' "Version: $version" \
+        "Cflags: -I$includes" "Libs: -L$libraries -lhwloc" >"$folder/hwloc.pc"
+    export PKG_CONFIG_PATH=$folder${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+    export RUSTFLAGS="${RUSTFLAGS-} -Clink-arg=-Wl,-rpath,$libraries"
 }

@@ -1,11 +1,6 @@
 # shellcheck shell=bash
 # Readies the build of the component for the Open MPI of MPICC, and checks the result.
 
-# Empty unless MPICC is an Open MPI's.
-open_mpi_version() {
-    "$MPICC" --showme:version 2>&1 | sed --quiet 's/.*Open MPI \([0-9.]*\).*/\1/p' || true
-}
-
 open_mpi_tarball() {
     local version
     version=$(open_mpi_version)
@@ -93,7 +88,7 @@ try_component() {
     local trial output
     trial=$(mktemp --directory)
     install -D -- "$1" "$trial/lib/openmpi/mca_btl_bytelane.so"
-    output=$(OMPI_MCA_mca_base_component_path=$(component_path "$trial") \
+    output=$(OMPI_MCA_opal_mca_base_component_path=$(component_path "$trial") \
         OMPI_MCA_mca_base_component_show_load_errors=1 \
         "$(open_mpi_tool ompi_info)" --parsable --param btl bytelane 2>&1) || true
     rm --recursive -- "$trial"

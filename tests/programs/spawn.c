@@ -1,6 +1,6 @@
 /* Parents spawn children, talk to each, and disconnect; then do it again with new children.
  *
- *   spawn [HOSTS] */
+ *   spawn [HOSTS GENERATIONS] */
 #include "exchange.h"
 
 enum { GENERATIONS = 3, CHILDREN = 2 };
@@ -35,7 +35,8 @@ int main(int argc, char **argv)
         MPI_Info_create(&info);
         if (argc > 1)
             MPI_Info_set(info, "host", argv[1]);
-        for (int generation = 0; generation < GENERATIONS; generation++) {
+        int generations = argc > 2 ? atoi(argv[2]) : GENERATIONS;
+        for (int generation = 0; generation < generations; generation++) {
             MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, CHILDREN, info, 0, MPI_COMM_WORLD, &children,
                            MPI_ERRCODES_IGNORE);
             talk_then_disconnect(&children, PARENT_SIDE);

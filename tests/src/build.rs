@@ -76,14 +76,15 @@ pub fn installed_command() -> Result<PathBuf, String> {
     }
 }
 
-/// The `mca_base_component_path` that adds a freshly installed component to Open MPI's own.
-pub(crate) fn component_path() -> &'static str {
-    // Taking the path from the script's advice also proves that the advice works.
+/// The variable, and its value, that add a freshly installed component to Open MPI's own.
+pub(crate) fn component_path() -> (&'static str, &'static str) {
+    // Taking them from the script's advice also proves that the advice works.
     INSTALLATION
         .assert_success()
         .stdout
         .lines()
-        .find_map(|line| line.split_once("OMPI_MCA_mca_base_component_path="))
-        .map(|(_, path)| path.trim_matches('\''))
+        .filter_map(|line| line.trim().strip_prefix("export ")?.split_once('='))
+        .find(|(variable, _)| variable.ends_with("mca_base_component_path"))
+        .map(|(variable, path)| (variable, path.trim_matches('\'')))
         .expect("scripts/install should print the component path")
 }

@@ -130,6 +130,12 @@ impl Job {
         self
     }
 
+    /// Sets the unit by which mpirun deals out the ranks.
+    pub fn map_by(mut self, unit: &str) -> Self {
+        self.launcher_args.extend(["--map-by", unit].map(OsString::from));
+        self
+    }
+
     /// Starts the ranks in `folder`.
     pub fn working_dir(mut self, folder: &Path) -> Self {
         self.launcher_args.extend(["--wdir".into(), folder.into()]);
@@ -210,7 +216,7 @@ impl Job {
             command.args(words).arg(launcher.get_program()).args(launcher.get_args());
         }
         if self.btl == Btl::Bytelane {
-            command.env("OMPI_MCA_mca_base_component_path", self.component_path());
+            command.env(component_path().0, self.component_path());
         }
         command
             .env("TMPDIR", scratch)
@@ -231,8 +237,8 @@ impl Job {
     }
 
     fn component_path(&self) -> String {
-        let Some(prefix) = &self.open_mpi else { return component_path().into() };
-        let (ours, _) = component_path().split_once(':').expect("the path has two folders");
+        let Some(prefix) = &self.open_mpi else { return component_path().1.into() };
+        let (ours, _) = component_path().1.split_once(':').expect("the path has two folders");
         format!("{ours}:{}/lib/openmpi", prefix.display())
     }
 

@@ -36,4 +36,4 @@ pub use process::{Outcome, run_with_time_limit};
 pub use report::Route;
 pub use seeds::for_each_seed;
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};
-pub use tools::{MEMCHECK, cargo, ompi_info, work_dir};
+pub use tools::{MEMCHECK, cargo, is_open_mpi_5, mpicc, ompi_info, work_dir};

@@ -33,14 +33,21 @@ pub(crate) fn mpirun() -> Command {
     Command::new(open_mpi_tool("mpirun", "MPIRUN"))
 }
 
-pub(crate) fn mpicc() -> Command {
+/// Open MPI's C compiler.
+pub fn mpicc() -> Command {
     Command::new(open_mpi_tool("mpicc", "MPICC"))
+}
+
+/// Whether the Open MPI under test is 5.0, and not 4.1.
+pub fn is_open_mpi_5() -> bool {
+    let version = mpirun().arg("--version").output().expect("mpirun should run").stdout;
+    String::from_utf8_lossy(&version).contains(") 5.")
 }
 
 /// An `ompi_info` command that sees the component built from this source tree.
 pub fn ompi_info() -> Command {
     let mut command = Command::new("ompi_info");
-    command.env("OMPI_MCA_mca_base_component_path", component_path());
+    command.envs([component_path()]);
     command
 }
 

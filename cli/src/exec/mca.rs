@@ -5,6 +5,8 @@ use std::{env, fs};
 
 const COMPONENT: &str = "mca_btl_bytelane.so";
 const PATH: &str = "mca_base_component_path";
+/// The same parameter. This name wins, and Open MPI 5's mpirun does not hand it on to PMIx.
+const FULL_PATH: &str = "opal_mca_base_component_path";
 
 /// Open MPI's names for its own folder and `~/.openmpi/components`. A folder that does not exist
 /// hides those after it, so the user's comes last.
@@ -20,7 +22,8 @@ pub fn selection() -> Result<Vec<(String, String)>, String> {
     let file = users_files();
     let chosen = |name: &str| env::var(variable(name)).ok().or_else(|| value_in(&file, name));
     let mut parameters = choose(&chosen);
-    let path = chosen(PATH).filter(|path| !path.is_empty());
+    let name = if env::var_os(variable(FULL_PATH)).is_some() { FULL_PATH } else { PATH };
+    let path = chosen(name).filter(|path| !path.is_empty());
     let in_home = env::home_dir().map(|home| home.join(".openmpi/components"));
     let has_component = |folder: &Path| folder.join(COMPONENT).is_file();
     let is_on_path = path.iter().flat_map(env::split_paths).any(|folder| has_component(&folder));
@@ -28,7 +31,7 @@ pub fn selection() -> Result<Vec<(String, String)>, String> {
         match installed_folder().filter(|folder| has_component(folder)) {
             Some(folder) => {
                 let rest = path.as_deref().unwrap_or(DEFAULT_PATH);
-                parameters.push((PATH, format!("{}:{rest}", folder.display())));
+                parameters.push((name, format!("{}:{rest}", folder.display())));
             }
             None if path.is_none() && in_home.is_some_and(|folder| has_component(&folder)) => {}
             None => {
@@ -36,7 +39,7 @@ pub fn selection() -> Result<Vec<(String, String)>, String> {
                     "warning: an MPI program will not use bytelane, as there is no \
                      ../lib/openmpi/{COMPONENT} beside this command; use the one that \
                      scripts/install PREFIX installs, or set {}",
-                    variable(PATH)
+                    variable(FULL_PATH)
                 ));
             }
         }

@@ -119,9 +119,13 @@ fn is_routine(error: &Error) -> bool {
 pub(crate) unsafe extern "C" fn del_procs(
     _: *mut mca_btl_base_module_t,
     count: usize,
-    _: *mut *mut opal_proc_t,
+    processes: *mut *mut opal_proc_t,
     endpoints: *mut *mut mca_btl_base_endpoint_t,
 ) -> c_int {
+    // SAFETY: Open MPI passes `count` processes, and the local one lives as long as it does.
+    if unsafe { slice::from_raw_parts(processes, count).contains(&opal_proc_local_get()) } {
+        runtime().prepare_report();
+    }
     // SAFETY: Open MPI passes `count` endpoints, each null or from `add_procs`, and is done with them.
     unsafe {
         for endpoint in slice::from_raw_parts(endpoints, count).iter().filter(|e| !e.is_null()) {

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, skip_unless_bytelane};
+use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, skip, skip_unless_bytelane};
 
 use crate::floods;
 
 /// What each host sends in `bulk_transfer`.
 const BULK: u64 = 8 * MESSAGE;
 const MESSAGE: u64 = 4 << 20;
-/// More than the launcher and the kernel send by themselves.
-const CHATTER: u64 = 64 << 10;
+/// More than the launcher and the kernel send by themselves. Open MPI 5's hands each rank the
+/// topology over `lo`.
+const CHATTER: u64 = 1 << 20;
 
 fn two_links() -> Option<TwoHosts> {
     if skip_unless_bytelane() { None } else { Some(TwoHosts::or_skip()?.with_second_link()) }
@@ -112,7 +113,9 @@ fn only_a_job_that_spans_hosts_loads_libfabric() {
     // Unlike /proc/self/maps, the loader's log also shows a library that was unloaded again.
     let logged = |btl| Job::on(btl, "env").arg("LD_DEBUG=files").arg(c_program("pair"));
     let loads_libfabric = |job: Job| job.run().assert_success().stderr.contains("libfabric.so");
-    assert!(!loads_libfabric(logged(Btl::Vader)), "Open MPI loads libfabric by itself");
+    if loads_libfabric(logged(Btl::Vader)) {
+        return skip("this Open MPI loads libfabric by itself");
+    }
     assert!(!loads_libfabric(logged(Btl::Bytelane)));
     assert!(loads_libfabric(logged(Btl::Bytelane).across(hosts)));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, work_dir};
+use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, is_open_mpi_5, work_dir};
 
 use crate::windows::FLAVOURS;
 use crate::{applications, floods, rsmpi, windows};
@@ -105,7 +105,7 @@ fn three_on_one_lose_nothing() {
 fn a_long_backlog_keeps_its_order_and_holds_up_no_other_peer() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     // Dealing the ranks out in turn puts the backlog, from rank 0 to rank 1, between the hosts.
-    let job = program("backlog").mca("rmaps_base_mapping_policy", "node");
+    let job = program("backlog").map_by("node");
     let outcome = spanning(hosts, 3, job).run();
     assert!(outcome.assert_success().bytes_sent("hosta", "eth1") > 1 << 20, "{outcome}");
 }
@@ -127,7 +127,8 @@ fn a_busy_sender_does_not_hold_up_its_receiver() {
 #[test]
 fn a_send_completes_unawaited_wherever_the_tcp_btls_does() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
-    let largest = (64 << 10) - 56; // Its eager limit, less ob1's longest header.
+    // Its eager limit, less ob1's longest header.
+    let largest = (64 << 10) - if is_open_mpi_5() { 80 } else { 56 };
     for btl in [Btl::Tcp, Btl::under_test()] {
         let job = Job::on(btl, c_program("unawaited_send")).arg(largest.to_string());
         job.across(hosts).time_limit(Duration::from_secs(20)).assert_passes();
@@ -169,8 +170,12 @@ fn window_words_need_no_alignment() {
 #[test]
 fn parents_talk_to_children_on_the_other_host() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
+    // Open MPI 5.0.7's launcher fails in a later spawn on another host, whatever the BTL.
+    let generations: u64 = if is_open_mpi_5() { 1 } else { 3 };
     for parents in [1, 2] {
-        let outcome = spanning(hosts, parents, program("spawn").arg("hostb")).run();
-        assert!(outcome.assert_success().bytes_sent("hosta", "eth1") > 12 << 20, "{outcome}");
+        let job = program("spawn").args(["hostb", &generations.to_string()]);
+        let outcome = spanning(hosts, parents, job).run();
+        let sent = outcome.assert_success().bytes_sent("hosta", "eth1");
+        assert!(sent > generations * (4 << 20), "{outcome}");
     }
 }
