@@ -16,8 +16,14 @@ const TWO_VALUES: &str = "mca gmca omca gomca prtemca pmixmca gpmixmca";
 
 const BINDING_OPTIONS: &str = "bind-to bind-to-core bind-to-socket rf rankfile cpu-list cpu-set \
     cpus-per-proc cpus-per-rank";
-pub const BINDING_PARAMETERS: [&str; 3] =
-    ["hwloc_base_binding_policy", "hwloc_base_cpu_list", "rmaps_rank_file_path"];
+pub const BINDING_PARAMETERS: [&str; 5] = [
+    "hwloc_base_binding_policy",
+    "hwloc_base_cpu_list",
+    "rmaps_rank_file_path",
+    // Open MPI 5's.
+    "hwloc_default_binding_policy",
+    "hwloc_default_cpu_list",
+];
 
 /// What stands between the colons of a command line.
 #[derive(Debug, Default, PartialEq)]
@@ -121,6 +127,7 @@ mod tests {
             ("--bind-to core app", true),
             ("--map-by ppr:2:socket:PE=4 app", true),
             ("-mca hwloc_base_binding_policy none app", true),
+            ("--prtemca hwloc_default_binding_policy core app", true),
             ("--map-by node app --bind-to core", false),
         ] {
             assert_eq!(parse(&words(line)).unwrap()[0].binds(), binds, "{line}");

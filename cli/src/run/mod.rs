@@ -35,7 +35,8 @@ pub fn run(options: &Options) -> Result<()> {
     let user_binds = applications.iter().any(Application::binds)
         || line::BINDING_PARAMETERS
             .iter()
-            .any(|it| env::var_os(format!("OMPI_MCA_{it}")).is_some());
+            .flat_map(|it| [format!("OMPI_MCA_{it}"), format!("PRTE_MCA_{it}")])
+            .any(|variable| env::var_os(variable).is_some());
     // Every rank of a node must make the same plan.
     let for_exec = Vec::from_iter(applications.iter().flat_map(|it| it.for_exec.clone()));
     let mut exec = vec![OsString::from("exec")];
