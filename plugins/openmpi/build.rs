@@ -112,8 +112,6 @@ fn generate() -> Result<()> {
 
     for folder in &mpi.libraries {
         println!("cargo::rustc-link-search=native={}", folder.display());
-        // So that it loads under another Open MPI too, and can say that it is the wrong one.
-        println!("cargo::rustc-link-arg-cdylib=-Wl,-rpath,{}", folder.display());
     }
     // PMIx comes with it, and so is the copy that Open MPI uses.
     println!("cargo::rustc-link-lib=open-pal");

@@ -50,7 +50,9 @@ const fn number(digits: &str) -> c_int {
 extern "C" fn register() -> c_int {
     if let Err(mismatch) = version::check() {
         log::print_line(&format!("bytelane: {mismatch}"));
-        return OPAL_ERR_NOT_AVAILABLE;
+        // SAFETY: it only ends the process. Loading the component has brought in the libopen-pal
+        // that it was built for, whose exit handlers would crash beside another.
+        unsafe { libc::_exit(1) };
     }
     cuda::read_switch();
     parameters::register((&raw const mca_btl_bytelane_component).cast());

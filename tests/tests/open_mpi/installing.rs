@@ -60,7 +60,12 @@ fn the_stand_in_configuration_gives_the_layouts_of_the_real_one() {
     let (folder, plugin) = (tempfile::tempdir().unwrap(), workspace_root().join("plugins/openmpi"));
     let layouts = |options: &[&str]| {
         let (mut compiler, program) = (mpicc(), folder.path().join("layouts"));
-        compiler.current_dir(&plugin).args(options).args(["-w", "-I.", "-idirafter", "stand-ins"]);
+        compiler.current_dir(&plugin).args(options).args([
+            "-Wno-implicit",
+            "-I.",
+            "-idirafter",
+            "stand-ins",
+        ]);
         let pmix = Command::new("pkg-config").args(["--cflags", "pmix"]).output().unwrap().stdout;
         compiler.args(String::from_utf8(pmix).unwrap().split_whitespace());
         compiler

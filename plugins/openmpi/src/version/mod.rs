@@ -45,7 +45,8 @@ pub(crate) enum Wait {
 
 /// Compares the running Open MPI with the headers. Open MPI itself would load any component.
 pub(crate) fn check() -> Result<(), String> {
-    const REMEDY: &str = "run scripts/install again, with this Open MPI first on the PATH";
+    const REMEDY: &str = "run scripts/install again with this Open MPI first on the PATH, or \
+                          take the component off mca_base_component_path";
     let built = (OPAL_MAJOR_VERSION as c_int, OPAL_MINOR_VERSION as c_int);
     // SAFETY: it is constant, and its layout is that of every version.
     let running = unsafe { &mca_installdirs_config_component };
