@@ -166,6 +166,18 @@ fn window_words_need_no_alignment() {
     assert_pass(2, each_window_and_atomics("window_unaligned"));
 }
 
+#[test]
+#[ignore = "Open MPI 4.1 has no such windows"]
+fn a_window_spans_shared_memory_and_the_tcp_btl() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    for job in each_window("window_transfers") {
+        let job = job.with_fallback(Btl::Tcp).env("BYTELANE_FABRIC", "off");
+        let outcome = spanning(hosts, 4, job).run();
+        let routes = outcome.assert_success().routes();
+        assert!(routes.iter().any(|route| route.transport == "shm"), "{outcome}");
+    }
+}
+
 /// With one parent, neither job has loaded libfabric when the two meet.
 #[test]
 fn parents_talk_to_children_on_the_other_host() {
