@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytelane_tests::{Job, Outcome, cargo, run_with_time_limit, work_dir};
+use bytelane_tests::{Job, Outcome, cargo, is_open_mpi_5, run_with_time_limit, skip, work_dir};
 use serde_json::Value;
 
 const VERSION: &str = "0.8.2";
@@ -52,6 +52,10 @@ pub fn run_examples(shape: impl Fn(Job) -> Job) -> Vec<Outcome> {
     assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
     let (mut successes, mut failures) = (Vec::new(), Vec::new());
     for example in EXAMPLES.iter() {
+        if example.ends_with("spawn_multiple") && is_open_mpi_5() {
+            skip("spawn_multiple crashes Open MPI 5.0.7's mpirun, whatever the BTL");
+            continue;
+        }
         let outcome = shape(Job::new(example).time_limit(EXAMPLE_TIME_LIMIT)).run();
         if outcome.succeeded() {
             successes.push(outcome);
