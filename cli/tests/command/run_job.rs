@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use bytelane_tests::{Outcome, c_program, installed_command};
+use bytelane_tests::{Outcome, c_program, installed_command, is_open_mpi_5, skip};
 
 use crate::exec::PRINT_CPUS;
 use crate::machine::NVIDIA;
@@ -36,6 +36,9 @@ fn used_bytelane(outcome: &Outcome) -> bool {
 
 #[test]
 fn each_program_of_a_job_is_placed() {
+    if is_open_mpi_5() {
+        return skip("Debian 13's mpirun crashes on a job of several programs");
+    }
     let Some(file) = describe_two_cpus(&[NVIDIA]) else { return };
     let print = format!("echo $0 $WORD {PRINT_CPUS} $CUDA_VISIBLE_DEVICES");
     let mut command = bytelane_run("-n 1 -x WORD=a --topology");

@@ -117,7 +117,9 @@ pub(super) fn copy_lent() -> Option<Attempt> {
     let loaded = NonNull::new(ptr::with_exposed_provenance_mut(*lent))?;
     // SAFETY: the lender's promise. It is read further only if the ABI is this hwloc's.
     let handle = ManuallyDrop::new(unsafe { wrap(loaded.as_ptr()) });
-    let copy = handle.is_abi_compatible().then(|| snapshot::take(&handle, Source::MpiLibrary));
+    // SAFETY: as above. `hwlocality`'s form of this call panics on a mismatch, which sets no errno.
+    let is_compatible = unsafe { sys::hwloc_topology_abi_check(loaded.as_ptr()) } == 0;
+    let copy = is_compatible.then(|| snapshot::take(&handle, Source::MpiLibrary));
     Some(copy.ok_or_else(|| "it was built with another version of hwloc".into()))
 }
 

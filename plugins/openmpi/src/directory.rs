@@ -7,9 +7,9 @@ use bytelane::Result;
 use bytelane::modex::{Modex, ProcessName, Record};
 use bytelane::raw::Engine;
 
-use crate::log;
-use crate::modex::OpenMpiModex;
+use crate::modex::{OpenMpiModex, job_size};
 use crate::name_service::NameService;
+use crate::{log, version};
 
 pub(crate) struct Directory {
     engine: Engine,
@@ -17,6 +17,7 @@ pub(crate) struct Directory {
     spans_nodes: bool,
     records: Mutex<HashMap<ProcessName, Entry>>,
     republished: Once,
+    prepared_report: Once,
 }
 
 struct Entry {
@@ -32,8 +33,13 @@ pub(crate) fn is_on_network(record: &Record) -> bool {
 impl Directory {
     /// Publishes this process's record.
     pub(crate) fn open(engine: Engine, spans_nodes: bool) -> Result<Self> {
-        let directory =
-            Self { engine, spans_nodes, records: Mutex::default(), republished: Once::new() };
+        let directory = Self {
+            engine,
+            spans_nodes,
+            records: Mutex::default(),
+            republished: Once::new(),
+            prepared_report: Once::new(),
+        };
         if spans_nodes {
             directory.join_network();
         }
@@ -91,6 +97,16 @@ impl Directory {
             self.records().insert(name, Entry { record, is_final: true });
         }
         self.record_of(name)
+    }
+
+    /// The report names the hosts of peers that have only sent. If there will be no modex to ask by
+    /// then, this asks for them all.
+    pub(crate) fn prepare_report(&self) {
+        if version::MODEX_ENDS_FIRST && self.engine.settings().report() {
+            let own = self.engine.record().name;
+            let ranks = || (0..job_size()).map(|rank| ProcessName { rank, ..own });
+            self.prepared_report.call_once(|| ranks().for_each(|name| _ = self.record_of(name)));
+        }
     }
 
     /// Open MPI adds peers lazily, so one that has only sent may have no entry yet. Another job may

@@ -82,6 +82,7 @@ pub(crate) unsafe extern "C" fn add_procs(
 ) -> c_int {
     // SAFETY: Open MPI passes one of our modules, and `count` valid processes.
     let (role, processes) = unsafe { (Role::of(module), slice::from_raw_parts(processes, count)) };
+    runtime().directory.prepare_report();
     for (index, &process) in processes.iter().enumerate() {
         // SAFETY: as above.
         let name = process_name(unsafe { (*process).proc_name });
@@ -119,13 +120,9 @@ fn is_routine(error: &Error) -> bool {
 pub(crate) unsafe extern "C" fn del_procs(
     _: *mut mca_btl_base_module_t,
     count: usize,
-    processes: *mut *mut opal_proc_t,
+    _: *mut *mut opal_proc_t,
     endpoints: *mut *mut mca_btl_base_endpoint_t,
 ) -> c_int {
-    // SAFETY: Open MPI passes `count` processes, and the local one lives as long as it does.
-    if unsafe { slice::from_raw_parts(processes, count).contains(&opal_proc_local_get()) } {
-        runtime().prepare_report();
-    }
     // SAFETY: Open MPI passes `count` endpoints, each null or from `add_procs`, and is done with them.
     unsafe {
         for endpoint in slice::from_raw_parts(endpoints, count).iter().filter(|e| !e.is_null()) {

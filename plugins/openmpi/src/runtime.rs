@@ -88,15 +88,6 @@ impl Runtime {
         }
     }
 
-    /// Looks up the peers' hosts as `MPI_Finalize` begins. Open MPI 5 has no modex by `stop`.
-    pub(crate) fn prepare_report(&self) {
-        if self.engine.settings().report() {
-            for report in self.engine.report() {
-                self.directory.host_of(report.peer.process);
-            }
-        }
-    }
-
     pub(crate) fn lane_count(&self) -> usize {
         self.lanes.len()
     }

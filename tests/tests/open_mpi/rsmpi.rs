@@ -52,8 +52,8 @@ pub fn run_examples(shape: impl Fn(Job) -> Job) -> Vec<Outcome> {
     assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
     let (mut successes, mut failures) = (Vec::new(), Vec::new());
     for example in EXAMPLES.iter() {
-        if example.ends_with("spawn_multiple") && is_open_mpi_5() {
-            skip("spawn_multiple crashes Open MPI 5.0.7's mpirun, whatever the BTL");
+        if (example.ends_with("spawn") || example.ends_with("spawn_multiple")) && is_open_mpi_5() {
+            skip("this example can crash Debian 13's mpirun, whatever the BTL");
             continue;
         }
         let outcome = shape(Job::new(example).time_limit(EXAMPLE_TIME_LIMIT)).run();

@@ -108,6 +108,7 @@ fn a_long_backlog_keeps_its_order_and_holds_up_no_other_peer() {
     let job = program("backlog").map_by("node");
     let outcome = spanning(hosts, 3, job).run();
     assert!(outcome.assert_success().bytes_sent("hosta", "eth1") > 1 << 20, "{outcome}");
+    assert!(!outcome.stderr.contains("host unknown"), "{outcome}");
 }
 
 #[test]

@@ -26,6 +26,9 @@ pub(crate) const OB1_HEADER: usize = 56;
 /// A module's flag. Here osc/rdma takes it for granted.
 pub(crate) const COMPLETES_REMOTELY: u32 = 0;
 
+/// Whether `MPI_Finalize` leaves the launcher before it closes the BTLs.
+pub(crate) const MODEX_ENDS_FIRST: bool = false;
+
 pub(crate) const GETS_GPU_MEMORY: u32 = MCA_BTL_FLAGS_CUDA_GET;
 
 pub(crate) const CONVERTOR_ON_GPU: u32 = CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED;
