@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let libfabric = probe.map_err(|cause| {
         eprintln!("{cause}");
         "the headers of libfabric 1.17 or later were not found: install them \
-         (Debian: libfabric-dev) or set PKG_CONFIG_PATH"
+         (Debian: libfabric-dev; conda-forge: libfabric=1.22) or set PKG_CONFIG_PATH"
     })?;
     let library_dir = pkg_config::get_variable("libfabric", "libdir")?;
     println!("cargo::rustc-env=FABRIC_LIBRARY_DIR={library_dir}");
