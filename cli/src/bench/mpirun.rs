@@ -19,6 +19,8 @@ pub fn command(ranks: u32, threads: u16) -> Result<Command> {
         "start bytelane under another launcher, or use --one-process",
     )?);
     command.args(["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]);
+    // Open MPI 5 leaves that choice to PMIx.
+    command.env("PMIX_MCA_ptl_base_if_include", "lo");
     if cores::warn_if_fewer_than(ranks as usize * usize::from(threads))? {
         command.args(["--bind-to", "none"]);
     } else {

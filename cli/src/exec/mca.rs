@@ -21,13 +21,13 @@ const FRAMEWORKS: [(&str, &str, Option<&str>); 3] =
 pub fn selection() -> Result<Vec<(String, String)>, String> {
     let file = users_files();
     let chosen = |name: &str| env::var(variable(name)).ok().or_else(|| value_in(&file, name));
-    let mut parameters = choose(&chosen);
+    let Some(mut parameters) = choose(&chosen) else { return Ok(Vec::new()) };
     let name = if env::var_os(variable(FULL_PATH)).is_some() { FULL_PATH } else { PATH };
     let path = chosen(name).filter(|path| !path.is_empty());
     let in_home = env::home_dir().map(|home| home.join(".openmpi/components"));
     let has_component = |folder: &Path| folder.join(COMPONENT).is_file();
     let is_on_path = path.iter().flat_map(env::split_paths).any(|folder| has_component(&folder));
-    if !parameters.is_empty() && !is_on_path {
+    if !is_on_path {
         match installed_folder().filter(|folder| has_component(folder)) {
             Some(folder) => {
                 let rest = path.as_deref().unwrap_or(DEFAULT_PATH);
@@ -49,7 +49,7 @@ pub fn selection() -> Result<Vec<(String, String)>, String> {
 
 /// A list of exclusions such as `^openib` leaves the choice open. A list of names is the choice,
 /// and if that rules out bytelane or ob1, nothing is set at all.
-fn choose(chosen: &impl Fn(&str) -> Option<String>) -> Vec<(&'static str, String)> {
+fn choose(chosen: &impl Fn(&str) -> Option<String>) -> Option<Vec<(&'static str, String)>> {
     let mut parameters = Vec::new();
     for (framework, needed, companion) in FRAMEWORKS {
         let value = chosen(framework).unwrap_or_default();
@@ -62,10 +62,10 @@ fn choose(chosen: &impl Fn(&str) -> Option<String>) -> Vec<(&'static str, String
             }
             (true, true) => {}
             _ if framework == "osc" => {}
-            _ => return Vec::new(),
+            _ => return None,
         }
     }
-    parameters
+    Some(parameters)
 }
 
 fn variable(parameter: &str) -> String {
@@ -112,13 +112,16 @@ mod tests {
             ("btl = self, bytelane, tcp", "pml=ob1 osc=sm,rdma"),
             ("-x A=1 --mca osc ucx", "btl=self,bytelane pml=ob1"),
             ("osc = ^rdma\npml = ob1", "btl=self,bytelane"),
-            ("pml = \"ucx\"", ""),
-            ("btl = self,vader", ""),
-            ("btl = ^bytelane", ""),
+            ("btl = self,bytelane\npml = ob1\nosc = rdma", ""),
+            ("pml = \"ucx\"", "ruled out"),
+            ("btl = self,vader", "ruled out"),
+            ("btl = ^bytelane", "ruled out"),
         ] {
-            let chosen = choose(&|name| value_in(file, name));
-            let chosen = chosen.iter().map(|(name, value)| format!("{name}={value}"));
-            assert_eq!(Vec::from_iter(chosen).join(" "), expected, "{file}");
+            let chosen = choose(&|name| value_in(file, name)).map(|chosen| {
+                Vec::from_iter(chosen.iter().map(|(name, value)| format!("{name}={value}")))
+                    .join(" ")
+            });
+            assert_eq!(chosen.as_deref().unwrap_or("ruled out"), expected, "{file}");
         }
     }
 }

@@ -60,5 +60,6 @@ pub(crate) fn key_of(buffer: *const u8) -> Key {
 /// `MPI_Win_attach` rounds out to whole pages, so the first bytes may belong to no allocation.
 pub(crate) fn is_window_on_gpu(memory: *const [u8]) -> bool {
     let mut offsets = (0..memory.len().min(rustix::param::page_size())).step_by(ALIGNMENT);
-    is_on() && offsets.any(|offset| is_on_gpu(memory.cast::<u8>().wrapping_add(offset)))
+    (is_on() || version::has_other_accelerator())
+        && offsets.any(|offset| is_on_gpu(memory.cast::<u8>().wrapping_add(offset)))
 }
