@@ -35,6 +35,7 @@ mod device;
 mod error;
 mod fork;
 pub mod gpu;
+mod heap;
 mod job;
 mod memory;
 #[cfg(doctest)]
@@ -55,6 +56,7 @@ pub use buffer::Buffer;
 pub use bytelane_modex as modex;
 pub use device::{Device, Endpoint, Envelope, Failed, Message, Outcome, Scope, Tag, Ticket, Waker};
 pub use error::{Error, Result};
+pub use heap::Allocator;
 pub use job::{Job, JobBuilder};
 pub use raw::peers::Peer;
 pub use region::{Region, Span, Window};

@@ -1,6 +1,6 @@
 //! The examples check their own results. These tests check that every rank got that far.
 
-use bytelane_tests::{Launch, Launcher, Outcome};
+use bytelane_tests::{Btl, Cma, Job, Launch, Launcher, Outcome};
 
 use crate::sizes;
 
@@ -63,6 +63,15 @@ pub fn rsmpi_exchange_agrees_with_mpi(launcher: Launcher) {
             assert_prints(&outcome, &format!("rank {} of the {half} ranks got the same", rank / 2));
         }
     }
+}
+
+#[test]
+fn rsmpi_allocator_needs_no_kernel_copy_and_no_fallback() {
+    let job = Job::on(Btl::Bytelane, env!("CARGO_BIN_EXE_rsmpi_allocator")).ranks(3);
+    let outcome = job.cma(Cma::SwitchedOff).env("BYTELANE_REPORT", "1").run();
+    assert_prints(&outcome, "rank 0 got 1048576 numbers from rank 2");
+    let by_memcpy = outcome.stderr.matches("transfers 1 (4194304 B), fallbacks 0");
+    assert_eq!(by_memcpy.count(), 3, "{outcome}");
 }
 
 pub fn tokio_task_awaits_every_tick(launcher: Launcher) {

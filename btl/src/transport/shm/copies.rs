@@ -61,9 +61,13 @@ impl Plan {
         STINT.div_ceil(self.chunk_len())
     }
 
-    fn is_worth_sharing(&self) -> bool {
+    fn is_within(&self, reach: &mut Reach) -> bool {
+        reach.allows(self.direction, self.remote, self.len)
+    }
+
+    fn is_worth_sharing(&self, reach: &mut Reach) -> bool {
         self.len
-            >= match (self.remote.key.is_mappable(), self.direction) {
+            >= match (reach.maps(self.remote, self.len), self.direction) {
                 (false, _) => SHARE_FROM,
                 (true, Direction::Write) => SHARE_MAPPED_PUT_FROM,
                 (true, Direction::Read) => SHARE_MAPPED_GET_FROM,
@@ -143,7 +147,7 @@ impl Helped {
     /// True if there may be more to do.
     fn advance(&self, mut own_arena: Option<&mut View>, outbound: &mut Outbound) -> bool {
         let shared = &outbound.segment.copies[self.slot];
-        outbound.reach.allows(self.plan.direction, self.plan.remote.key)
+        self.plan.is_within(&mut outbound.reach)
             && (0..self.plan.chunks_per_stint()).all(|_| {
                 let Some(chunk) = shared.help(self.generation) else { return false };
                 let (chunk, own_arena) = (self.plan.chunk(chunk), own_arena.as_deref_mut());
@@ -205,7 +209,7 @@ impl Copies {
         let local = Remote { key, address: local.cast::<u8>() as u64 };
         let (remote, len) = operation.target();
         let plan = Plan { direction, local, remote, len };
-        if !plan.is_worth_sharing() || !outbound.reach.allows(direction, remote.key) {
+        if !plan.is_worth_sharing(&mut outbound.reach) || !plan.is_within(&mut outbound.reach) {
             // SAFETY: the caller's promise.
             let copied = unsafe { plan.copy(&mut outbound.reach) };
             return if copied { Started::Done(0) } else { Started::Unsupported };

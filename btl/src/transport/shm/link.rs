@@ -21,7 +21,7 @@ use crate::error::Doing;
 use crate::fork::Uninherited;
 use crate::os::{Doorbell, Poller, random};
 use crate::transport::Remote;
-use crate::{DeviceName, Error, Peer, Result, valgrind};
+use crate::{DeviceName, Error, Peer, Result, heap, valgrind};
 
 pub(super) struct Link {
     /// Present from the handshake until the link ends.
@@ -85,6 +85,7 @@ struct Identity {
     segment: OwnedFd,
     doorbell: Arc<Doorbell>,
     arena: Option<Arc<Arena>>,
+    heap: Option<OwnedFd>,
     probe: Box<u64>,
     single_copy: bool,
 }
@@ -97,9 +98,15 @@ impl Identity {
             probe_address: (&raw const *self.probe as u64).into(),
             probe_value: (*self.probe).into(),
             is_under_valgrind: valgrind::is_watching().into(),
+            has_heap: self.heap.is_some().into(),
         };
-        let arena = self.arena.as_ref().map(AsFd::as_fd);
-        Introduction { card, segment: self.segment.as_fd(), doorbell: self.doorbell.as_fd(), arena }
+        Introduction {
+            card,
+            segment: self.segment.as_fd(),
+            doorbell: self.doorbell.as_fd(),
+            heap: self.heap.as_ref().map(AsFd::as_fd),
+            arena: self.arena.as_ref().map(AsFd::as_fd),
+        }
     }
 
     fn open(&self, socket: &Uninherited, peer: Introduction<OwnedFd>) -> Result<Outbound> {
@@ -132,7 +139,15 @@ impl Links {
             by_source: Vec::new(),
             ended: Vec::new(),
             sockets: Poller::new()?,
-            own: Identity { name, segment, doorbell, arena, probe, single_copy },
+            own: Identity {
+                name,
+                segment,
+                doorbell,
+                arena,
+                heap: heap::find_file(),
+                probe,
+                single_copy,
+            },
         })
     }
 

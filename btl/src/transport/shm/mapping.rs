@@ -31,7 +31,7 @@ pub(crate) fn create_growing_file(name: &str) -> Result<OwnedFd> {
 }
 
 /// Going past this limit would raise SIGXFSZ.
-fn check_file_size(len: usize) -> Result<(), Errno> {
+pub(crate) fn check_file_size(len: usize) -> Result<(), Errno> {
     let too_long = getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64);
     if too_long { Err(Errno::FBIG) } else { Ok(()) }
 }

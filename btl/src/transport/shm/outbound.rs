@@ -9,10 +9,10 @@ use super::reach::Reach;
 use super::ring::{Header, Writer};
 use super::segment::{Layout, Ring, Segment};
 use super::streaming::{self, STREAM_FROM};
-use crate::Result;
 use crate::arena::View;
 use crate::os::Doorbell;
 use crate::transport::Outgoing;
+use crate::{Result, heap};
 
 /// Tries at a held inbox turn. A turn is short unless its holder was descheduled.
 const TURN_ATTEMPTS: usize = 64;
@@ -44,7 +44,11 @@ impl Outbound {
             source: peer.card.source.get(),
             refusal: None,
             doorbell: Doorbell::from(peer.doorbell),
-            reach: Reach { cma, arena: peer.arena.map(View::new) },
+            reach: Reach {
+                cma,
+                arena: peer.arena.map(View::new),
+                heap: peer.heap.and_then(heap::View::new),
+            },
         })
     }
 
@@ -128,7 +132,8 @@ impl Outbound {
     pub(super) fn describe(&self) -> String {
         let queue = if self.private_ring.is_some() { "private ring" } else { "shared inbox" };
         let buffers = if self.reach.arena.is_some() { "mapped buffers, " } else { "" };
-        format!("{queue}, {buffers}{}", self.reach.cma.describe())
+        let heap = if self.reach.heap.is_some() { "mapped heap, " } else { "" };
+        format!("{queue}, {buffers}{heap}{}", self.reach.cma.describe())
     }
 }
 

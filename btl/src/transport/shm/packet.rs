@@ -34,6 +34,8 @@ pub(super) struct Card {
     pub(super) probe_address: U64,
     pub(super) probe_value: U64,
     pub(super) is_under_valgrind: u8,
+    /// Not zero if the file after the doorbell is a heap.
+    pub(super) has_heap: u8,
 }
 
 /// Whom a caller wants, and its proof that it belongs to the job.
@@ -48,6 +50,7 @@ pub(super) struct Introduction<Fd> {
     pub(super) card: Card,
     pub(super) segment: Fd,
     pub(super) doorbell: Fd,
+    pub(super) heap: Option<Fd>,
     pub(super) arena: Option<Fd>,
 }
 
@@ -84,9 +87,10 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
         Packet::Nudge => return rustix::net::send(socket, &[NUDGE], flags).map(drop),
         Packet::Goodbye => (vec![GOODBYE], None),
     };
-    let files =
-        introduction.map(|own| [&[own.segment, own.doorbell], own.arena.as_slice()].concat());
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let files = introduction.map(|own| {
+        [&[own.segment, own.doorbell], own.heap.as_slice(), own.arena.as_slice()].concat()
+    });
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if let Some(files) = &files {
         control.push(SendAncillaryMessage::ScmRights(files));
@@ -97,7 +101,7 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
 /// Never blocks.
 pub(super) fn receive(socket: impl AsFd) -> Received {
     let mut bytes = [0; MAX_PACKET];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let message = loop {
@@ -126,7 +130,8 @@ fn decode(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Packet<OwnedFd>, String> 
         let card = Card::read_from_bytes(card).map_err(|_| garbled())?;
         let mut files = files.into_iter();
         let (segment, doorbell) = files.next().zip(files.next()).ok_or_else(garbled)?;
-        Ok::<_, String>(Introduction { card, segment, doorbell, arena: files.next() })
+        let heap = (card.has_heap != 0).then(|| files.next().ok_or_else(garbled)).transpose()?;
+        Ok::<_, String>(Introduction { card, segment, doorbell, heap, arena: files.next() })
     };
     match bytes.split_first().ok_or_else(garbled)? {
         (&HELLO, rest) => {

@@ -1,18 +1,31 @@
-//! The two direct ways into a peer's memory: a mapping of its arena, and cross-memory attach.
+//! The direct ways into a peer's memory: mappings of its arena and heap, and cross-memory attach.
 
 use super::cma::{Cma, Direction};
 use crate::arena::{Miss, View};
-use crate::memory;
-use crate::transport::{Atomic, Key, Remote};
+use crate::transport::{Atomic, Remote};
+use crate::{heap, memory};
 
 pub(super) struct Reach {
     pub(super) cma: Cma,
     pub(super) arena: Option<View>,
+    pub(super) heap: Option<heap::View>,
 }
 
 impl Reach {
-    pub(super) fn allows(&self, direction: Direction, key: Key) -> bool {
-        if key.is_mappable() { self.arena.is_some() } else { self.cma.allows(direction) }
+    /// Whether a copy would be a plain `memcpy`.
+    pub(super) fn maps(&mut self, remote: Remote, len: usize) -> bool {
+        match remote.key.is_mappable() {
+            true => self.arena.is_some(),
+            false => self.in_heap(remote, len).is_some(),
+        }
+    }
+
+    pub(super) fn allows(&mut self, direction: Direction, remote: Remote, len: usize) -> bool {
+        self.maps(remote, len) || (!remote.key.is_mappable() && self.cma.allows(direction))
+    }
+
+    fn in_heap(&mut self, remote: Remote, len: usize) -> Option<*mut u8> {
+        self.heap.as_mut()?.find(remote.address, len)
     }
 
     /// Copies `len` bytes, or returns false. An extent is never left to the kernel's copy, which
@@ -27,16 +40,17 @@ impl Reach {
         remote: Remote,
         len: usize,
     ) -> bool {
-        if !remote.key.is_mappable() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.cma.copy(direction, local, remote.address, len) };
-        }
         let copy = |mapped: *mut u8| {
             let (from, to) =
                 if direction == Direction::Read { (mapped, local) } else { (local, mapped) };
             // SAFETY: the caller vouches for `local`, and the view for `mapped`.
             unsafe { memory::copy(from, to, len) }
         };
+        if !remote.key.is_mappable() {
+            return self.in_heap(remote, len).map(copy).is_some()
+                // SAFETY: the caller's promise.
+                || unsafe { self.cma.copy(direction, local, remote.address, len) };
+        }
         let access = self.arena.as_mut().and_then(|arena| arena.with(remote, len, copy).ok());
         access.is_some_and(|access| access.intact || direction == Direction::Write)
     }

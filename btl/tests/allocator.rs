@@ -1,0 +1,189 @@
+//! Programs that use `bytelane::Allocator`. Each test has processes of its own, since they share
+//! one heap otherwise.
+
+#[allow(dead_code)]
+#[path = "api/launcher.rs"]
+mod launcher;
+#[allow(dead_code)]
+#[path = "common/ranks.rs"]
+mod ranks;
+#[path = "common/rerun.rs"]
+mod rerun;
+#[path = "common/time_limit.rs"]
+mod time_limit;
+
+use std::hint::black_box;
+use std::io::{Read, Write, pipe};
+use std::{fs, thread};
+
+use bytelane::{Device, Job, Tag};
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
+
+use crate::launcher::processes;
+use crate::ranks::Changes;
+
+#[global_allocator]
+static ALLOCATOR: bytelane::Allocator = bytelane::Allocator;
+
+const MIB: usize = 1 << 20;
+const TAG: Tag = Tag::new(0);
+
+/// What cannot be mapped is then a fallback, and counted.
+const NO_KERNEL: Changes<'_> = &[("single_copy", "off")];
+
+fn pattern(seed: usize, len: usize) -> Vec<u8> {
+    let mut bytes = Vec::from_iter((0..251).map(|at| (at + seed) as u8)).repeat(len / 251 + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+fn fallbacks(device: &mut Device) -> u64 {
+    device.counters().traffic.iter().map(|(_, traffic)| traffic.fallbacks).sum()
+}
+
+fn shared_mib() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
+}
+
+/// Runs `child` in a forked process, and `parent` meanwhile.
+fn fork<T>(mut state: T, child: impl FnOnce(&mut T) -> bool, parent: impl FnOnce(&mut T)) -> T {
+    // SAFETY: no other thread holds a lock that the children need, and they end without unwinding.
+    let Some(pid) = Pid::from_raw(unsafe { libc::fork() }) else {
+        let failed = !child(&mut state);
+        // SAFETY: always.
+        unsafe { libc::_exit(failed.into()) }
+    };
+    parent(&mut state);
+    let (_, status) = waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+    state
+}
+
+fn swap(device: &mut Device, job: &Job, len: usize) {
+    let (own, other) = (job.rank(), 1 - job.rank());
+    let (outgoing, mut incoming) = (pattern(own as usize, len), vec![0; len]);
+    let swapped = device.scope(|scope| {
+        scope.send(other, TAG, &outgoing)?;
+        scope.recv_into(&mut incoming)
+    });
+    assert_eq!(swapped.unwrap().len, len);
+    assert!(incoming == pattern(other as usize, len), "{len} bytes arrived changed");
+}
+
+#[test]
+fn a_vec_moves_without_the_kernel_as_the_heap_grows() {
+    processes(2, &[], NO_KERNEL, |job| {
+        let mut device = job.device(0).unwrap();
+        for len in [(32 << 10) + 1, 300_000, MIB, 40 * MIB + 3, MIB + 1] {
+            swap(&mut device, &job, len);
+        }
+        assert_eq!(fallbacks(&mut device), 0);
+
+        static ELSEWHERE: [u8; MIB] = [7; MIB];
+        device.send(1 - job.rank(), TAG, &ELSEWHERE).unwrap();
+        assert!(device.recv().unwrap().bytes() == ELSEWHERE);
+        assert_eq!(fallbacks(&mut device), 1);
+        device.barrier().unwrap();
+    });
+}
+
+#[test]
+fn freed_memory_goes_back_to_the_system() {
+    processes(1, &[], &[], |_job| {
+        let before = shared_mib();
+        let untouched = black_box(vec![0u8; 1024 * MIB]);
+        let blocks = black_box([1, 2, 100, 30, 30, 30, 30].map(|len| vec![1u8; len * MIB]));
+        assert!((222..230).contains(&(shared_mib() - before)));
+        drop((blocks, untouched));
+        assert!(shared_mib() - before <= 64);
+    });
+}
+
+#[test]
+fn parent_and_child_never_see_each_others_writes() {
+    processes(2, &[], NO_KERNEL, |job| {
+        let mut device = job.device(0).unwrap();
+        swap(&mut device, &job, MIB);
+        let (mut written, mut tell) = pipe().unwrap();
+        let child = |[kept, freed, untouched]: &mut [Vec<u8>; 3]| {
+            let as_at_the_fork = written.read(&mut [0]).is_ok()
+                && (*kept == pattern(1, MIB) && *freed == pattern(2, 100 * MIB))
+                && *untouched == vec![0; MIB];
+            kept.fill(8);
+            *freed = Vec::new();
+            as_at_the_fork && black_box(vec![0u8; 100 * MIB]) == vec![0; 100 * MIB]
+        };
+        let parent = |[kept, freed, untouched]: &mut [Vec<u8>; 3]| {
+            (_, *freed, _) = (kept.fill(9), Vec::new(), untouched.fill(9));
+            tell.write_all(&[0]).unwrap();
+        };
+        let blocks = [pattern(1, MIB), pattern(2, 100 * MIB), vec![0; MIB]];
+        let [kept, ..] = fork(blocks, child, parent);
+        assert!(kept == vec![9; MIB]);
+        swap(&mut device, &job, MIB);
+        assert_eq!(fallbacks(&mut device), 0);
+    });
+}
+
+#[test]
+fn a_forked_child_does_not_offer_its_parents_heap() {
+    processes(1, &[], &[], |_job| {
+        let child = |bytes: &mut Vec<u8>| {
+            bytes.fill(5);
+            let jobs = Job::in_process(2).unwrap();
+            let [mut zero, mut one] = [0, 1].map(|rank| jobs[rank].device(0).unwrap());
+            thread::scope(|threads| {
+                threads.spawn(|| zero.send(1, TAG, bytes).unwrap());
+                one.recv().unwrap().bytes() == [5].repeat(MIB)
+            })
+        };
+        fork(pattern(0, MIB), child, |_| {});
+    });
+}
+
+#[test]
+fn a_file_size_limit_leaves_large_blocks_to_the_system() {
+    processes(1, &[], &[], |_job| {
+        let limit = Some(32 * MIB as u64);
+        setrlimit(Resource::Fsize, Rlimit { current: limit, maximum: limit }).unwrap();
+        let mut block = black_box(pattern(3, 100 * MIB));
+        assert!(shared_mib() < 32);
+        block.truncate(MIB);
+        block.shrink_to_fit();
+        assert!(block == pattern(3, MIB));
+    });
+}
+
+#[test]
+fn blocks_keep_their_bytes_and_new_ones_are_zeros() {
+    let churn = |seed: u8| {
+        let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
+        let len = prop_oneof![0..70_000usize, 0..3 * MIB];
+        let steps = prop::collection::vec((0..8usize, len, any::<bool>()), 40);
+        let result =
+            TestRunner::new_with_rng(ProptestConfig::with_cases(4), rng).run(&steps, |steps| {
+                let mut blocks = [const { Vec::new() }; 8];
+                for (index, len, anew) in steps {
+                    let (block, mark) = (&mut blocks[index], seed + index as u8);
+                    prop_assert!(*block == [mark].repeat(block.len()));
+                    if anew {
+                        *block = black_box(vec![0; len]);
+                        prop_assert!(*block == [0].repeat(len));
+                        block.clear();
+                    }
+                    block.truncate(len);
+                    block.extend_from_slice(&[mark].repeat(len - block.len()));
+                    block.shrink_to_fit();
+                }
+                Ok(())
+            });
+        result.unwrap();
+    };
+    time_limit::limited(move || {
+        thread::scope(|threads| [10, 20, 30].map(|seed| _ = threads.spawn(move || churn(seed))));
+    });
+}
