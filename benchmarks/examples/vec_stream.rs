@@ -9,6 +9,9 @@ use mpi::request::{self, WaitGuard};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
 
+#[global_allocator]
+static ALLOCATOR: bytelane::Allocator = bytelane::Allocator;
+
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 64 << 20;
 
