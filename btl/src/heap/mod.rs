@@ -145,7 +145,8 @@ unsafe impl GlobalAlloc for Allocator {
         }
         // SAFETY: the caller's promise, and the copy fits both blocks, which are apart.
         unsafe {
-            if !is_in_heap && size < SMALLEST_BLOCK {
+            // A large block that the heap could not take stays where it can be remapped.
+            if !is_in_heap && (size < SMALLEST_BLOCK || layout.size() >= SMALLEST_BLOCK) {
                 return System.realloc(block, layout, size);
             }
             let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
