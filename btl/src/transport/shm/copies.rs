@@ -209,14 +209,18 @@ impl Copies {
         let local = Remote { key, address: local.cast::<u8>() as u64 };
         let (remote, len) = operation.target();
         let plan = Plan { direction, local, remote, len };
-        if !plan.is_worth_sharing(&mut outbound.reach) || !plan.is_within(&mut outbound.reach) {
+        let is_shared = plan.is_worth_sharing(&mut outbound.reach)
+            && plan.is_within(&mut outbound.reach)
+            && (len > STINT || !outbound.solitude.keeps_next_copy());
+        if !is_shared {
             // SAFETY: the caller's promise.
             let copied = unsafe { plan.copy(&mut outbound.reach) };
             return if copied { Started::Done(0) } else { Started::Unsupported };
         }
         let Some(&slot) = self.free_slots.last() else { return Started::Busy };
+        let chunks = len.div_ceil(plan.chunk_len());
         let invitation = Invitation {
-            generation: own.copies[slot].begin(len.div_ceil(plan.chunk_len())).into(),
+            generation: own.copies[slot].begin(chunks).into(),
             initiator: local.to_wire(),
             helper: remote.to_wire(),
             len: (len as u64).into(),
@@ -227,6 +231,7 @@ impl Copies {
         outbound.send(&Outgoing::new(INVITATION, invitation.as_bytes(), &[]));
         let mut copy = Initiated { peer, id, plan, slot, failed: false };
         let started = copy.advance(&own.copies[slot], &mut outbound.reach);
+        outbound.solitude.note_invitation(own.copies[slot].has_had_help(chunks));
         if matches!(started, Started::Pending) {
             self.free_slots.pop();
             self.initiated.push(copy);

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use super::mapping;
-use super::ring::{Cursor, Header, Record};
+use super::ring::{Cursor, Header, INLINE, Record};
 use super::segment::{INBOXES, Layout, PRIVATE_RINGS, Reader, Segment};
 use crate::{Result, memory};
 
@@ -63,7 +63,11 @@ impl Inbound {
         }
         let (reader, ring) = (&mut self.readers[ring], &self.segment.rings[ring]);
         memory::prefetch(reader.coming_slot(ring, PREFETCH).cast());
-        reader.read(ring, header)
+        let record = reader.read(ring, header);
+        if record.bytes.len() > INLINE {
+            prefetch_start(record.bytes);
+        }
+        record
     }
 
     /// Keeps the rings' cyclic order, so that each has its turn.
@@ -111,5 +115,13 @@ impl Inbound {
         self.readers[ring].evict(&self.segment.rings[ring], source);
         self.polled.retain(|&polled| polled != ring);
         self.ungranted.push(ring);
+    }
+}
+
+/// Has a message's lines travel together, while the program is still finding out where it goes.
+#[inline(never)]
+fn prefetch_start(bytes: *const [u8]) {
+    for offset in (0..bytes.len().min(4 << 10)).step_by(64) {
+        memory::prefetch(bytes.cast::<u8>().wrapping_add(offset));
     }
 }

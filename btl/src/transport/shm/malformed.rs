@@ -164,7 +164,8 @@ fn a_malformed_call_is_refused_with_the_reason() {
         let segment = file.as_fd();
         let own = DeviceName { process: new_name(), index: 0 }.into();
         let card = Card { name: own, ..Card::new_zeroed() };
-        let introduction = Introduction { card, segment, doorbell: segment, heap: None, arena: None };
+        let introduction =
+            Introduction { card, segment, doorbell: segment, heap: None, arena: None };
         let callee = Callee { index: 0.into(), cookie: *address.cookie().as_bytes() };
         let socket = name.dial().unwrap();
         packet::send(&socket, &Packet::Hello(callee, introduction)).unwrap();

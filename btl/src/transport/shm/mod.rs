@@ -20,6 +20,7 @@ mod ring;
 mod segment;
 mod shared_copy;
 mod socket;
+mod solitude;
 mod streaming;
 
 use std::os::fd::{AsFd, BorrowedFd};

@@ -6,9 +6,10 @@ use super::SWITCH;
 use super::cma::Cma;
 use super::packet::Introduction;
 use super::reach::Reach;
-use super::ring::{Header, Writer};
+use super::ring::{Header, INLINE, Writer};
 use super::segment::{Layout, Ring, Segment};
-use super::streaming::{self, STREAM_FROM};
+use super::solitude::Solitude;
+use super::streaming;
 use crate::arena::View;
 use crate::os::Doorbell;
 use crate::transport::Outgoing;
@@ -27,6 +28,7 @@ pub(super) struct Outbound {
     refusal: Option<Refusal>,
     doorbell: Doorbell,
     pub(super) reach: Reach,
+    pub(super) solitude: Solitude,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ impl Outbound {
             private_ring: None,
             source: peer.card.source.get(),
             refusal: None,
+            solitude: Solitude::default(),
             doorbell: Doorbell::from(peer.doorbell),
             reach: Reach {
                 cma,
@@ -64,9 +67,13 @@ impl Outbound {
     pub(super) fn send_privately(&mut self, message: &Outgoing<'_>, more_to_come: bool) -> bool {
         let Some(ring) = self.private_ring else { return false };
         let ring = &self.segment.rings[ring];
-        let sent = write(&mut self.writer, ring, self.source, message);
+        let is_streamed = streaming::pays(message.len(), more_to_come);
+        let sent = write(&mut self.writer, ring, self.source, message, is_streamed);
         if more_to_come {
             self.writer.claim_lines(ring);
+        }
+        if message.len() > INLINE && sent && !is_streamed {
+            self.writer.claim_data(ring, message.len());
         }
         self.note(sent)
     }
@@ -96,7 +103,8 @@ impl Outbound {
             return false;
         };
         self.writer = writer;
-        let sent = write(&mut self.writer, inbox, self.source, message);
+        let is_streamed = streaming::pays(message.len(), false);
+        let sent = write(&mut self.writer, inbox, self.source, message, is_streamed);
         inbox.end_turn(&self.writer);
         self.note(sent)
     }
@@ -138,7 +146,13 @@ impl Outbound {
 }
 
 #[inline(always)]
-fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) -> bool {
+fn write(
+    writer: &mut Writer,
+    ring: &Ring,
+    source: u16,
+    message: &Outgoing<'_>,
+    is_streamed: bool,
+) -> bool {
     let len = message.len().try_into().expect("the engine keeps to max_message");
     let header = Header { label: message.label().to_bits(), source, len };
     writer.write(
@@ -148,10 +162,10 @@ fn write(writer: &mut Writer, ring: &Ring, source: u16, message: &Outgoing<'_>) 
         |place| {
             // SAFETY: the ring supplies room for `len` bytes.
             unsafe {
-                if message.len() < STREAM_FROM {
-                    message.copy_to(place)
-                } else {
+                if is_streamed {
                     streaming::copy(message.spill(), place)
+                } else {
+                    message.copy_to(place)
                 }
             }
         },

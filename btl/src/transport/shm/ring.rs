@@ -231,6 +231,22 @@ impl Writer {
         }
     }
 
+    /// Likewise for the next `len` bytes of the data area. The next message is likely to be as long as
+    /// the last, and then only its reader waits for its lines.
+    #[inline(never)]
+    pub(crate) fn claim_data<const SLOTS: usize, const BYTES: usize>(
+        &self,
+        ring: &Ring<SLOTS, BYTES>,
+        len: usize,
+    ) {
+        let free = BYTES.saturating_sub(self.cursor.since(self.freed).1);
+        for ahead in (0..len.min(free)).step_by(LINE) {
+            let line = ring.data.writing((self.cursor.bytes as usize + ahead) % BYTES, 1);
+            // SAFETY: the reader has finished with the line.
+            unsafe { line.write_volatile(0) };
+        }
+    }
+
     /// After a refused write, asks the reader for a wake-up. False if room has been made already.
     pub(crate) fn await_room<const SLOTS: usize, const BYTES: usize>(
         &self,

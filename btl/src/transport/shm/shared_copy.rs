@@ -95,6 +95,12 @@ impl SharedCopy {
         }
     }
 
+    /// Whether the helper has claimed any of a copy's `chunks`.
+    pub(crate) fn has_had_help(&self, chunks: usize) -> bool {
+        // Relaxed: it only guides the next copy.
+        State::unpack(self.0.load(Ordering::Relaxed)).back < chunks
+    }
+
     /// Claims what is left without copying it. True once the helper has let go of the buffers.
     pub(crate) fn abandon(&self) -> bool {
         loop {

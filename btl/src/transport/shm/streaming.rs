@@ -2,11 +2,15 @@
 //!
 //! AMD's cores come in groups that each have their own last-level cache. Taking a ring's lines from
 //! another group and handing them back is several times slower than going through memory, and
-//! within a group memory wins on bandwidth from about [`STREAM_FROM`].
+//! within a group memory wins on bandwidth from a few KiB.
 
 use crate::transport::Outgoing;
 
-pub(super) const STREAM_FROM: usize = 4 << 10;
+/// A lone message finds its lines claimed already, so the caches serve it for longer.
+#[inline(always)]
+pub(super) fn pays(len: usize, more_to_come: bool) -> bool {
+    len >= if more_to_come { 2 << 10 } else { 6 << 10 }
+}
 
 /// # Safety
 /// As for [`Outgoing::copy_to`].
