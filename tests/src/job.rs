@@ -247,7 +247,7 @@ impl Job {
         let in_prefix = |prefix: &PathBuf| Command::new(prefix.join("bin/mpirun"));
         let mpirun = || self.open_mpi.as_ref().map_or_else(mpirun, in_prefix);
         let mut on_loopback = mpirun();
-        on_loopback.args([
+        on_loopback.env("PMIX_MCA_ptl_base_if_include", "lo").args([
             "--mca",
             "oob_tcp_if_include",
             "lo",

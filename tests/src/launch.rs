@@ -18,7 +18,8 @@ const ANSWER: &str = "rank answers: ";
 
 /// Keeps Open MPI, as a launcher and as a library, to this machine and to its own transports.
 /// The two hosts replace the interfaces with their own.
-const OPEN_MPI_SETTINGS: [(&str, &str); 6] = [
+const OPEN_MPI_SETTINGS: [(&str, &str); 7] = [
+    ("PMIX_MCA_ptl_base_if_include", "lo"),
     ("OMPI_MCA_btl_tcp_if_include", "lo"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("OMPI_MCA_pml", "ob1"),
