@@ -46,7 +46,8 @@ extern "C" fn in_child() {
     else {
         return;
     };
-    // SAFETY: the heap has been locked since the snapshot, and a child has one thread.
+    // SAFETY: the heap has been locked since the snapshot, and a child has one thread. Whoever
+    // forks vouches for blocks that other threads wrote meanwhile, as `Allocator` says.
     if snapshot.and_then(|snapshot| unsafe { heap.pages.replace(snapshot) }).is_err() {
         let complaint = b"bytelane: cannot copy the heap for a forked child; raise `ulimit -v`\n";
         // SAFETY: the standard streams are always open. Their locks may be held for ever.

@@ -33,7 +33,8 @@ const SMALLEST_BLOCK: usize = 32 << 10;
 ///
 /// Blocks from 32 KiB are shared memory, and all others come from [`System`]. Freed blocks go back
 /// to the system, but for the latest 64 MiB. `fork` copies the large blocks at once, so that parent
-/// and child never see each other's writes.
+/// and child never see each other's writes. The child must neither use nor drop a large block that
+/// another thread was writing during the call, even under a lock: its copy may be out of date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocator;
 

@@ -121,7 +121,8 @@ impl Pages {
     /// Puts a snapshot in the pages' place.
     ///
     /// # Safety
-    /// It must be of these pages as they are, and this the process's only thread.
+    /// It must be of these pages, with no block allocated or freed since, and this the process's
+    /// only thread. A block that was written since must not be used again.
     pub(super) unsafe fn replace(&mut self, snapshot: Snapshot) -> Result<(), Errno> {
         let (from, len) = (snapshot.start.cast(), snapshot.len);
         // SAFETY: the caller's promise.

@@ -72,6 +72,7 @@ pub(crate) fn a_chunk_that_the_helper_fails_returns_to_the_initiator() {
     let helper = transfer.invite_helper(false);
     transfer.finish();
     helper.join().unwrap();
+    assert!(!transfer.shared.has_had_help(2));
 }
 
 pub(crate) fn an_abandoned_copy_is_no_longer_touched() {

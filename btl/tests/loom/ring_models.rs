@@ -65,6 +65,7 @@ fn stream<const SLOTS: usize>(lens: &'static [usize], waiting: usize) {
     let writing = thread::spawn(move || {
         for header in headers().skip(waiting) {
             retry(|| write(&mut writer, &shared, header).then_some(()));
+            writer.claim_data(&shared, header.len.into());
         }
     });
     let mut reader = Reader::new();
