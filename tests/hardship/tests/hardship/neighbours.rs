@@ -63,7 +63,7 @@ fn strangers_call_amid_traffic(face: Face) {
         // A hello starts with 1 and its version in every release.
         let refusal = answer_to(&name, b"\x019.8.7\0");
         assert!(refusal.contains("9.8.7") && refusal.contains(VERSION), "{refusal}");
-        let without_cookie = [b"\x01", VERSION.as_bytes(), &[0; 51]].concat();
+        let without_cookie = [b"\x01", VERSION.as_bytes(), &[0; 52]].concat();
         let refusal = answer_to(&name, &without_cookie);
         assert!(refusal.contains("lacks the job's cookie"), "{refusal}");
     });
