@@ -72,6 +72,8 @@ impl<T> Handover<T> {
 
     /// Waits for the owner's current call to end, and keeps it out until the guard is dropped.
     pub(super) fn visit(&self) -> Visit<'_, T> {
+        // The mutex is not fair: one visit after another would keep a sleeping owner out for ever.
+        wait_while(|| self.owner_waiting.load(Ordering::Relaxed));
         let mut biased = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         self.wanted.store(true, Ordering::SeqCst);
         if *biased && !fence_every_thread() {
@@ -81,14 +83,18 @@ impl<T> Handover<T> {
             thread::sleep(Duration::from_millis(50));
         }
         // Acquire: pairs with the store in `Entered::drop`.
-        for attempt in (0u32..).take_while(|_| self.owner_inside.load(Ordering::Acquire)) {
-            match attempt {
-                0..64 => std::hint::spin_loop(),
-                // The owner may need this very core in order to leave.
-                _ => thread::sleep(Duration::from_micros(10)),
-            }
-        }
+        wait_while(|| self.owner_inside.load(Ordering::Acquire));
         Visit { handover: self, biased }
+    }
+}
+
+fn wait_while(owner_is_busy: impl Fn() -> bool) {
+    for attempt in (0u32..).take_while(|_| owner_is_busy()) {
+        match attempt {
+            0..64 => std::hint::spin_loop(),
+            // The owner may need this very core.
+            _ => thread::sleep(Duration::from_micros(10)),
+        }
     }
 }
 
@@ -186,6 +192,21 @@ mod tests {
                 entries
             });
             assert_eq!(*count.visit(), entries + VISITS);
+        }
+    }
+
+    #[test]
+    fn a_waiting_owner_gets_in_before_the_next_visit() {
+        for biased in [true, false].repeat(50) {
+            let has_entered = Handover::with_bias(false, biased);
+            thread::scope(|scope| {
+                let visit = has_entered.visit();
+                // SAFETY: only this thread enters.
+                scope.spawn(|| *unsafe { has_entered.enter() } = true);
+                wait_while(|| !visit.owner_is_waiting());
+                drop(visit);
+                assert!(*has_entered.visit());
+            });
         }
     }
 }
