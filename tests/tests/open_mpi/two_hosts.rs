@@ -57,7 +57,9 @@ fn rsmpi_examples_pass() {
         let mixing: Vec<_> =
             outcomes.iter().filter(|run| uses(run, "shm") && uses(run, "fabric")).collect();
         assert!(2 * mixing.len() > outcomes.len(), "only {} mixed the transports", mixing.len());
-        mixing.into_iter().for_each(|outcome| assert_spanned(outcome, 4));
+        // Spawned children number their ranks anew, so a rank does not tell their host.
+        let unspawned = mixing.into_iter().filter(|run| !run.to_string().contains("/spawn"));
+        unspawned.for_each(|outcome| assert_spanned(outcome, 4));
     }
 }
 
