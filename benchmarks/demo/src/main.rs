@@ -13,7 +13,7 @@ fn main() -> ExitCode {
     let universe = mpi::initialize().expect("MPI is initialised only here");
     let world = universe.world();
     if world.size() != 2 {
-        eprintln!("ping_pong takes two players; start it with `mpirun -n 2`");
+        eprintln!("a ping-pong takes two players; start it with `mpirun -n 2`");
         return ExitCode::FAILURE;
     }
 
