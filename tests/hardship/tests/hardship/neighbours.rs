@@ -63,9 +63,10 @@ fn strangers_call_amid_traffic(face: Face) {
         // A hello starts with 1 and its version in every release.
         let refusal = answer_to(&name, b"\x019.8.7\0");
         assert!(refusal.contains("9.8.7") && refusal.contains(VERSION), "{refusal}");
-        let without_cookie = [b"\x01", VERSION.as_bytes(), &[0; 52]].concat();
-        let refusal = answer_to(&name, &without_cookie);
-        assert!(refusal.contains("lacks the job's cookie"), "{refusal}");
+        // All are refused, and the one that has a hello's length gets as far as the cookie.
+        let zeros = |len| [b"\x01", VERSION.as_bytes(), &vec![0; len]].concat();
+        let refusals = (0..100).map(|len| answer_to(&name, &zeros(len)));
+        assert_eq!(refusals.filter(|why| why.contains("lacks the job's cookie")).count(), 1);
     });
     Path::SingleCopy.assert_taken(&outcome);
 }
