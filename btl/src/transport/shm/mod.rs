@@ -6,6 +6,7 @@
 
 mod cma;
 mod copies;
+mod distance;
 mod inbound;
 mod link;
 mod listener;

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 
 use super::SWITCH;
 use super::cma::Cma;
+use super::distance::Distance;
 use super::packet::Introduction;
 use super::reach::Reach;
 use super::ring::{Header, INLINE, Writer};
@@ -26,6 +27,7 @@ pub(super) struct Outbound {
     /// Our number at the peer.
     source: u16,
     refusal: Option<Refusal>,
+    distance: Distance,
     doorbell: Doorbell,
     pub(super) reach: Reach,
     pub(super) solitude: Solitude,
@@ -45,6 +47,7 @@ impl Outbound {
             private_ring: None,
             source: peer.card.source.get(),
             refusal: None,
+            distance: Distance::default(),
             solitude: Solitude::default(),
             doorbell: Doorbell::from(peer.doorbell),
             reach: Reach {
@@ -67,12 +70,16 @@ impl Outbound {
     pub(super) fn send_privately(&mut self, message: &Outgoing<'_>, more_to_come: bool) -> bool {
         let Some(ring) = self.private_ring else { return false };
         let ring = &self.segment.rings[ring];
-        let is_streamed = streaming::pays(message.len(), more_to_come);
+        let is_long = streaming::pays(message.len(), more_to_come);
+        if is_long && !self.writer.has_credit(ring, message.len()) {
+            self.distance.measure(|| self.writer.fetch_credit(ring));
+        }
+        let is_streamed = is_long && !self.distance.is_near();
         let sent = write(&mut self.writer, ring, self.source, message, is_streamed);
         if more_to_come {
             self.writer.claim_lines(ring);
         }
-        if message.len() > INLINE && sent && !is_streamed {
+        if message.len() > INLINE && sent && !is_long {
             self.writer.claim_data(ring, message.len());
         }
         self.note(sent)

@@ -188,13 +188,9 @@ impl Writer {
         let len = usize::from(header.len);
         assert!(len <= Ring::<SLOTS, BYTES>::MAX_MESSAGE);
         let (start, after) = Ring::<SLOTS, BYTES>::place(self.cursor, len);
-        let fits = |freed| {
-            let (slots, bytes) = after.since(freed);
-            slots <= SLOTS && bytes <= BYTES
-        };
-        if !fits(self.freed) {
-            self.freed = ring.freed();
-            if !fits(self.freed) {
+        if !self.has_credit(ring, len) {
+            self.fetch_credit(ring);
+            if !self.has_credit(ring, len) {
                 return false;
             }
         }
@@ -209,6 +205,26 @@ impl Writer {
             .store(header.to_word(Ring::<SLOTS, BYTES>::stamp(self.cursor)), Ordering::Release);
         self.cursor = after;
         true
+    }
+
+    /// Whether a message of `len` bytes fits by the last credit seen.
+    #[inline(always)]
+    pub(crate) fn has_credit<const SLOTS: usize, const BYTES: usize>(
+        &self,
+        _: &Ring<SLOTS, BYTES>,
+        len: usize,
+    ) -> bool {
+        let (slots, bytes) = Ring::<SLOTS, BYTES>::place(self.cursor, len).1.since(self.freed);
+        slots <= SLOTS && bytes <= BYTES
+    }
+
+    /// True if the reader has given more.
+    #[inline(always)]
+    pub(crate) fn fetch_credit<const SLOTS: usize, const BYTES: usize>(
+        &mut self,
+        ring: &Ring<SLOTS, BYTES>,
+    ) -> bool {
+        std::mem::replace(&mut self.freed, ring.freed()) != self.freed
     }
 
     /// Takes over the cache lines of the next few free slots at once, so that a stream waits for

@@ -1,12 +1,13 @@
 //! Writes long messages past the caches, where that is faster.
 //!
 //! AMD's cores come in groups that each have their own last-level cache. Taking a ring's lines from
-//! another group and handing them back is several times slower than going through memory, and
-//! within a group memory wins on bandwidth from a few KiB.
+//! another group and handing them back is several times slower than going through memory. Within a
+//! group the caches win.
 
 use crate::transport::Outgoing;
 
-/// A lone message finds its lines claimed already, so the caches serve it for longer.
+/// Whether it pays for a far reader. A lone message finds its lines claimed already, so the caches
+/// serve it for longer.
 #[inline(always)]
 pub(super) fn pays(len: usize, more_to_come: bool) -> bool {
     len >= if more_to_come { 2 << 10 } else { 6 << 10 }
