@@ -1,5 +1,6 @@
 //! The receiving half of a device: its own segment, and which of its rings to poll.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
 use super::mapping;
@@ -20,7 +21,8 @@ pub(super) struct Inbound {
     /// The inboxes and the private rings in use. The first is the one that last had a message.
     polled: Vec<usize>,
     burst: u32,
-
+    /// The sources that may write an inbox.
+    inbox_writers: BTreeSet<u16>,
     ungranted: Vec<usize>,
 }
 
@@ -39,8 +41,9 @@ impl Inbound {
             segment,
             file,
             readers: std::array::from_fn(|_| Reader::new()),
-            polled: (0..INBOXES).collect(),
+            polled: Vec::with_capacity(INBOXES + private_rings),
             burst: 0,
+            inbox_writers: BTreeSet::new(),
 
             ungranted: (INBOXES..INBOXES + private_rings).rev().collect(),
         })
@@ -92,7 +95,23 @@ impl Inbound {
         Some(ring)
     }
 
-    pub(super) fn start_polling(&mut self, ring: usize) {
+    /// Polls the inbox of a peer that has been told its number.
+    pub(super) fn expect(&mut self, source: u16) {
+        self.inbox_writers.insert(source);
+        self.start_polling(Layout::inbox_of(source));
+    }
+
+    /// Follows `source` from its inbox to its private ring.
+    pub(super) fn follow(&mut self, source: u16, ring: usize) {
+        let inbox = Layout::inbox_of(source);
+        self.inbox_writers.remove(&source);
+        if self.inbox_writers.iter().all(|&other| Layout::inbox_of(other) != inbox) {
+            self.polled.retain(|&polled| polled != inbox);
+        }
+        self.start_polling(ring);
+    }
+
+    fn start_polling(&mut self, ring: usize) {
         if !self.polled.contains(&ring) {
             self.polled.push(ring);
         }
@@ -105,7 +124,8 @@ impl Inbound {
     }
 
     pub(super) fn has_message_from(&self, source: u16, private_ring: Option<usize>) -> bool {
-        let mut rings = private_ring.into_iter().chain([Layout::inbox_of(source)]);
+        let inbox = self.inbox_writers.contains(&source).then(|| Layout::inbox_of(source));
+        let mut rings = private_ring.into_iter().chain(inbox);
         rings.any(|ring| self.readers[ring].has_message_from(&self.segment.rings[ring], source))
     }
 
@@ -123,5 +143,23 @@ impl Inbound {
 fn prefetch_start(bytes: *const [u8]) {
     for offset in (0..bytes.len().min(4 << 10)).step_by(64) {
         memory::prefetch(bytes.cast::<u8>().wrapping_add(offset));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inbox_is_polled_while_a_peer_may_write_it() {
+        let mut inbound = Inbound::new(2).unwrap();
+        let sharers = [1, 1 + INBOXES as u16];
+        sharers.into_iter().for_each(|source| inbound.expect(source));
+        assert_eq!(inbound.polled, [1]);
+        let rings = sharers.map(|source| inbound.grant(source).unwrap());
+        inbound.follow(sharers[0], rings[0]);
+        assert_eq!(inbound.polled, [1, rings[0]]);
+        inbound.follow(sharers[1], rings[1]);
+        assert_eq!(inbound.polled, rings);
     }
 }

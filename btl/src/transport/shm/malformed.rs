@@ -20,6 +20,9 @@ use crate::{DeviceName, Peer};
 
 const PLAIN: Label = Label { channel: 0, tag: 0 };
 
+/// A victim stops reading the inbox of a peer that has moved to a private ring.
+const INBOXES_ONLY: &[(&str, &str)] = &[("private_rings", "0")];
+
 /// The transport with no engine over it.
 struct Impostor(Shm);
 
@@ -50,10 +53,10 @@ impl Impostor {
         self.0.links.outbound(Peer::FIRST).unwrap()
     }
 
-    /// Writes a header, with no bytes to go with it, to an inbox that nobody else is using.
+    /// Writes a header, with no bytes to go with it, to its inbox. See [`INBOXES_ONLY`].
     fn forge(&mut self, header: Header) {
-        let inbox = &self.outbound().segment.rings[Layout::inbox_of(3)];
-        let mut writer = inbox.take_turn(3).unwrap();
+        let inbox = &self.outbound().segment.rings[Layout::inbox_of(0)];
+        let mut writer = inbox.take_turn(0).unwrap();
         assert!(writer.write(inbox, header, |_| {}));
         inbox.end_turn(&writer);
     }
@@ -69,7 +72,7 @@ impl Impostor {
 
 #[test]
 fn a_malformed_record_is_a_fault() {
-    let mut victim = Victim::start(SHARED_MEMORY);
+    let mut victim = Victim::start(INBOXES_ONLY);
     let mut impostor = Impostor::of(&mut victim);
     impostor.forge(Header { label: 0, source: 1, len: u16::MAX });
     victim.expect_fault("sender number");
@@ -122,7 +125,7 @@ fn fuzzed_invitations_touch_nothing_beside_the_region() {
 
 #[test]
 fn fuzzed_headers_lend_only_bytes_of_the_ring() {
-    let mut victim = Victim::start(SHARED_MEMORY);
+    let mut victim = Victim::start(INBOXES_ONLY);
     let mut impostor = Impostor::of(&mut victim);
     bytelane_tests::fuzz(3000, &[[56, 0, 0, 0, 0, 0, 0, 0], [0xff; 8]], |bytes| {
         let Ok(([len, source, tag, channel], _)) = <[u16; 4]>::read_from_prefix(bytes) else {

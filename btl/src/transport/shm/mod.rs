@@ -136,6 +136,7 @@ impl Shm {
         let peer = host.admit(caller.introduction.card.name.into());
         host.locate(peer, host_name());
         self.links.accept(peer, caller);
+        self.expect(peer);
         self.must_retry = true;
     }
 
@@ -225,7 +226,9 @@ impl Shm {
             }
         }
         let understood = match Label::from_bits(record.header.label) {
-            SWITCH => link.private_ring.map(|ring| self.inbound.start_polling(ring)).is_some(),
+            SWITCH => {
+                link.private_ring.map(|ring| self.inbound.follow(link.source, ring)).is_some()
+            }
             // SAFETY: the record has not been released.
             INVITATION => self.copies.help(&mut self.links, peer, unsafe { &*record.bytes }),
             label if label.channel != CONTROL => return Some(peer),
@@ -256,6 +259,11 @@ impl Shm {
     #[cold]
     fn dial(&mut self, peer: Peer) {
         self.must_retry |= !self.links.dial(peer);
+        self.expect(peer);
+    }
+
+    fn expect(&mut self, peer: Peer) {
+        self.links.get(peer).inspect(|link| self.inbound.expect(link.source));
     }
 
     /// Reports the peers that have gone, each after its last message.
