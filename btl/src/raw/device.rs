@@ -272,6 +272,11 @@ impl Device {
         (descriptors, mem::replace(&mut state.unreported_limit, usize::MAX))
     }
 
+    pub(crate) fn set_aside_at_most(&mut self, bytes: usize) {
+        let mut state = self.state();
+        state.set_aside_limit = state.set_aside_limit.min(bytes);
+    }
+
     /// Whether the engine has done work of its own since the last call.
     pub(crate) fn take_activity(&mut self) -> bool {
         let mut state = self.fast_path();

@@ -39,7 +39,7 @@ pub(super) struct State {
     pub(super) unreported: usize,
     pub(super) unreported_limit: usize,
     set_aside: Parcels,
-    set_aside_limit: usize,
+    pub(super) set_aside_limit: usize,
     /// The position of the route that is polled first.
     first_route: usize,
     /// There are no chores. Whatever could make one clears this first: see [`Self::stir`].

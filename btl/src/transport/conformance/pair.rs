@@ -14,6 +14,10 @@ use crate::{Address, Error, Peer, Result};
 /// How long one step of a check may take.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// A service thread that keeps pace with a slow transport sets its messages aside, so a check that
+/// waits for a refusal must first send this much.
+const SET_ASIDE: usize = 1 << 20;
+
 /// Repeats `attempt` until it yields something. `what` completes "waiting for ...".
 #[track_caller]
 pub(super) fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -58,9 +62,11 @@ pub(super) struct End {
 
 impl End {
     fn new(engine: &Engine, other: &Engine) -> Result<Self> {
+        let mut device = engine.device(0)?;
+        device.set_aside_at_most(SET_ASIDE);
         Ok(Self {
             engine: engine.clone(),
-            device: engine.device(0)?,
+            device,
             other: Address::new(other.record(), 0)?,
             messages: VecDeque::new(),
             operations: HashMap::new(),
@@ -250,5 +256,30 @@ impl Pair {
             let used: Vec<_> = end.engine.report().iter().map(|peer| peer.transport).collect();
             assert_eq!(used, [&self.transport], "the traffic went by another transport");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Settings;
+    use crate::settings::Source;
+
+    #[test]
+    fn a_slow_sender_is_refused_before_it_has_sent_much() {
+        let mut settings = Settings::default();
+        for (name, value) in [("shared_memory", "off"), ("interfaces", "lo")] {
+            settings.set(name, value, Source::Program).unwrap();
+        }
+        let start = |name| Engine::builder(name, settings.clone()).start();
+        let (mut pair, body) = (Pair::start("fabric", start).unwrap(), [0; 8 << 10]);
+        pair.send(0, &[], &body);
+        let is_refused_for_good = |_| {
+            (0..100).all(|_| {
+                thread::sleep(Duration::from_millis(1));
+                !pair.origin().try_send(0, &[], &body)
+            })
+        };
+        assert!((0..4 * SET_ASIDE / body.len()).any(is_refused_for_good));
     }
 }
