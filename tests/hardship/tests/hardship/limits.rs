@@ -53,7 +53,9 @@ fn find_the_limit(face: Face, path: Path, option: &str, range: Range<u32>, step:
         let script =
             format!(r#"([ $PMIX_RANK != 0 ] || ulimit {option} {limit}; exec "$@") {ending}"#);
         let outcome = run_briefly(face, |job| {
-            path.imposed_on(job).ranks(4).env("BYTELANE_PEER_TIMEOUT", "5s").through_script(&script)
+            // Whether glibc reserves 64 MiB for a thread's own arena is otherwise a matter of luck.
+            let job = path.imposed_on(job).env("MALLOC_ARENA_MAX", "1");
+            job.ranks(4).env("BYTELANE_PEER_TIMEOUT", "5s").through_script(&script)
         });
         assert!(outcome.status.is_some() && !had_sigbus(&outcome), "{outcome}");
         outcome
