@@ -82,6 +82,8 @@ fn a_vec_moves_without_the_kernel_as_the_heap_grows() {
             swap(&mut device, &job, len);
         }
         assert_eq!(fallbacks(&mut device), 0);
+        // A rank that is still swapping would count the next message already.
+        device.barrier().unwrap();
 
         static ELSEWHERE: [u8; MIB] = [7; MIB];
         device.send(1 - job.rank(), TAG, &ELSEWHERE).unwrap();
