@@ -262,16 +262,11 @@ impl Pair {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Settings;
-    use crate::settings::Source;
+    use crate::victim::{NETWORK, settings};
 
     #[test]
     fn a_slow_sender_is_refused_before_it_has_sent_much() {
-        let mut settings = Settings::default();
-        for (name, value) in [("shared_memory", "off"), ("interfaces", "lo")] {
-            settings.set(name, value, Source::Program).unwrap();
-        }
-        let start = |name| Engine::builder(name, settings.clone()).start();
+        let start = |name| Engine::builder(name, settings(NETWORK)).start();
         let (mut pair, body) = (Pair::start("fabric", start).unwrap(), [0; 8 << 10]);
         pair.send(0, &[], &body);
         let is_refused_for_good = |_| {
