@@ -7,6 +7,7 @@ const HEADER: &str = "
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext.h>
 #include <rdma/fi_rma.h>
 
 /* Later headers move this field into an anonymous union, which changes its name in Rust. */

@@ -30,6 +30,7 @@
 
 mod address;
 mod arena;
+mod background;
 mod buffer;
 mod device;
 mod error;

@@ -126,7 +126,7 @@ impl CompletionQueue {
     }
 
     /// The descriptor to sleep on, where [`Waiting::Sleep`] was asked for and the provider has one.
-    /// `sockets`, `psm3` and `opx` have none.
+    /// `efa`, `sockets`, `psm3` and `opx` have none.
     pub fn wait_fd(&self) -> Option<BorrowedFd<'_>> {
         self.wait.as_ref().map(Wait::fd)
     }

@@ -3,7 +3,9 @@
 use std::ptr;
 use std::sync::Arc;
 
+use crate::monitor::Monitor;
 use crate::object::{Object, call};
+use crate::provider::{self, Cache};
 use crate::{Offer, Result, sys};
 
 /// Access to one interface, from which everything else is opened.
@@ -11,12 +13,16 @@ use crate::{Offer, Result, sys};
 pub struct Domain {
     pub(crate) object: Arc<Object<sys::fid_domain>>,
     pub(crate) fabric: Arc<Object<sys::fid_fabric>>,
+    /// Present if the provider needs one, and libfabric has taken it.
+    pub(crate) monitor: Option<Monitor>,
     offer: Offer,
 }
 
 impl Domain {
     /// Opens the offer's fabric, and its domain in that.
     pub fn open(offer: &Offer) -> Result<Self> {
+        let is_monitored = provider::cache(offer.provider()) == Cache::Monitored;
+        let monitor = is_monitored.then(|| Monitor::import(offer.info.library)).flatten();
         let info = offer.info.raw();
         // SAFETY: the entry came from this library, and is kept as the fabric's parent.
         let fabric = Arc::new(unsafe {
@@ -30,12 +36,19 @@ impl Domain {
                 call!((*fabric.raw()).ops, domain(fabric.raw(), info, out, ptr::null_mut()))
             })
         }?);
-        Ok(Self { object, fabric, offer: offer.clone() })
+        Ok(Self { object, fabric, monitor, offer: offer.clone() })
     }
 
     /// The offer that it was opened from.
     pub fn offer(&self) -> &Offer {
         &self.offer
+    }
+
+    /// Whether a registration of host memory may outlive its [`Region`](crate::Region), in a cache
+    /// that another library of this process controls. Memory that is later mapped at the same address
+    /// would be mistaken for it, so register only what outlives the domain.
+    pub fn may_keep_registrations(&self) -> bool {
+        provider::cache(self.offer.provider()) == Cache::Monitored && self.monitor.is_none()
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -50,6 +63,6 @@ impl Domain {
         fabric: Arc<Object<sys::fid_fabric>>,
         offer: Offer,
     ) -> Self {
-        Self { object, fabric, offer }
+        Self { object, fabric, monitor: None, offer }
     }
 }

@@ -5,10 +5,9 @@ use std::ffi::c_int;
 use crate::error::outcome;
 use crate::object::{Object, call};
 use crate::platform::EfaOptions;
-use crate::{Code, Result, sys};
+use crate::{Result, sys};
 
 const LEVEL: c_int = sys::FI_OPT_ENDPOINT as c_int;
-const CUDA_API_PERMITTED: c_int = 10;
 const FIRST_OPTION: c_int = -(0xefa << 16);
 const EMULATED_WRITE: c_int = FIRST_OPTION + 2;
 const WRITE_IN_ORDER_ALIGNED_128_BYTES: c_int = FIRST_OPTION + 6;
@@ -29,20 +28,6 @@ impl EfaOptions for Object<sys::fid_ep> {
         // SAFETY: the endpoint is open, and the value has that length.
         let status = unsafe { call!((*self.raw()).ops, setopt(self.fid(), LEVEL, option, on, 1)) };
         is_supported("fi_setopt", status)
-    }
-}
-
-/// Keeps the provider from calling CUDA, which fails on memory from `cuMemCreate` and can wait for
-/// the program's kernels. It refuses if the NIC cannot reach GPU memory by itself.
-pub(crate) fn forbid_cuda_calls(endpoint: &Object<sys::fid_ep>) -> Result<()> {
-    let (option, off) = (CUDA_API_PERMITTED, std::ptr::from_ref(&false).cast());
-    // SAFETY: the endpoint is open, and the value has that length.
-    let status =
-        unsafe { call!((*endpoint.raw()).ops, setopt(endpoint.fid(), LEVEL, option, off, 1)) };
-    match outcome(status) {
-        // Before 1.18, it offers GPU memory only if the NIC reaches that.
-        Err(code) if code != Code::new(libc::ENOPROTOOPT) => Err(code.during("fi_setopt")),
-        _ => Ok(()),
     }
 }
 

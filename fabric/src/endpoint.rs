@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use crate::address_vector::MAX_NAME;
 use crate::error::check;
+use crate::event_queue::EventQueue;
 use crate::object::{Object, Parent, call};
 use crate::{
-    AddressVector, CompletionQueue, Domain, Error, Limits, Offer, Result, Waiting, efa, sys,
+    AddressVector, Code, CompletionQueue, Domain, Error, Limits, Offer, Result, Waiting,
+    gpu_memory, provider, sys,
 };
 
 /// A reliable-datagram endpoint.
@@ -32,6 +34,7 @@ pub struct Endpoint {
     pub(crate) object: Arc<Object<sys::fid_ep>>,
     pub(crate) domain: Domain,
     pub(crate) orders_writes: bool,
+    pub(crate) events: Option<EventQueue>,
 }
 
 impl Endpoint {
@@ -40,8 +43,12 @@ impl Endpoint {
         if !domain.is(&peers.domain) || !domain.is(&queue.domain) {
             return Err(Error::Invalid("the address vector or queue belongs to another domain"));
         }
-        let parents: Vec<Parent> =
+        let provider = domain.offer().provider();
+        let events = provider::needs_event_queue(provider).then(|| EventQueue::open(domain));
+        let events = events.transpose()?;
+        let mut parents: Vec<Parent> =
             vec![queue.object.clone(), peers.object.clone(), domain.object.clone()];
+        parents.extend(events.as_ref().map(|events| events.0.clone() as Parent));
         let (raw, info) = (domain.object.raw(), domain.offer().info.raw());
         // SAFETY: the domain was opened from this entry, and all that is bound is kept as a parent.
         let object = unsafe {
@@ -50,14 +57,15 @@ impl Endpoint {
             })?;
             object.bind("fi_ep_bind", &peers.object, 0)?;
             object.bind("fi_ep_bind", &queue.object, sys::FI_TRANSMIT | sys::FI_RECV)?;
+            events.iter().try_for_each(|events| object.bind("fi_ep_bind", &events.0, 0))?;
             object
         };
         if domain.offer().may_copy_gpu_memory() {
-            efa::forbid_cuda_calls(&object)?;
+            gpu_memory::forbid_cuda_calls(provider, &object)?;
         }
-        let orders_writes = domain.offer().demands.negotiate(domain.offer().provider(), &object)?;
+        let orders_writes = domain.offer().demands.negotiate(provider, &object)?;
         object.enable("fi_enable")?;
-        Ok(Self { object: Arc::new(object), domain: domain.clone(), orders_writes })
+        Ok(Self { object: Arc::new(object), domain: domain.clone(), orders_writes, events })
     }
 
     /// Whether one can be opened.
@@ -84,6 +92,16 @@ impl Endpoint {
     /// [`Demands`](crate::platform::Demands) may have asked.
     pub fn orders_writes(&self) -> bool {
         self.orders_writes
+    }
+
+    /// Takes an error that belongs to no operation. They pile up until they are taken.
+    pub fn take_error(&self) -> Option<Code> {
+        self.events.as_ref()?.take_error()
+    }
+
+    /// The domain that it was opened in.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
     }
 
     /// The limits of its domain's offer.

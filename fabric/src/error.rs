@@ -78,6 +78,13 @@ impl Code {
         self.0
     }
 
+    /// Whether it is how connecting fails while a link is down, or the peer does not listen.
+    pub(crate) fn is_no_route(self) -> bool {
+        use libc::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ETIMEDOUT};
+        [EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ETIMEDOUT]
+            .contains(&self.0)
+    }
+
     pub(crate) fn during(self, call: &'static str) -> Error {
         Error::Call { call, code: self }
     }

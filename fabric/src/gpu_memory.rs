@@ -1,13 +1,15 @@
-//! Registers a GPU's memory. Headers before 1.20 lack part of this, so it is declared here.
+//! Lets a provider reach a GPU's memory. Headers before 1.20 lack part of this, so it is declared here.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
+use crate::error::outcome;
 use crate::object::{Object, call};
-use crate::sys;
+use crate::{Result, sys};
 
 const FI_MR_DMABUF: u64 = 1 << 40;
+const FI_OPT_CUDA_API_PERMITTED: c_int = 10;
 
 /// What a NIC must be told of CUDA device memory.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +47,7 @@ impl GpuMemory<'_> {
         self,
         domain: &Object<sys::fid_domain>,
         memory: *mut [u8],
-        (access, requested_key): (u64, u64),
+        (access, requested_key, flags): (u64, u64, u64),
         out: *mut *mut sys::fid_mr,
     ) -> isize {
         let (start, len) = (memory.cast::<c_void>(), memory.len());
@@ -58,7 +60,7 @@ impl GpuMemory<'_> {
         });
         let (what, flags): (*const c_void, _) = match &dma_buf {
             Some(dma_buf) => (ptr::from_ref(dma_buf).cast(), FI_MR_DMABUF),
-            None => (ptr::from_ref(&range).cast(), 0),
+            None => (ptr::from_ref(&range).cast(), flags),
         };
         let mut attributes = RoomyAttributes::default();
         let known = &mut attributes.known;
@@ -71,5 +73,20 @@ impl GpuMemory<'_> {
             let attributes = (&raw const attributes).cast();
             call!((*domain.raw()).mr, regattr(domain.fid(), attributes, flags, out))
         }
+    }
+}
+
+/// Keeps the provider from calling CUDA, which fails on memory from `cuMemCreate` and can wait for
+/// the program's kernels. It refuses if it cannot reach GPU memory without.
+pub(crate) fn forbid_cuda_calls(provider: &str, endpoint: &Object<sys::fid_ep>) -> Result<()> {
+    let (level, option) = (sys::FI_OPT_ENDPOINT as c_int, FI_OPT_CUDA_API_PERMITTED);
+    let off = ptr::from_ref(&false).cast();
+    // SAFETY: the endpoint is open, and the value has that length.
+    let status =
+        unsafe { call!((*endpoint.raw()).ops, setopt(endpoint.fid(), level, option, off, 1)) };
+    match outcome(status) {
+        // Before 1.18, efa offers GPU memory only if the NIC reaches that.
+        Err(code) if code.number() == libc::ENOPROTOOPT && provider == "efa" => Ok(()),
+        other => other.map(drop).map_err(|code| code.during("fi_setopt")),
     }
 }

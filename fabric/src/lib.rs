@@ -31,15 +31,16 @@
 mod address_vector;
 mod atomic;
 mod completion;
-mod connections;
 mod context;
 mod domain;
 mod efa;
 mod endpoint;
 mod error;
+mod event_queue;
 mod gpu_memory;
 mod info;
 mod library;
+mod monitor;
 mod object;
 mod offer;
 pub mod platform;
@@ -52,6 +53,7 @@ mod socket_name;
 #[cfg(test)]
 mod stand_in;
 mod sys;
+pub mod tcp;
 mod wait;
 
 pub use address_vector::{AddressVector, Peer};
@@ -62,9 +64,10 @@ pub use domain::Domain;
 pub use endpoint::Endpoint;
 pub use error::{Code, Error, Result};
 pub use gpu_memory::GpuMemory;
-pub use library::version;
+pub use library::{is_torn_down_first, version};
 pub use offer::{Limits, Offer};
 pub use post::{Buffer, Posted, Remote};
+pub use provider::Connections;
 pub use query::Query;
 pub use region::{Access, Region};
 pub use route::{Choice, Credentials, Filter, MAX_NICS, Nic, Route, Wishes};

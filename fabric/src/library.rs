@@ -7,7 +7,7 @@ use std::{mem, ptr};
 
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
-use crate::sys::{fi_fabric_attr, fi_info, fid_fabric};
+use crate::sys::{fi_fabric_attr, fi_info, fid, fid_fabric};
 use crate::{Error, Result};
 
 const SONAME: &str = "libfabric.so.1";
@@ -26,6 +26,15 @@ type GetInfo = unsafe extern "C" fn(
 ) -> c_int;
 type OpenFabric =
     unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int;
+type Open = unsafe extern "C" fn(
+    u32,
+    *const c_char,
+    *mut c_void,
+    usize,
+    u64,
+    *mut *mut fid,
+    *mut c_void,
+) -> c_int;
 
 #[derive(Debug)]
 pub(crate) struct Library {
@@ -33,11 +42,12 @@ pub(crate) struct Library {
     pub api: u32,
     /// Likewise for endpoints that reach GPU memory.
     pub gpu_api: u32,
-    version: u32,
+    pub version: u32,
     pub getinfo: GetInfo,
     pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub freeinfo: unsafe extern "C" fn(*mut fi_info),
     pub fabric: OpenFabric,
+    pub open: Open,
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
@@ -55,6 +65,31 @@ pub(crate) fn library() -> Result<&'static Library> {
 /// libfabric's major and minor version. This loads it, and does not yet start its providers.
 pub fn version() -> Result<(u32, u32)> {
     library().map(|library| (library.version >> 16, library.version & 0xffff))
+}
+
+/// Whether libfabric's destructor will run before those of the program or library that this code is
+/// part of. That is so if it was loaded earlier.
+pub fn is_torn_down_first() -> bool {
+    /// The start of the dynamic linker's `link_map`.
+    #[repr(C)]
+    struct Loaded {
+        _place_name_and_section: [usize; 3],
+        next: *const Loaded,
+    }
+    const RTLD_DL_LINKMAP: c_int = 2;
+    let holder = |function: *const c_void| {
+        let mut loaded = ptr::null_mut();
+        // SAFETY: zeroes are a valid `Dl_info`, and both results are only written.
+        unsafe { libc::dladdr1(function, &mut mem::zeroed(), &mut loaded, RTLD_DL_LINKMAP) };
+        loaded.cast_const().cast::<Loaded>()
+    };
+    let own = holder(is_torn_down_first as _);
+    let mut later = library().map_or(ptr::null(), |library| holder(library.getinfo as _));
+    while !later.is_null() && later != own {
+        // SAFETY: it is the linker's list of what is loaded.
+        later = unsafe { (*later).next };
+    }
+    !later.is_null()
 }
 
 impl Library {
@@ -75,6 +110,7 @@ impl Library {
                 dupinfo: function(handle, c"fi_dupinfo", INFO_ABI)?,
                 freeinfo: function(handle, c"fi_freeinfo", INFO_ABI)?,
                 fabric: function(handle, c"fi_fabric", c"FABRIC_1.1")?,
+                open: function(handle, c"fi_open", c"FABRIC_1.5")?,
                 strerror: function(handle, c"fi_strerror", c"FABRIC_1.0")?,
             })
         }

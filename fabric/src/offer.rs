@@ -6,8 +6,8 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::info::Info;
-use crate::library::DMA_BUF_API;
 use crate::platform::Demands;
+use crate::provider::{Cache, Connections};
 use crate::{Code, Result, provider, socket_name, sys};
 
 /// A provider on one interface, found by a [`Query`](crate::Query).
@@ -37,7 +37,8 @@ pub struct Limits {
     pub receive_depth: usize,
     /// The size of a region's key, in bytes.
     pub key_size: usize,
-    /// Whether every posted buffer must come from a [`Region`](crate::Region).
+    /// Whether every posted buffer must come from a [`Region`](crate::Region). That holds too where
+    /// the provider would otherwise register it for each operation.
     pub needs_local_registration: bool,
     /// Whether a region may span memory that is not mapped, and has a key of 64 bits that the caller
     /// chooses. One region can then serve for the whole address space, and never goes stale.
@@ -57,6 +58,10 @@ pub struct Limits {
     pub reaches_gpu_memory: bool,
     /// Whether that can be given as a dma-buf, which needs no kernel module.
     pub takes_dma_buf: bool,
+    /// Whether regions are bound to an endpoint, which then stays open as long as they do.
+    pub binds_regions: bool,
+    /// What joins two endpoints.
+    pub connections: Connections,
 }
 
 impl Offer {
@@ -88,7 +93,8 @@ impl Offer {
                     transmit_depth: (*(*raw).tx_attr).size,
                     receive_depth: (*(*raw).rx_attr).size,
                     key_size: (*(*raw).domain_attr).mr_key_size,
-                    needs_local_registration: mr_mode & sys::FI_MR_LOCAL != 0,
+                    needs_local_registration: mr_mode & sys::FI_MR_LOCAL != 0
+                        || provider::cache(&provider) == Cache::Monitored,
                     // opx demands no mode either, but may pin a region, and then refuses this one.
                     registers_address_space: provider::is_software(&provider)
                         && mr_mode & !sys::FI_MR_VIRT_ADDR == 0
@@ -98,7 +104,10 @@ impl Offer {
                     has_cpu_atomics: claims_atomics && provider::has_cpu_atomics(&provider),
                     confirms_delivery: provider::confirms_delivery(&provider),
                     reaches_gpu_memory,
-                    takes_dma_buf: reaches_gpu_memory && info.library.gpu_api >= DMA_BUF_API,
+                    binds_regions: mr_mode & sys::FI_MR_ENDPOINT != 0,
+                    connections: provider::connections(&provider),
+                    takes_dma_buf: reaches_gpu_memory
+                        && provider::takes_dma_buf(&provider, info.library.version),
                 },
                 provider,
                 mr_mode,
@@ -140,9 +149,9 @@ impl Offer {
         &self.limits
     }
 
-    /// efa offers GPU memory even where it would have to copy that through the host.
+    /// Whether it offers GPU memory even where it would have to copy that through CUDA.
     pub(crate) fn may_copy_gpu_memory(&self) -> bool {
-        self.limits.reaches_gpu_memory && self.provider == "efa"
+        self.limits.reaches_gpu_memory && provider::may_call_cuda(&self.provider)
     }
 
     /// The link's speed in Mbit/s, if the provider knows it.

@@ -18,7 +18,7 @@ pub enum Posted {
     /// It is under way.
     Accepted,
     /// Nothing was queued: read the completion queue, then try again. This is usual at first, while
-    /// a connection is made, and may last for ever if the peer is dead.
+    /// a connection is made. It lasts while there is no route, and for ever if the peer is dead.
     Again,
 }
 
@@ -166,7 +166,7 @@ fn within(len: usize, limit: usize) -> Result<()> {
 pub(crate) fn posted(call: &'static str, status: isize) -> Result<Posted> {
     match outcome(status) {
         Ok(_) => Ok(Posted::Accepted),
-        Err(Code::AGAIN) => Ok(Posted::Again),
+        Err(code) if code == Code::AGAIN || code.is_no_route() => Ok(Posted::Again),
         Err(code) => Err(code.during(call)),
     }
 }

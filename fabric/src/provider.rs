@@ -1,5 +1,7 @@
 //! What is known of providers and cannot be asked of them. A name lists layers: `verbs;ofi_rxm`.
 
+use crate::library::DMA_BUF_API;
+
 /// Those that are chosen without being named, best first. In 1.17 `net` is the native TCP
 /// provider, and `tcp` exists only under `ofi_rxm`; in 1.18 `net` took the name `tcp`.
 pub(crate) const PREFERRED: [&str; 9] =
@@ -15,6 +17,25 @@ fn core(provider: &str) -> &str {
 
 pub(crate) fn is_software(provider: &str) -> bool {
     matches!(core(provider), "tcp" | "net" | "sockets" | "udp" | "shm")
+}
+
+/// What joins two endpoints, and so what can be learnt of a silent peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connections {
+    /// The kernel's sockets.
+    Tcp,
+    /// Queue pairs of an RDMA NIC, whose endpoints have IP addresses and ports.
+    Rdma,
+    /// Nothing: a stopped peer and a dead one look alike.
+    None,
+}
+
+pub(crate) fn connections(provider: &str) -> Connections {
+    match core(provider) {
+        "tcp" | "net" | "sockets" => Connections::Tcp,
+        _ if provider == "verbs;ofi_rxm" => Connections::Rdma,
+        _ => Connections::None,
+    }
 }
 
 /// Whether it also runs over plain sockets, and is then no better than the TCP provider.
@@ -37,8 +58,8 @@ pub(crate) fn contexts(provider: &str, counts: [usize; 2]) -> usize {
 
 /// These apply atomics in the target's progress loop, with the compiler's atomic built-ins.
 ///
-/// So does `verbs;ofi_rxm`, but with atomics it cannot register a part of a registered range: verbs'
-/// cache gives both one key, which rxm refuses and then forgets for the first region too.
+/// So does `verbs;ofi_rxm`, but asking it for atomics costs it the order of reads after writes, on
+/// which a put's completion relies.
 pub(crate) fn has_cpu_atomics(provider: &str) -> bool {
     provider == "sockets" || (is_software(provider) && provider.ends_with(";ofi_rxm"))
 }
@@ -49,10 +70,48 @@ pub(crate) fn confirms_delivery(provider: &str) -> bool {
     core(provider) != "verbs" && !provider.ends_with(";ofi_rxd")
 }
 
-/// Whether traffic makes a queue's descriptor readable. psm3 has one too, but signals it only from
-/// its own progress, so a sleeper would never wake.
+/// Whether traffic makes a queue's descriptor readable, and `fi_trywait` clears it. psm3 signals its
+/// own only from its progress, so a sleeper would never wake. efa's stays readable for ever.
 pub(crate) fn wakes_on_traffic(provider: &str) -> bool {
-    matches!(provider, "tcp" | "net" | "efa" | "cxi") || provider.ends_with(";ofi_rxm")
+    matches!(provider, "tcp" | "net" | "cxi") || provider.ends_with(";ofi_rxm")
+}
+
+/// How a provider's cache of registrations is kept from outliving the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cache {
+    /// It has none, or none for the registrations of a client that sets `FI_MR_LOCAL`.
+    Absent,
+    /// A flag keeps a registration out of it.
+    Bypassed,
+    /// Every use of memory goes through it, so it needs a [`Monitor`](crate::monitor::Monitor).
+    Monitored,
+}
+
+pub(crate) fn cache(provider: &str) -> Cache {
+    match core(provider) {
+        "verbs" => Cache::Bypassed,
+        "cxi" | "opx" => Cache::Monitored,
+        _ => Cache::Absent,
+    }
+}
+
+/// The others ignore `FI_MR_DMABUF`, read the structure as an `iovec`, and report success.
+pub(crate) fn takes_dma_buf(provider: &str, library_version: u32) -> bool {
+    match core(provider) {
+        "efa" | "verbs" => library_version >= DMA_BUF_API,
+        "cxi" => library_version >= 0x2_0005,
+        _ => false,
+    }
+}
+
+/// Whether a put from GPU memory can make it call CUDA, which waits for the program's kernels.
+pub(crate) fn may_call_cuda(provider: &str) -> bool {
+    core(provider) != "verbs"
+}
+
+/// Whether it aborts the process on an error that it has no event queue for.
+pub(crate) fn needs_event_queue(provider: &str) -> bool {
+    provider == "efa"
 }
 
 #[cfg(test)]
@@ -70,7 +129,8 @@ mod tests {
 
     #[test]
     fn nothing_sleeps_on_a_descriptor_that_traffic_leaves_alone() {
-        assert_eq!(those(|provider| !wakes_on_traffic(provider)), ["psm3", "opx", "sockets"]);
+        let others = those(|provider| !wakes_on_traffic(provider));
+        assert_eq!(others, ["efa", "psm3", "opx", "sockets"]);
     }
 
     #[test]

@@ -4,11 +4,16 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 
+use crate::monitor::Cover;
 use crate::object::{Object, Parent, call};
+use crate::provider::{self, Cache};
 use crate::{Buffer, Code, Endpoint, Error, GpuMemory, Result, sys};
 
 /// `FI_KEY_NOTAVAIL`, which bindgen cannot evaluate.
 const NO_KEY: u64 = u64::MAX;
+
+/// `OFI_MR_NOCACHE`. No public header has it, but rxm relies on it in every release from 1.17 to 2.6.
+const NO_CACHE: u64 = 1 << 60;
 
 /// Who may use a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,9 +25,12 @@ pub enum Access {
     Remote,
 }
 
-/// Memory that the provider knows. Dropping it ends the registration, and frees no memory.
+/// Memory that the provider knows. Dropping it ends the registration, in the provider's cache too, and
+/// frees no memory.
 #[derive(Debug)]
 pub struct Region {
+    /// Dropped first, so that closing the region releases its pages at once.
+    _cover: Option<Cover>,
     _object: Object<sys::fid_mr>,
     memory: *mut [u8],
     descriptor: *mut c_void,
@@ -79,20 +87,34 @@ impl Region {
             }
         };
         let local = sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE;
-        let flags = match access {
+        let access_flags = match access {
             Access::Local => local,
             Access::Remote => local | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE,
         };
-        let bound = demands(sys::FI_MR_ENDPOINT);
+        let bound = endpoint.limits().binds_regions;
         let parent: Parent = if bound { endpoint.object.clone() } else { domain.clone() };
         let (start, len) = (memory.cast::<c_void>(), memory.len());
+        let cache = provider::cache(endpoint.domain.offer().provider());
+        let flags = if cache == Cache::Bypassed { NO_CACHE } else { 0 };
+        let monitor = endpoint.domain.monitor.filter(|_| gpu.is_none());
+        let cover = monitor.map(|monitor| monitor.cover(memory));
         // SAFETY: the caller keeps the memory mapped, and the parent keeps the domain open.
         let object = unsafe {
             Object::<sys::fid_mr>::open("fi_mr_reg", vec![parent], |out| match gpu {
-                Some(gpu) => gpu.register(domain, memory, (flags, key), out),
+                Some(gpu) => gpu.register(domain, memory, (access_flags, key, flags), out),
                 None => call!(
                     (*domain.raw()).mr,
-                    reg(domain.fid(), start, len, flags, 0, key, 0, out, ptr::null_mut())
+                    reg(
+                        domain.fid(),
+                        start,
+                        len,
+                        access_flags,
+                        0,
+                        key,
+                        flags,
+                        out,
+                        ptr::null_mut()
+                    )
                 ),
             })
         }?;
@@ -107,7 +129,7 @@ impl Region {
             return Err(Code::NO_KEY.during("fi_mr_key"));
         }
         let base = if demands(sys::FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
-        Ok(Self { _object: object, memory, descriptor, key, base })
+        Ok(Self { _cover: cover, _object: object, memory, descriptor, key, base })
     }
 
     /// What peers name the region by.

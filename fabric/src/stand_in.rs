@@ -51,6 +51,7 @@ pub fn endpoint(mr_mode: u64) -> Endpoint {
     Endpoint {
         object,
         orders_writes: false,
+        events: None,
         domain: Domain::from_parts(domain, fabric, Offer::new(info)),
     }
 }

@@ -330,7 +330,7 @@ impl Core {
         Address::new(&network.record, 0)?;
         self.stations().try_for_each(|(index, station)| self.attach(index, station, &network))?;
         let network = self.network.get_or_init(|| Arc::new(network));
-        network.deliver_at_exit();
+        network.finish_at_exit();
         _ = self.regions.network.set(Arc::downgrade(network));
         self.doorbell.ring();
         Ok(())

@@ -4,19 +4,18 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-use std::{mem, ptr};
 
 use super::engine::Core;
 use super::state::State;
 use super::station::{Errand, Station};
 use super::watch::Verdict;
 use super::{handover, stalls};
-use crate::Result;
 use crate::error::{Doing, abort_on_panic};
 use crate::os::{Poller, wait_readable};
 use crate::transport::shm::Listener;
+use crate::{Result, background};
 
 const FASTEST_TICK: Duration = Duration::from_millis(1);
 const SLOWEST_TICK: Duration = Duration::from_millis(16);
@@ -53,27 +52,8 @@ pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()
     let mut service =
         Service { core, listener, tick: FASTEST_TICK, next_tick, next_heartbeat, last_stall_look };
     // Without this thread peers would hang, which is worse than a crash.
-    let body = move || abort_on_panic(|| service.run());
-    with_signals_blocked(|| thread::Builder::new().name("bytelane".into()).spawn(body))
+    background::spawn("bytelane", move || abort_on_panic(|| service.run()))
         .doing("start the service thread")
-}
-
-/// A thread started inside inherits the mask, and so never takes the program's signals.
-fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: a signal set is plain data, and both are valid for the calls.
-    let before = unsafe {
-        let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&mut blocked);
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS] {
-            libc::sigdelset(&mut blocked, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut before);
-        before
-    };
-    let started = start();
-    // SAFETY: as above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
-    started
 }
 
 struct Service {
@@ -112,12 +92,8 @@ impl Service {
     }
 
     fn keep_heartbeat(&mut self) {
-        if let Some(network) = self.core.network.get()
-            && self.next_heartbeat.is_none_or(|at| at <= Instant::now())
-            && let Some(pulse) = network.pulse()
-        {
-            network.heartbeat();
-            self.next_heartbeat = Instant::now().checked_add(pulse);
+        if self.next_heartbeat.is_none_or(|at| at <= Instant::now()) {
+            self.next_heartbeat = self.core.network.get().map(|network| network.heartbeat());
         }
     }
 
@@ -158,12 +134,16 @@ impl Service {
     }
 
     fn greet(&self) -> bool {
+        let Some(network) = self.core.network.get() else { return false };
         let mut helped = false;
-        for greeting in self.core.network.get().map_or(Vec::new(), |network| network.greetings()) {
+        for greeting in network.greetings() {
             let device = greeting.device();
             match self.core.station(device) {
                 Ok(station) => helped |= self.visit(device, station, Errand::Greet(greeting)),
-                Err(error) => tracing::warn!("cannot answer a peer on the network: {error}"),
+                Err(error) => {
+                    tracing::warn!("cannot answer a peer on the network: {error}");
+                    network.reject(&greeting);
+                }
             }
         }
         helped

@@ -72,7 +72,7 @@ table! {
     gpu_direct: Option<bool> = "auto", Auto(Switch),
         "Let an RDMA NIC reach GPU memory. auto: if the program starts CUDA before it joins.";
     peer_timeout: Duration = "60s", Span,
-        "How long a peer on another node may be silent before it counts as lost. 0: for ever.";
+        "How long another node may leave a transfer unacknowledged before its rank is lost. 0: for ever.";
     nccl_latency: Option<Duration> = "auto", Auto(Span),
         "The network's latency, as NCCL is told it. auto: by the EC2 instance type.";
     duplicate_connections: Option<usize> = "auto", Auto(Count(0..=16)),

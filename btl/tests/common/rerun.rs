@@ -7,7 +7,9 @@ use crate::time_limit::test_name;
 
 pub fn this_test_again() -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", &test_name(), "--nocapture"]).stdout(Stdio::null());
+    command
+        .args(["--exact", &test_name(), "--include-ignored", "--nocapture"])
+        .stdout(Stdio::null());
     command
 }
 

@@ -1,7 +1,5 @@
 //! Peers on the network that stop, die or leave at a bad moment.
 
-use std::env;
-use std::process::{Command, Stdio};
 use std::ptr::slice_from_raw_parts_mut;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -9,62 +7,43 @@ use std::time::{Duration, Instant};
 use bytelane::raw::Event;
 use bytelane::transport::{Atomic, AtomicOp, Key, Operation, Remote, Width};
 use bytelane::{Address, Error, Peer};
-use bytelane_tests::TwoHosts;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::node::{Changes, NETWORK, Node, RXM, wait_for};
+use crate::node::{Changes, NETWORK, Node, wait_for};
+use crate::outage::{Outage, ip, ran_on_own_network};
 use crate::process::{Child, go_quiet, limited, two_sides};
-use crate::rerun::this_test_again;
 
-const TWO_LINKS: Changes = &[NETWORK[0], ("interfaces", "eth1,eth2")];
+pub const TWO_LINKS: Changes = &[NETWORK[0], ("interfaces", "eth1,eth2")];
 
-const LONG: usize = 32 << 20;
+pub const LONG: usize = 32 << 20;
 
 /// Long enough for a resumed peer to write what it will.
 const A_WHILE: Duration = Duration::from_secs(1);
 
-/// Makes each case a test on each provider.
-macro_rules! on_each_provider {
-    ($($case:ident),*) => {$(
-        mod $case {
-            #[test]
-            fn tcp() {
-                super::$case(super::NETWORK);
-            }
-
-            #[test]
-            fn rxm() {
-                super::$case(super::RXM);
-            }
-        }
-    )*};
-}
-
 on_each_provider!(
     transfers_fail_at_the_deadline,
-    a_leaver_does_not_wait_for_a_peer_that_dies,
     puts_to_stopped_peers_hold_up_no_other,
     a_released_region_is_not_written_by_a_lost_peer,
-    a_lost_peers_keys_are_void,
     a_leaver_waits_for_a_stopped_receiver,
     both_ends_leave_amid_transfers
 );
+on_each_provider!(verbs too: a_leaver_does_not_wait_for_a_peer_that_dies, a_lost_peers_keys_are_void);
 
-fn impatient(network: Changes) -> Node {
+pub fn impatient(network: Changes) -> Node {
     Node::start(&[network, &[("peer_timeout", "1s")]].concat())
 }
 
-fn leak(byte: u8, len: usize) -> *mut [u8] {
+pub fn leak(byte: u8, len: usize) -> *mut [u8] {
     vec![byte; len].leak()
 }
 
-fn read(memory: *mut [u8]) -> Vec<u8> {
+pub fn read(memory: *mut [u8]) -> Vec<u8> {
     // SAFETY: it is leaked, and no peer should be writing it.
     unsafe { (*memory).to_vec() }
 }
 
 impl Node {
-    fn start_transfer(&mut self, peer: Peer, operation: Operation) {
+    pub fn start_transfer(&mut self, peer: Peer, operation: Operation) {
         // SAFETY: all memory here is leaked.
         unsafe { self.device.post(peer, operation, 0) }.unwrap();
     }
@@ -73,14 +52,14 @@ impl Node {
         self.send(peer, [at.key.to_bits(), at.address].as_bytes());
     }
 
-    fn receive_place(&mut self) -> (Peer, Remote) {
+    pub fn receive_place(&mut self) -> (Peer, Remote) {
         let (peer, bytes) = self.receive();
         let [key, address] = <[u64; 2]>::read_from_bytes(&bytes).unwrap();
         (peer, Remote { key: Key::from_bits(key), address })
     }
 
     /// A child that has lent a region to this node, and has been stopped.
-    fn stopped_lender(&mut self) -> (Child, Peer, Remote) {
+    pub fn stopped_lender(&mut self) -> (Child, Peer, Remote) {
         let child = Child::spawn(self);
         let (peer, at) = self.receive_place();
         self.start_transfer(peer, Operation::put(b"lease", at));
@@ -90,14 +69,14 @@ impl Node {
     }
 }
 
-fn call(network: Changes, parent: &Address) -> (Node, Peer) {
+pub fn call(network: Changes, parent: &Address) -> (Node, Peer) {
     let mut node = Node::start(network);
     let peer = node.connect(parent);
     node.send(peer, b"ready");
     (node, peer)
 }
 
-fn lend_a_region(network: Changes) -> impl FnOnce(Address) {
+pub fn lend_a_region(network: Changes) -> impl FnOnce(Address) {
     move |parent| {
         let mut node = Node::start(network);
         // SAFETY: the memory is leaked.
@@ -109,9 +88,13 @@ fn lend_a_region(network: Changes) -> impl FnOnce(Address) {
 }
 
 fn transfers_fail_at_the_deadline(network: Changes) {
+    if ran_on_own_network(network) {
+        return;
+    }
     let parent = move || {
         let mut node = impatient(network);
         let (_child, peer, at) = node.stopped_lender();
+        let _outage = Outage::begin(network);
         let atomic = Atomic { op: AtomicOp::Add(1), width: Width::U64 };
         node.start_transfer(peer, Operation::Atomic { atomic, at });
         node.start_transfer(peer, Operation::get(at, leak(0, 1 << 20)));
@@ -140,6 +123,9 @@ fn puts_to_stopped_peers_hold_up_no_other(network: Changes) {
 }
 
 fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
+    if ran_on_own_network(network) {
+        return;
+    }
     let parent = move || {
         let (mut node, memory) = (impatient(network), leak(0, LONG));
         // SAFETY: the memory is leaked.
@@ -151,7 +137,9 @@ fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
         let has_begun = || unsafe { memory.cast::<u8>().add(3 << 20).read_volatile() } != 0;
         wait_for("a put", || node.device.poll().map(drop).or(has_begun().then_some(())));
         child.stop();
+        let outage = Outage::begin(network);
         drop(region);
+        drop(outage);
         // SAFETY: no peer may use it any more.
         unsafe { (*memory).fill(0) };
         child.resume();
@@ -166,7 +154,11 @@ fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
     });
 }
 
+/// A NIC has one key for all peers, so another peer shows that the region stays in use.
 fn a_lost_peers_keys_are_void(network: Changes) {
+    if ran_on_own_network(network) {
+        return;
+    }
     let parent = move || {
         let (mut node, memory) = (impatient(network), leak(0, 4));
         // SAFETY: the peers are told only of leaked memory.
@@ -175,14 +167,25 @@ fn a_lost_peers_keys_are_void(network: Changes) {
             node.engine.register(memory).unwrap()
         };
         for key in [Key::ADDRESS_SPACE, region.start().key] {
-            let child = Child::spawn(&node);
+            let (mut child, at) = (Child::spawn(&node), Remote { key, ..region.start() });
             let (peer, _) = node.receive();
-            node.send_place(peer, Remote { key, ..region.start() });
+            node.send_place(peer, at);
             child.wait_until_stopped();
+            let outage = Outage::begin(network);
+            node.send(peer, b"unacknowledged");
             assert!(matches!(node.event(), Event::PeerGone(..)));
+            drop(outage);
             child.resume();
-            sleep(A_WHILE);
+            assert_eq!(child.exit_code(), Some(0), "it was not told");
             assert_eq!(read(memory), b"soon", "{key:?}");
+
+            let mut other = Node::start(network);
+            let peer = other.connect(&node.address());
+            other.start_transfer(peer, Operation::put(b"next", at));
+            other.completion().result.unwrap();
+            assert_eq!(read(memory), b"next");
+            drop(other);
+            assert!(matches!(node.event(), Event::PeerGone(_, Error::PeerLeft { .. })));
         }
     };
     two_sides(parent, |parent| {
@@ -192,9 +195,11 @@ fn a_lost_peers_keys_are_void(network: Changes) {
         node.completion().result.unwrap();
         // SAFETY: the signal has no handler.
         unsafe { libc::raise(libc::SIGSTOP) };
-        node.device.poll();
-        node.start_transfer(peer, Operation::put(b"late", at));
-        go_quiet();
+        // SAFETY: the bytes are static.
+        if unsafe { node.device.post(peer, Operation::put(b"late", at), 0) }.is_ok() {
+            while !matches!(node.event(), Event::PeerGone(..)) {}
+        }
+        std::process::exit(0);
     });
 }
 
@@ -209,9 +214,7 @@ fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
             scope.spawn(|| (sleep(Duration::from_secs(4)), child.resume()));
             drop(node);
         });
-        // Waiting would close it, which ends the child.
-        let _stdin = child.0.stdin.take();
-        assert_eq!(child.0.wait().unwrap().code(), Some(count as i32 % 200 + 2));
+        assert_eq!(child.exit_code(), Some(count as i32 % 200 + 2));
     };
     two_sides(parent, |parent| {
         let (mut node, _) = call(network, &parent);
@@ -236,21 +239,9 @@ fn a_leaver_does_not_wait_for_a_peer_that_dies(network: Changes) {
     two_sides(parent, lend_a_region(network));
 }
 
-/// Runs this test again, on a throwaway host that has two links. False in that run.
-fn ran_on_two_links() -> bool {
-    if env::var_os("ON_TWO_LINKS").is_some() {
-        return false;
-    }
-    if let Some(hosts) = TwoHosts::or_skip() {
-        let mut again = hosts.with_second_link().around(&this_test_again());
-        assert!(again.env("ON_TWO_LINKS", "1").stdout(Stdio::null()).status().unwrap().success());
-    }
-    true
-}
-
 #[test]
 fn a_goodbye_waits_for_the_stripes_before_it() {
-    if ran_on_two_links() {
+    if ran_on_own_network(TWO_LINKS) {
         return;
     }
     let parent = || {
@@ -284,7 +275,7 @@ fn a_goodbye_waits_for_the_stripes_before_it() {
 
 #[test]
 fn a_second_link_that_dies_is_named() {
-    if ran_on_two_links() {
+    if ran_on_own_network(TWO_LINKS) {
         return;
     }
     let parent = || {
@@ -293,8 +284,7 @@ fn a_second_link_that_dies_is_named() {
         let ((peer, at), bytes) = (node.receive_place(), leak(1, LONG));
         node.start_transfer(peer, Operation::put(bytes, at));
         node.completion().result.unwrap();
-        let cut = Command::new("ip").args(["address", "flush", "dev", "eth2"]).status();
-        assert!(cut.unwrap().success());
+        ip("address flush dev eth2");
         node.start_transfer(peer, Operation::put(bytes, at));
         let Event::PeerGone(_, why) = node.event() else { panic!("the put ended") };
         assert!(why.to_string().contains("no answer over eth2"), "{why}");

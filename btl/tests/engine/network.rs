@@ -95,7 +95,7 @@ fn devices_share_endpoints_when_the_nic_has_too_few() {
 #[test]
 fn a_caller_with_the_wrong_cookie_is_never_heard() {
     limited(|| {
-        let (mut host, mut stranger) = (Node::start(NETWORK), Node::start(IMPATIENT));
+        let (mut host, mut stranger) = (Node::start(NETWORK), Node::start(NETWORK));
         let mut record = host.engine.record().clone();
         record.cookie = Cookie::random().unwrap();
         let peer = stranger.connect(&Address::new(&record, 0).unwrap());
@@ -103,7 +103,7 @@ fn a_caller_with_the_wrong_cookie_is_never_heard() {
         let posted = unsafe { stranger.device.post_send(peer, 0, &[], b"stranger", 0) };
         assert_eq!(posted.unwrap(), Posted::Pending);
         let Event::PeerGone(_, why) = stranger.event() else { panic!("it was let in") };
-        assert!(why.to_string().contains("no answer"), "{why}");
+        assert!(why.to_string().contains("refused"), "{why}");
         assert!(host.device.poll().is_none() && host.engine.report().is_empty());
 
         let mut member = Node::start(NETWORK);
@@ -249,20 +249,6 @@ fn a_burst_arrives_in_order_though_its_sender_never_polls() {
         }
         assert!(words.iter().all(|word| far.receive().1 == word));
     });
-}
-
-#[test]
-fn a_killed_peer_is_reported_lost() {
-    let parent = || {
-        let mut node = Node::start(IMPATIENT);
-        let child = Child::spawn(&node);
-        let (peer, _) = node.receive();
-        drop(child);
-        let event = node.event();
-        assert!(matches!(event, Event::PeerGone(_, Error::PeerLost { .. })), "{event:?}");
-        assert!(matches!(node.device.send(peer, 0, &[], b"late"), Err(Error::PeerLost { .. })));
-    };
-    two_sides(parent, greet_and_go_quiet(NETWORK));
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub type Changes = &'static [(&'static str, &'static str)];
 /// Sends everything through libfabric, over loopback.
 pub const NETWORK: Changes = &[("shared_memory", "off"), ("interfaces", "lo")];
 pub const RXM: Changes = &[NETWORK[0], NETWORK[1], ("providers", "tcp;ofi_rxm")];
+/// For the guest of `scripts/with-soft-roce`.
+pub const VERBS: Changes = &[NETWORK[0], ("providers", "verbs;ofi_rxm")];
 
 /// Repeats `attempt` until it yields something. `what` completes "waiting for ...".
 #[track_caller]

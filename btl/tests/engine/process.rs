@@ -68,6 +68,13 @@ impl Child {
         self.wait_until_stopped();
     }
 
+    /// Waits for it to end by itself.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        // Waiting would close it, which ends the child.
+        let _stdin = self.0.stdin.take();
+        self.0.wait().unwrap().code()
+    }
+
     pub fn resume(&self) {
         kill_process(Pid::from_child(&self.0), Signal::CONT).unwrap();
     }

@@ -8,7 +8,10 @@ use bytelane_cuda_stand_in as stand_in;
 
 use crate::ranks::{builder, ranks};
 use crate::shim::obeying;
-use crate::{CXI, EFA, MIB, NETWORK};
+use crate::{CXI, EFA, MIB, NETWORK, VERBS};
+
+/// Worth registering for one transfer.
+const LONG: usize = 2 * MIB;
 
 fn pattern(seed: usize, len: usize) -> Vec<u8> {
     (0..len).map(|at| ((at + seed) % 251) as u8).collect()
@@ -51,9 +54,12 @@ fn with_cuda(rules: &str, body: fn(&Job)) {
 #[test]
 fn device_memory_is_not_staged() {
     let only_by_dma_buf = format!("{EFA} hmem dma_buf version=0x10014");
-    for rules in [format!("{EFA} hmem"), format!("{CXI} hmem"), only_by_dma_buf] {
+    let on_cxi =
+        ["version=0x20000", "version=0x20005 dma_buf"].map(|it| format!("{CXI} hmem {it}"));
+    let others = [format!("{EFA} hmem"), format!("{VERBS} hmem"), only_by_dma_buf];
+    for rules in others.into_iter().chain(on_cxi) {
         with_cuda(&rules, |job| {
-            let details = exchange(job, Kind::Device, MIB + 3);
+            let details = exchange(job, Kind::Device, LONG + 3);
             assert!(!details.contains("staged"), "{details}");
             assert!(details.contains("GPU memory by RDMA"), "{details}");
             // Registering costs more than staging so little.
@@ -64,12 +70,20 @@ fn device_memory_is_not_staged() {
 
 #[test]
 fn memory_that_the_nic_cannot_reach_is_staged() {
-    for rules in [EFA.into(), format!("{EFA} hmem dma_buf"), format!("{EFA} hmem no_peer_to_peer")]
-    {
-        with_cuda(&rules, |job| assert!(exchange(job, Kind::Device, MIB).contains("staged")));
+    for rules in [
+        EFA.into(),
+        format!("{EFA} hmem dma_buf"),
+        format!("{EFA} hmem no_peer_to_peer"),
+        // It cannot be kept from calling CUDA, as it lacks the option, or GDRCopy.
+        format!("{CXI} hmem version=0x10016"),
+        format!("{CXI} hmem version=0x20000 no_peer_to_peer"),
+        // It would misread a dma-buf.
+        format!("{CXI} hmem version=0x20003 dma_buf"),
+    ] {
+        with_cuda(&rules, |job| assert!(exchange(job, Kind::Device, LONG).contains("staged")));
     }
     with_cuda(&format!("{EFA} hmem"), |job| {
-        assert!(exchange(job, Kind::Managed, MIB).contains("staged"));
+        assert!(exchange(job, Kind::Managed, LONG).contains("staged"));
     });
 }
 
@@ -83,7 +97,8 @@ fn a_job_that_joins_before_cuda_starts_asks_only_if_told_to() {
         assert_eq!(stand_in::counts().unwrap().initializations, 0);
         for (jobs, is_direct) in [(untold, false), (told, true)] {
             let reports = thread::scope(|scope| {
-                let ranks = jobs.iter().map(|job| scope.spawn(|| exchange(job, Kind::Device, MIB)));
+                let ranks =
+                    jobs.iter().map(|job| scope.spawn(|| exchange(job, Kind::Device, LONG)));
                 Vec::from_iter(ranks)
                     .into_iter()
                     .map(|rank| rank.join().unwrap())

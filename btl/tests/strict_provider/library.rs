@@ -25,7 +25,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
             .args(["-std=gnu2x", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror"])
             .args(about_libfabric("--cflags").split_whitespace())
             .args(["library.c", "objects.c", "operations.c", "posts.c", "regions.c"])
-            .args(["nics.c", "options.c"])
+            .args(["cache.c", "nics.c", "options.c"])
             .args(["-shared", "-fPIC", "-pthread", "-ldl", "-Wl,--version-script=exports.map"])
             .args(["-Wl,-soname=libfabric.so.1", "-o"])
             .arg(&unfinished),

@@ -11,6 +11,7 @@ mod conformance;
 mod efa_options;
 mod gpu_direct;
 mod library;
+mod quirks;
 mod registration;
 mod shim;
 mod violations;

@@ -35,7 +35,7 @@ pub fn round_trip(device: &mut Device, span: Span) {
     assert!(found == bytes);
 }
 
-fn details(job: &Job) -> String {
+pub fn details(job: &Job) -> String {
     job.report().into_iter().map(|peer| peer.details).collect()
 }
 
@@ -74,16 +74,56 @@ fn own_buffers_cost_no_registration_for_each_transfer() {
 }
 
 #[test]
-fn borrowed_memory_is_registered_afresh_for_each_transfer() {
+fn plain_memory_costs_no_registration_unless_it_is_long() {
+    const ROUNDS: usize = 40;
     obeying(EFA, || {
         with_window(MIB, |_, device, window| {
-            for _ in 0..3 {
-                let before = registrations();
+            let (bytes, mut before) = (vec![1; MIB], 0);
+            for round in 0..2 * ROUNDS {
+                // By then the lists of descriptors have grown.
+                before = if round == ROUNDS { registrations() } else { before };
                 round_trip(device, window);
-                assert!(registrations() >= before + 2);
+                device.send(1, TAG, &bytes).unwrap();
+                device.recv().unwrap();
             }
+            let added = registrations() - before;
+            assert!(added < ROUNDS / 4, "{added} registrations in {ROUNDS} rounds");
         });
     });
+}
+
+#[test]
+fn long_plain_memory_is_registered_afresh_for_each_transfer() {
+    for rules in [EFA, CXI, VERBS] {
+        obeying(rules, || {
+            with_window(2 * MIB, |_, device, window| {
+                let bytes = vec![1; 2 * MIB];
+                for _ in 0..3 {
+                    let before = registrations();
+                    device.put(&bytes, window).unwrap();
+                    device.send(1, TAG, &bytes).unwrap();
+                    device.recv().unwrap();
+                    assert!(registrations() >= before + 2);
+                }
+            });
+        });
+    }
+}
+
+#[test]
+fn no_cache_serves_memory_that_has_taken_a_released_regions_place() {
+    for rules in [VERBS.into(), CXI.into(), format!("{CXI} foreign_monitor")] {
+        let is_copied = rules.contains("foreign_monitor");
+        obeying(&rules, move || {
+            let jobs = builder(NETWORK).in_process(2).unwrap();
+            let mut device = jobs[0].device(0).unwrap();
+            for _ in 0..10 {
+                let region = jobs[1].region(2 * MIB).unwrap();
+                round_trip(&mut device, jobs[0].open(&region.handle()).unwrap());
+            }
+            assert_eq!(details(&jobs[1]).contains("registration cache"), is_copied);
+        });
+    }
 }
 
 #[test]
@@ -93,8 +133,8 @@ fn hardware_is_never_asked_to_register_the_address_space() {
 
 #[test]
 fn memory_that_cannot_be_registered_is_copied() {
-    // Under the first the origin fails to register, and under the second the target.
-    for rules in [format!("{EFA} lockable={}", 5 * MIB), format!("{CXI} lockable=0")] {
+    // Under the first only the origin fails to register, and under the second the target too.
+    for rules in [format!("{EFA} lockable={}", 11 * MIB), format!("{CXI} lockable={}", 5 * MIB)] {
         obeying(&rules, || {
             with_window(6 * MIB, |job, device, window| {
                 round_trip(device, window);

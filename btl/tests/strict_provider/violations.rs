@@ -68,7 +68,7 @@ fn a_context_is_the_providers_while_in_flight() {
         let (context, endpoint) = (pin!(Context::new()), endpoint());
         (0..2).for_each(|_| receive(&endpoint, Buffer::unregistered(page()), context.as_ref()));
     });
-    caught("opx context2", "a context changed in flight", || {
+    caught("psm3 context2", "a context changed in flight", || {
         let (mut context, endpoint) = (pin!(Context::new()), endpoint());
         receive(&endpoint, Buffer::unregistered(page()), context.as_ref());
         context.set(Context::new());
@@ -100,5 +100,13 @@ fn a_registration_may_not_outlive_its_memory() {
         // SAFETY: nothing reads the page.
         unsafe { munmap(memory.cast(), PAGE) }.unwrap();
         drop(region);
+    });
+}
+
+#[test]
+fn a_cache_does_not_see_memory_go() {
+    caught("cxi foreign_monitor", "the cache has served a registration that may be stale", || {
+        let (endpoint, memory) = (endpoint(), page());
+        (0..2).for_each(|_| drop(register(&endpoint, memory)));
     });
 }

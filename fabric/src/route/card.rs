@@ -68,7 +68,8 @@ fn known_providers() -> impl Iterator<Item = &'static str> {
 
 impl Link {
     pub fn new(address: IpNet, megabits: u64) -> Self {
-        let speed = ((megabits as f64).log2() * f64::from(SPEED_DOUBLING)).round() as u8;
+        // The logarithm of 0 would raise SIGFPE in a program that traps.
+        let speed = ((megabits.max(1) as f64).log2() * f64::from(SPEED_DOUBLING)).round() as u8;
         Self { address, port: 0, speed }
     }
 

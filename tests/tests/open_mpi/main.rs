@@ -5,6 +5,7 @@ mod cuda_aware;
 mod datatypes;
 mod failures;
 mod floods;
+mod habits;
 mod installing;
 mod many_ranks;
 mod progress;

@@ -1,10 +1,15 @@
-//! A process that calls `exit` straight after a send has frames in the provider and in its sockets,
-//! which would die with it. So it first waits until its peers have them.
+//! What the network does when its process calls `exit`.
 //!
-//! It says no goodbye, since a later exit handler may still communicate.
+//! Frames in the provider and in its sockets would die with the process, so it first waits until its
+//! peers have them. Then it keeps other threads out of libfabric, whose destructor is about to run.
+//!
+//! The program's own exit handlers may communicate, so both come as late as they safely can, and no
+//! goodbye is said.
 
 use std::mem;
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+
+use rustix::thread::{Pid, gettid};
 
 use super::Network;
 use super::link::LinkId;
@@ -14,33 +19,60 @@ use crate::fork::Maker;
 
 static NETWORKS: Mutex<Vec<(Maker, Weak<Network>)>> = Mutex::new(Vec::new());
 
+/// Destructors run after all exit handlers, in the order in which their libraries were loaded.
+#[used]
+// SAFETY: the section holds functions that take no arguments, and are called once.
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = finish;
+
 impl Network {
-    pub(crate) fn deliver_at_exit(self: &Arc<Self>) {
+    pub(crate) fn finish_at_exit(self: &Arc<Self>) {
         static HANDLER: Once = Once::new();
-        // SAFETY: the handler does not unwind, and the C library runs it if this one is unloaded.
-        HANDLER.call_once(|| _ = unsafe { libc::atexit(deliver) });
+        HANDLER.call_once(|| {
+            if bytelane_fabric::is_torn_down_first() {
+                // SAFETY: it does not unwind, and the C library runs it if this one is unloaded.
+                unsafe { libc::atexit(finish) };
+            }
+        });
+        // The linker keeps only what is referred to.
+        std::hint::black_box(&DESTRUCTOR);
         let mut networks = NETWORKS.lock().unwrap_or_else(PoisonError::into_inner);
         networks.retain(|(_, network)| network.strong_count() > 0);
         networks.push((Maker::default(), Arc::downgrade(self)));
     }
 }
 
-/// A forked child inherits the handler, and may find the lock held.
-extern "C" fn deliver() {
+/// A forked child inherits this, and may find the lock held.
+extern "C" fn finish() {
     let networks = NETWORKS.try_lock().map(|mut all| mem::take(&mut *all)).unwrap_or_default();
     let own = networks.iter().filter(|(maker, _)| maker.is_this_process());
-    own.filter_map(|(_, network)| network.upgrade()).for_each(|network| network.deliver_all());
+    let own = Vec::from_iter(own.filter_map(|(_, network)| network.upgrade()));
+    // They may be each other's peers.
+    own.iter().for_each(|network| network.deliver_all());
+    for mut port in own.iter().flat_map(|it| it.open_ports()).filter_map(|it| it.lock_briefly()) {
+        port.rails.iter_mut().for_each(|rail| rail.gate = Gate(Some(gettid())));
+    }
+}
+
+/// Which threads may use a rail's endpoint: all, or else only the one that is exiting.
+#[derive(Default)]
+pub(super) struct Gate(Option<Pid>);
+
+impl Gate {
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.0.is_none_or(|exiting| exiting == gettid())
+    }
 }
 
 impl Port {
-    /// Moves the confirmations on. True once every peer has given its own. `probing` is as for
-    /// [`take_leave`](Self::take_leave).
-    pub(super) fn have_frames_confirmed(&mut self, probing: bool) -> bool {
+    /// Moves the confirmations on. True once every peer has given its own.
+    pub(super) fn have_frames_confirmed(&mut self) -> bool {
         self.poll_rails(true);
-        (0..self.links.len()).fold(true, |all, id| all & self.is_confirmed(id, probing))
+        (0..self.links.len()).fold(true, |all, id| all & self.is_confirmed(id))
     }
 
-    fn is_confirmed(&mut self, id: LinkId, probing: bool) -> bool {
+    fn is_confirmed(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
         match link.confirmation {
             _ if !link.is_open() => true,
@@ -50,7 +82,7 @@ impl Port {
                 self.tell(id, Note::Confirm { frames });
                 false
             }
-            Confirmation::Awaited(_) => probing && link.frames == 0 && !self.probe(id),
+            Confirmation::Awaited(_) => false,
             Confirmation::Given => true,
         }
     }

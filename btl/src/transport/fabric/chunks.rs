@@ -8,6 +8,7 @@ use super::link::{LinkId, Path};
 use super::port::Port;
 use super::rail::{Duty, Rail};
 use super::transfers::{Chunk, Local, Transfer, TransferId};
+use super::wire::MAX_MESSAGE;
 use super::write_order::ORDERED_UNIT;
 use crate::transport::{Atomic, AtomicOp, Operation, Width};
 use crate::{Result, memory};
@@ -48,14 +49,19 @@ impl Port {
                 return true;
             }
             let rail = &mut self.rails[path.rail];
-            match post(rail, *path, transfer, chunk) {
-                Ok(true) => (path.chunks, path.load) = (path.chunks + 1, path.load + chunk.len),
-                Ok(false) => return false,
+            let was_taken = match post(rail, path, transfer, chunk) {
+                Ok(was_taken) => was_taken,
                 Err(error) => {
-                    self.lose(id, &error);
-                    break;
+                    self.take_refusal_to_post(id, &error);
+                    continue;
                 }
+            };
+            path.liveness.is_refused = !was_taken;
+            if !was_taken {
+                path.liveness.expect_receipt();
+                return false;
             }
+            (path.chunks, path.load) = (path.chunks + 1, path.load + chunk.len);
             transfer.chunks += 1;
             link.atomics += usize::from(chunk.step == Step::Atomic);
             transfer.unconfirmed.retain(|earlier| earlier.path != chunk.path);
@@ -93,7 +99,8 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
     let choice = if stripes == 1 { &paths[..1] } else { paths };
     let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
     let longest = transfer.len().div_ceil(stripes).next_multiple_of(ORDERED_UNIT);
-    let longest = longest.min(LARGEST_CHUNK).min(limit);
+    let room = if let Local::Staged = transfer.local { MAX_MESSAGE } else { LARGEST_CHUNK };
+    let longest = longest.min(room).min(limit);
     let (offset, len) = (transfer.posted, longest.min(transfer.len() - transfer.posted));
     let step =
         if let Operation::Atomic { .. } = transfer.operation { Step::Atomic } else { Step::Move };
@@ -101,7 +108,7 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
 }
 
 /// False if there is no room.
-fn post(rail: &mut Rail, path: Path, transfer: &Transfer, chunk: Chunk) -> Result<bool> {
+fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Result<bool> {
     let Some(slot) = rail.take_slot(path.chunks) else { return Ok(false) };
     let lease = transfer.lease.expect("a transfer that is ready has one");
     let [key, base] = lease.keys[path.far_rail];

@@ -1,10 +1,11 @@
-//! How links end: by goodbyes, by a failure, or by silence.
+//! How links end: by goodbyes, or by a loss.
 //!
 //! Each end says goodbye last and closes only after hearing the other's, so no socket is reset with
-//! data in it.
+//! data in it. A peer that is lost may still be running, and would wait for ever, so it is rejected.
 
 use std::fmt::Display;
-use std::time::Duration;
+
+use zerocopy::IntoBytes;
 
 use super::link::{LinkId, Phase};
 use super::mailbox::Mail;
@@ -12,85 +13,57 @@ use super::port::Port;
 use super::wire::Note;
 use crate::Error;
 
-/// The `peer_timeout` setting is counted in heartbeats, so that time for which this process was
-/// stopped is not held against its peers.
-pub(super) const HEARTBEATS: u32 = 8;
-
-/// A peer is pinged within two heartbeats, so one that is lost has sent nothing at all for six.
-const HEARTBEATS_WITHOUT_DATA: u32 = 5;
-
 impl Port {
-    /// Asks quiet peers for a sign of life, which their service threads give, and gives up on those
-    /// that have given none for `timeout`.
-    pub(super) fn heartbeat(&mut self, timeout: Duration) {
-        self.poll_rails(true);
-        for id in 0..self.links.len() {
-            let link = &mut self.links[id];
-            let is_awaited = link.is_live() || link.has_chunks() || link.frames > 0;
-            link.silence = if is_awaited { link.silence + 1 } else { 0 };
-            // Frames show only that the first path works.
-            for path in link.paths.iter_mut().skip(1) {
-                path.stall = if path.chunks > 0 { path.stall + 1 } else { 0 };
-            }
-            if let Some((place, remedy)) = self.find_silence(id) {
-                let silence = timeout / HEARTBEATS * HEARTBEATS_WITHOUT_DATA;
-                for path in &self.links[id].paths {
-                    self.rails[path.rail].disconnect(path.address, silence);
-                }
-                self.lose(id, &format!("no answer over {place} for {timeout:?}; {remedy}"));
-            } else if let link = &self.links[id]
-                && link.silence > 1
-                && link.is_open()
-                && link.notes.is_empty()
-            {
-                self.tell(id, Note::Ping);
-            }
-        }
-        self.tend_links();
-    }
-
-    /// Where the peer has been silent for too long, if anywhere, and what to do about it.
-    fn find_silence(&self, id: LinkId) -> Option<(&str, &str)> {
-        let link = &self.links[id];
-        let remedy = match link.phase {
-            Phase::Calling => {
-                "check that the hosts can reach each other, or set BYTELANE_INTERFACES; \
-                 a peer that has used up its `ulimit -n` cannot answer either"
-            }
-            _ => "if it is only stopped, raise BYTELANE_PEER_TIMEOUT",
-        };
-        if link.silence > HEARTBEATS {
-            return Some(("the network", remedy));
-        }
-        let dead = link.paths.iter().find(|path| path.stall > HEARTBEATS)?;
-        Some((
-            &self.rails[dead.rail].interface,
-            "repair it, or leave it out of BYTELANE_INTERFACES",
-        ))
-    }
-
     pub(super) fn lose(&mut self, id: LinkId, reason: &dyn Display) {
-        let link = &self.links[id];
+        let link = &mut self.links[id];
         let peer = link.name;
         match link.phase {
             Phase::Ended(_) => {}
-            Phase::Parting(_) => self.end(id, Error::PeerLeft { peer }),
-            _ => self.end(id, Error::PeerLost { peer, reason: reason.to_string() }),
+            Phase::Parting => self.end(id, Error::PeerLeft { peer }),
+            _ => {
+                (link.is_lost, link.owes_rejection) = (true, true);
+                if !link.is_dead {
+                    self.revoke_keys(id);
+                }
+                self.end(id, Error::PeerLost { peer, reason: reason.to_string() });
+            }
         }
+    }
+
+    pub(super) fn lose_to_death(&mut self, id: LinkId) {
+        self.links[id].is_dead = true;
+        self.lose(id, &"its process has ended");
+    }
+
+    pub(super) fn send_rejection(&mut self, id: LinkId) {
+        let link = &self.links[id];
+        if let Some(far) = link.far.filter(|_| link.owes_rejection && !link.is_dead) {
+            self.links[id].owes_rejection = !self.signal(id, 0, far.as_bytes());
+        }
+    }
+
+    pub(super) fn hear_rejection(&mut self, id: LinkId) {
+        let reason = match self.links[id].far {
+            Some(_) => "it has given this process up; see its output",
+            None => "it refused the connection; see its output",
+        };
+        self.lose(id, &reason);
+        self.links[id].owes_rejection = false;
     }
 
     fn end(&mut self, id: LinkId, why: Error) {
         let link = &mut self.links[id];
         link.phase = Phase::Ended(Some(why));
         (link.greetings, link.notes, link.ready, link.early, link.leases) = Default::default();
+        link.forget_liveness();
         self.lender.forget(id);
         self.list(id);
     }
 
     pub(super) fn hear_goodbye(&mut self, id: LinkId) {
         let link = &mut self.links[id];
-        if let Phase::Open(far) = link.phase {
-            link.phase = Phase::Parting(far);
+        if link.is_open() {
+            link.phase = Phase::Parting;
             link.ready.clear();
             self.list(id);
         }
@@ -107,19 +80,22 @@ impl Port {
         if link.has_chunks() {
             return true;
         }
-        if let Phase::Parting(_) = link.phase {
+        if let Phase::Parting = link.phase {
             self.say_goodbye(id);
-            if !self.send_own_frames(id) {
+            if !self.send_own_frames(id) || (self.links[id].frames > 0 && self.links[id].is_live())
+            {
                 return false;
             }
             self.lose(id, &"");
         }
         let link = &mut self.links[id];
-        if let Phase::Ended(why) = &mut link.phase
-            && let Some(why) = why.take()
-        {
-            let gone = Mail::Gone(link.peer, why);
+        if let Phase::Ended(why @ Some(_)) = &mut link.phase {
             self.transfers.retain(|_, transfer| transfer.link != id);
+            // The engine will reuse memory once it hears of the loss.
+            if link.revoked.iter().any(|keys| keys.strong_count() > 0) {
+                return false;
+            }
+            let gone = Mail::Gone(link.peer, why.take().expect("it was just matched"));
             self.mailbox_of(id).post(gone);
         }
         true
@@ -133,8 +109,7 @@ impl Port {
     }
 
     /// Moves the farewells on. True once every peer has answered, and all that was sent has left.
-    /// With `probing`, a peer to which there is no connection any more need not answer.
-    pub(super) fn take_leave(&mut self, probing: bool) -> bool {
+    pub(super) fn take_leave(&mut self) -> bool {
         for id in 0..self.links.len() {
             let link = &mut self.links[id];
             link.is_leaving = true;
@@ -145,15 +120,6 @@ impl Port {
             }
         }
         self.poll_rails(true);
-        (0..self.links.len()).all(|id| {
-            let link = &self.links[id];
-            match link.phase {
-                Phase::Unused(_) | Phase::Calling => true,
-                Phase::Open(_) | Phase::Parting(_) => {
-                    probing && link.frames == 0 && !link.has_chunks() && !self.probe(id)
-                }
-                Phase::Ended(_) => link.frames == 0 || !link.said_goodbye,
-            }
-        })
+        !self.links.iter().any(|link| matches!(link.phase, Phase::Open | Phase::Parting))
     }
 }

@@ -6,6 +6,7 @@
 
 use bytelane_fabric::Route;
 use bytelane_modex::Cookie;
+use zerocopy::IntoBytes;
 
 use super::link::{Link, LinkId, Path, Phase};
 use super::port::Port;
@@ -33,7 +34,10 @@ impl Port {
             let (door, pairs) = (door.clone(), pairs.clone());
             self.links[link].phase = Phase::Calling;
             match self.path(pairs[0], &door) {
-                Ok(path) => self.greet(link, path, &pairs, false),
+                Ok(path) => {
+                    self.links[link].paths = vec![path];
+                    self.greet(link, &pairs, false);
+                }
                 Err(error) => self.lose(link, &error),
             }
             self.tend_links();
@@ -46,7 +50,7 @@ impl Port {
         Ok(Path::new(rail, far_rail, own.address_of(endpoint)?))
     }
 
-    fn greet(&mut self, id: LinkId, path: Path, pairs: &[(usize, usize)], is_answer: bool) {
+    fn greet(&mut self, id: LinkId, pairs: &[(usize, usize)], is_answer: bool) {
         let link = &mut self.links[id];
         let head = GreetingHead {
             addressees_cookie: *link.cookie.as_bytes(),
@@ -63,50 +67,67 @@ impl Port {
         });
         let greeting =
             Greeting { head, version: VERSION.into(), host: host_name(), ways: ways.collect() };
-        link.greetings.push_back((path, greeting.to_bytes()));
-        self.rails[path.rail].carries_frames = true;
+        link.greetings.push_back(greeting.to_bytes());
+        self.rails[link.paths[0].rail].carries_frames = true;
         self.list(id);
     }
 
     /// Passes a greeting to the service thread, which can open the device that it is for.
-    pub(super) fn hear_greeting(&self, greeting: Greeting) {
+    pub(super) fn hear_greeting(&mut self, greeting: Greeting) {
         if Cookie::from_bytes(greeting.head.addressees_cookie) == self.home.cookie {
             self.home.announce(greeting);
         } else {
-            tracing::info!("dropped a greeting that lacked this process's cookie");
+            tracing::info!("refused a greeting that lacked this process's cookie");
+            self.reject(&greeting);
         }
     }
 
-    pub(super) fn accept(&mut self, link: LinkId, Greeting { head, version, ways, .. }: Greeting) {
-        let pair = |way: &Way| (usize::from(way.addressees_nic), usize::from(way.senders_nic));
-        if let Err(mismatch) = check_version(&version) {
+    /// Without this, the caller would take this process for a stopped one, and wait.
+    pub(super) fn reject(&mut self, Greeting { head, ways, .. }: &Greeting) {
+        if let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint) {
+            self.rails[path.rail].signal(path.address, head.handle.as_bytes(), None);
+        }
+    }
+
+    pub(super) fn accept(&mut self, id: LinkId, greeting: Greeting) {
+        let Greeting { head, version, ways, .. } = &greeting;
+        let is_new = matches!(self.links[id].phase, Phase::Unused(_) | Phase::Calling);
+        if let Err(mismatch) = check_version(version) {
             tracing::warn!("refused a connection: {mismatch}");
             // The answer shows the caller this end's version.
-            if let (0, Ok(path)) = (head.is_answer, self.path(pair(&ways[0]), &ways[0].endpoint)) {
-                self.links[link].phase = Phase::Calling;
-                self.greet(link, path, &[pair(&ways[0])], true);
+            if is_new
+                && head.is_answer == 0
+                && let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint)
+            {
+                (self.links[id].phase, self.links[id].paths) = (Phase::Calling, vec![path]);
+                self.greet(id, &[pair(&ways[0])], true);
             }
-            self.links[link].refusal = Some(mismatch);
-            self.list(link);
-        } else if matches!(self.links[link].phase, Phase::Unused(_) | Phase::Calling) {
-            self.links[link].phase = Phase::Open(head.handle);
+            self.links[id].refusal = Some(mismatch);
+            self.list(id);
+        } else if is_new {
             match ways.iter().map(|way| self.path(pair(way), &way.endpoint)).collect() {
-                Ok(paths) => self.links[link].paths = paths,
-                Err(error) => self.lose(link, &error),
+                Ok(paths) => self.links[id].open(head.handle, paths),
+                Err(error) => self.lose(id, &error),
             }
+        } else if self.links[id].is_lost {
+            self.reject(&greeting);
         }
-        if self.links[link].is_open() {
-            let paths = self.links[link].paths.clone();
+        if self.links[id].is_open() {
+            let paths = &self.links[id].paths;
             self.rails[paths[0].rail].carries_frames = true;
             if head.is_answer == 0 {
                 let pairs: Vec<_> = paths.iter().map(|path| (path.rail, path.far_rail)).collect();
-                self.greet(link, paths[0], &pairs, true);
+                self.greet(id, &pairs, true);
             }
-            self.links[link].silence = 0;
-            self.list(link);
-            self.mailbox_of(link).rouse();
-            self.take_early_frames(link);
+            self.list(id);
+            self.mailbox_of(id).rouse();
+            self.take_early_frames(id);
         }
         self.tend_links();
     }
+}
+
+/// This end's NIC, and the sender's.
+fn pair(way: &Way) -> (usize, usize) {
+    (way.addressees_nic.into(), way.senders_nic.into())
 }

@@ -29,6 +29,9 @@ struct Loan {
     shared: Option<Arc<Pinned>>,
     /// Where registering pins nothing, each has its own key, which is void once its link has ended.
     borrowers: HashMap<LinkId, Arc<Pinned>>,
+    /// The borrowers that have yet to return a recalled lease, and what they have asked for since. A
+    /// new lease would be taken for the one that they return.
+    recalled: HashMap<LinkId, Vec<(TransferId, Remote, u64)>>,
 }
 
 impl Lender {
@@ -36,13 +39,12 @@ impl Lender {
         self.singles.remove(&(link, transfer));
     }
 
-    pub(super) fn take_back(&mut self, link: LinkId, key: Key) {
-        self.regions.get_mut(&key).map(|loan| loan.borrowers.remove(&link));
-    }
-
     pub(super) fn forget(&mut self, link: LinkId) {
         self.singles.retain(|&(borrower, _), _| borrower != link);
-        self.regions.values_mut().for_each(|loan| _ = loan.borrowers.remove(&link));
+        for loan in self.regions.values_mut() {
+            loan.borrowers.remove(&link);
+            loan.recalled.remove(&link);
+        }
     }
 
     /// Ends a recalled region's registration. False while a peer has its lease.
@@ -86,6 +88,10 @@ impl Port {
     }
 
     pub(super) fn lend(&mut self, link: LinkId, transfer: TransferId, start: Remote, len: u64) {
+        let loan = self.lender.regions.get_mut(&start.key);
+        if let Some(deferred) = loan.and_then(|loan| loan.recalled.get_mut(&link)) {
+            return deferred.push((transfer, start, len));
+        }
         let answer = match self.draw_up_lease(link, transfer, start, len) {
             Some(Ok(lease)) => {
                 self.links[link].reached_gpu |= start.key.is_gpu();
@@ -127,12 +133,35 @@ impl Port {
         }))
     }
 
-    /// Asks for every lease of a region that has left the table.
+    /// Asks for every lease of a region.
     pub(super) fn recall(&mut self, key: Key) {
-        let Some(loan) = self.lender.regions.get(&key) else { return };
-        for link in Vec::from_iter(loan.borrowers.keys().copied()) {
-            self.tell(link, Note::Recall { key });
+        let Some(Loan { borrowers, recalled, .. }) = self.lender.regions.get_mut(&key) else {
+            return;
+        };
+        let links =
+            Vec::from_iter(borrowers.keys().copied().filter(|it| !recalled.contains_key(it)));
+        recalled.extend(links.iter().map(|&link| (link, Vec::new())));
+        links.into_iter().for_each(|link| self.tell(link, Note::Recall { key }));
+    }
+
+    pub(super) fn take_back(&mut self, link: LinkId, key: Key) {
+        let Some(loan) = self.lender.regions.get_mut(&key) else { return };
+        loan.borrowers.remove(&link);
+        for (transfer, start, len) in loan.recalled.remove(&link).unwrap_or_default() {
+            self.lend(link, transfer, start, len);
         }
+    }
+
+    /// A NIC has one key to a region for all peers. So a peer that is lost, and may yet go on, is shut
+    /// out by registering anew all that it has borrowed.
+    pub(super) fn revoke_keys(&mut self, link: LinkId) {
+        let mut shared = Vec::new();
+        for (&key, loan) in &mut self.lender.regions {
+            let Some(pinned) = loan.borrowers.remove(&link) else { continue };
+            self.links[link].revoked.push(Arc::downgrade(&pinned));
+            shared.extend(loan.shared.take_if(|it| Arc::ptr_eq(it, &pinned)).map(|_| key));
+        }
+        shared.into_iter().for_each(|key| self.recall(key));
     }
 }
 

@@ -1,12 +1,15 @@
 //! One end of the connection between two devices.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Weak;
 
 use bytelane_fabric::{self as fabric, Route};
 use bytelane_modex::Cookie;
 
 use super::at_exit::Confirmation;
 use super::credit::Credit;
+use super::liveness::{Gap, Liveness};
+use super::pins::Pinned;
 use super::transfers::TransferId;
 use super::wire::{Handle, Lease, Note};
 use crate::transport::Key;
@@ -20,16 +23,14 @@ pub(super) enum Phase {
     Unused(Route),
     /// A greeting is on its way.
     Calling,
-    /// This is the far end.
-    Open(Handle),
+    Open,
     /// The peer has said goodbye, and is owed the same.
-    Parting(Handle),
+    Parting,
     /// Nothing more is sent. The error is taken when the engine is told.
     Ended(Option<Error>),
 }
 
 /// A pair of NICs that joins the two ends.
-#[derive(Clone, Copy)]
 pub(super) struct Path {
     pub(super) rail: usize,
     pub(super) far_rail: usize,
@@ -37,13 +38,12 @@ pub(super) struct Path {
     /// The chunks that the provider holds, and their bytes.
     pub(super) chunks: usize,
     pub(super) load: usize,
-    /// Heartbeats for which it has held chunks and ended none.
-    pub(super) stall: u32,
+    pub(super) liveness: Liveness,
 }
 
 impl Path {
     pub(super) fn new(rail: usize, far_rail: usize, address: fabric::Peer) -> Self {
-        Self { rail, far_rail, address, chunks: 0, load: 0, stall: 0 }
+        Self { rail, far_rail, address, chunks: 0, load: 0, liveness: Liveness::default() }
     }
 }
 
@@ -55,17 +55,26 @@ pub(super) struct Link {
     pub(super) cookie: Cookie,
     pub(super) secret: u64,
     pub(super) phase: Phase,
-    /// Frames take the first.
+    /// Frames take the first. A call has only that one.
     pub(super) paths: Vec<Path>,
     /// It is in the port's list of links with something to do.
     pub(super) listed: bool,
 
     /// What has yet to go out.
-    pub(super) greetings: VecDeque<(Path, Vec<u8>)>,
+    pub(super) greetings: VecDeque<Vec<u8>>,
     /// Why the link ends once those have gone.
     pub(super) refusal: Option<String>,
     pub(super) notes: VecDeque<Note>,
+    /// How many of its notes the peer has yet to answer.
+    pub(super) questions: usize,
     pub(super) owes_frame: bool,
+    /// The far end, once it has answered.
+    pub(super) far: Option<Handle>,
+    /// It ended with no goodbye, and whether that is because the peer's process has.
+    pub(super) is_lost: bool,
+    pub(super) is_dead: bool,
+    /// The peer has been given up, and may not know.
+    pub(super) owes_rejection: bool,
     /// This end starts no more chunks.
     pub(super) is_leaving: bool,
     pub(super) said_goodbye: bool,
@@ -77,13 +86,14 @@ pub(super) struct Link {
     pub(super) next_in: u32,
     /// Frames that have overtaken an earlier one, by sequence number.
     pub(super) early: HashMap<u32, Vec<u8>>,
+    pub(super) gap: Gap,
     pub(super) credit: Credit,
-    /// Heartbeats since the peer was last heard.
-    pub(super) silence: u32,
 
     pub(super) leases: HashMap<Key, Lease>,
     /// Regions whose leases go back once no transfer is using them.
     pub(super) recalled: Vec<Key>,
+    /// Registrations whose keys the peer had when it was lost. Others are still returning them.
+    pub(super) revoked: Vec<Weak<Pinned>>,
     /// Transfers that have a lease, and chunks to post.
     pub(super) ready: VecDeque<TransferId>,
     /// How many of the paths' chunks are atomics.
@@ -113,7 +123,12 @@ impl Link {
             greetings: VecDeque::new(),
             refusal: None,
             notes: VecDeque::new(),
+            questions: 0,
             owes_frame: false,
+            far: None,
+            is_lost: false,
+            is_dead: false,
+            owes_rejection: false,
             is_leaving: false,
             said_goodbye: false,
             confirmation: Confirmation::Unasked,
@@ -122,7 +137,8 @@ impl Link {
             next_in: 0,
             early: HashMap::new(),
             credit: Credit::default(),
-            silence: 0,
+            gap: Gap::default(),
+            revoked: Vec::new(),
             leases: HashMap::new(),
             recalled: Vec::new(),
             ready: VecDeque::new(),
@@ -132,13 +148,23 @@ impl Link {
         }
     }
 
+    pub(super) fn open(&mut self, far: Handle, paths: Vec<Path>) {
+        (self.phase, self.far, self.paths) = (Phase::Open, Some(far), paths);
+        self.paths[0].liveness.expect_connection();
+    }
+
     pub(super) fn is_open(&self) -> bool {
-        matches!(self.phase, Phase::Open(_))
+        matches!(self.phase, Phase::Open)
     }
 
     /// Whether the far end is expected to answer.
     pub(super) fn is_live(&self) -> bool {
-        matches!(self.phase, Phase::Calling | Phase::Open(_) | Phase::Parting(_))
+        matches!(self.phase, Phase::Calling | Phase::Open | Phase::Parting)
+    }
+
+    /// Whether something here waits for the peer's process to act, other than to send a message.
+    pub(super) fn awaits_peer(&self) -> bool {
+        self.is_live() && (!self.is_open() || self.questions > 0 || self.frames > 0)
     }
 
     /// Whether the provider may be touching the memory of a transfer. An atomic touches only its

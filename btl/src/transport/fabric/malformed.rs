@@ -1,13 +1,12 @@
 //! A peer that has the cookie sends malformed frames and greetings, over loopback.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytelane_fabric::platform::Demands;
 use bytelane_modex::{Cookie, Record};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::link::{LinkId, Phase};
+use super::link::LinkId;
 use super::wire::{Greeting, GreetingHead, Header, Lease, Note, RecordHead, Way};
 use super::{Fabric, MAX_MESSAGE, Network};
 use crate::os::Doorbell;
@@ -21,16 +20,14 @@ const PLAIN: Label = Label { channel: 0, tag: 0 };
 /// The transport with no engine over it. While its link is open, the victim waits for it to leave.
 struct Impostor {
     fabric: Fabric,
-    network: Network,
+    _network: Network,
     link: LinkId,
 }
 
 impl Impostor {
     fn of(victim: &Address) -> Self {
         let record = Record::new(new_name(), "here".into(), 1, Cookie::random().unwrap());
-        // It hears nothing, so it must not wait long for the answer to its goodbye.
-        let mut values = settings(NETWORK).values;
-        values.peer_timeout = Duration::from_millis(100);
+        let values = settings(NETWORK).values;
         let wishes = (&values, Demands::default());
         let doorbell = Arc::new(Doorbell::new().unwrap());
         let network = Network::start(&record, wishes, 1, Arc::default(), doorbell).unwrap();
@@ -47,25 +44,34 @@ impl Impostor {
         // Answers to what it never really asked would end the link here.
         port.links[link].secret ^= 1;
         drop(port);
-        Self { fabric, network, link }
+        Self { fabric, _network: network, link }
     }
 
     /// The header of the link's next frame.
     fn header(&self) -> Header {
         let link = &mut self.fabric.port.lock().links[self.link];
-        let Phase::Open(to) = link.phase else { panic!("the link has ended") };
+        let to = link.far.filter(|_| link.is_open()).expect("the link is open");
         link.next_out += 1;
         Header { to, sequence: (link.next_out - 1).into(), released: 0.into() }
     }
 
     fn send_bytes(&self, bytes: Vec<u8>) {
         let mut port = self.fabric.port.lock();
-        let path = port.links[self.link].paths[0];
-        port.links[self.link].greetings.push_back((path, bytes));
+        port.links[self.link].greetings.push_back(bytes);
         port.list(self.link);
         wait_for(|| {
             port.progress();
             (!port.is_stalled() && port.links[self.link].frames == 0).then_some(())
+        });
+    }
+
+    /// It hears nothing, so it does not wait for the answer to its goodbye.
+    fn leave(self) {
+        let mut port = self.fabric.port.lock();
+        wait_for(|| {
+            port.take_leave();
+            let link = &port.links[self.link];
+            (link.said_goodbye && link.frames == 0).then_some(())
         });
     }
 
@@ -126,7 +132,22 @@ fn a_frame_of_no_link_is_dropped() {
     impostor.send_bytes(frame[..size_of::<Header>() - 1].to_vec());
     impostor.send(header, &record(PLAIN, b"true"));
     assert_eq!(wait_for(|| victim.poll()).unwrap(), b"true");
-    impostor.network.leave();
+    impostor.leave();
+    victim.assert_unharmed();
+}
+
+#[test]
+fn a_frame_that_never_comes_ends_its_link() {
+    let mut victim = Victim::start(&[NETWORK, &[("peer_timeout", "400ms")]].concat());
+    let impostor = Impostor::of(&victim.address());
+    let _missing = impostor.header();
+    let event = wait_for(|| {
+        impostor.send(impostor.header(), &[]);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        victim.device.poll()
+    });
+    let Event::PeerGone(_, why) = event else { panic!("{event:?}") };
+    assert!(why.to_string().contains("connection broke"), "{why}");
     victim.assert_unharmed();
 }
 
@@ -151,7 +172,7 @@ fn a_greeting_with_no_way_back_loses_only_its_sender() {
         };
         assert_eq!(victim.device.peer_name(peer), from);
     }
-    impostor.network.leave();
+    impostor.leave();
     victim.assert_unharmed();
 }
 
@@ -173,6 +194,6 @@ fn fuzzed_notes_are_taken_or_end_their_link() {
         }
         impostor = Impostor::of(&victim.address());
     });
-    impostor.network.leave();
+    impostor.leave();
     victim.assert_unharmed();
 }

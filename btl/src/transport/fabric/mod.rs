@@ -3,6 +3,7 @@
 //! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. Two devices
 //! exchange [`greetings`] to open a [`link`], and then frames of messages, within their [`credit`].
 //! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
+//! A heartbeat checks each link's [`liveness`].
 
 mod at_exit;
 mod burst;
@@ -12,6 +13,7 @@ mod endings;
 mod greetings;
 mod leases;
 mod link;
+mod liveness;
 mod mailbox;
 #[cfg(test)]
 mod malformed;
@@ -249,7 +251,7 @@ unsafe impl Transport for Fabric {
             link.paths.iter().map(|path| &*port.rails[path.rail].interface).collect();
         let mut text = match link.phase {
             Phase::Unused(_) => return None,
-            _ if interfaces.is_empty() => return Some(format!("{}, no answer", offer.provider())),
+            _ if link.far.is_none() => return Some(format!("{}, no answer", offer.provider())),
             _ => format!("{} on {}", offer.provider(), interfaces.join(" + ")),
         };
         text += &link

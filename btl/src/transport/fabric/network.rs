@@ -6,24 +6,19 @@ use std::{mem, thread};
 
 use bytelane_cuda::Gpu;
 use bytelane_fabric::platform::Demands;
-use bytelane_fabric::{Choice, Credentials, Nic, Offer, Wishes};
+use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
-use super::endings::HEARTBEATS;
+use super::liveness::Heartbeat;
 use super::port::SharedPort;
 use super::wire::{Greeting, MAX_FRAME};
 use super::{Fabric, NAME};
+use crate::job::print_line;
 use crate::os::Doorbell;
 use crate::raw::regions::Regions;
 use crate::settings::Values;
 use crate::transport::Key;
 use crate::{Error, Result, Settings};
-
-/// How long a process that is leaving waits for a peer before it looks whether they are connected.
-const LONGEST_CALL: Duration = Duration::from_secs(2);
-
-/// How long it waits for an answer if peers have no deadline.
-const LONGEST_FAREWELL: Duration = Duration::from_secs(600);
 
 /// What every port of a process knows.
 pub(super) struct Home {
@@ -36,6 +31,10 @@ pub(super) struct Home {
 }
 
 impl Home {
+    pub(super) fn connections(&self) -> Connections {
+        self.choice.offers()[0].limits().connections
+    }
+
     pub(super) fn announce(&self, greeting: Greeting) {
         self.greetings.lock().unwrap_or_else(PoisonError::into_inner).push(greeting);
         self.service.ring();
@@ -77,7 +76,8 @@ pub(crate) struct Network {
     home: Arc<Home>,
     /// Each opens with the first of its devices.
     ports: Box<[OnceLock<SharedPort>]>,
-    timeout: Duration,
+    heartbeat: Mutex<Heartbeat>,
+    stall_notice: Duration,
 }
 
 impl Network {
@@ -101,7 +101,8 @@ impl Network {
             record: record.clone(),
             home: Arc::new(Home { name, cookie, choice, regions, greetings, service }),
             ports: (0..ports).map(|_| OnceLock::new()).collect(),
-            timeout: settings.peer_timeout,
+            heartbeat: Mutex::new(Heartbeat::new(settings.peer_timeout)),
+            stall_notice: settings.stall_notice,
         };
         let names: Vec<_> =
             network.port(0)?.lock().rails.iter().map(|rail| rail.name.clone()).collect();
@@ -132,13 +133,22 @@ impl Network {
         mem::take(&mut self.home.greetings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// How often to call [`heartbeat`](Self::heartbeat), if at all.
-    pub(crate) fn pulse(&self) -> Option<Duration> {
-        Some(self.timeout / HEARTBEATS).filter(|pulse| !pulse.is_zero())
+    /// Turns away a caller whose device cannot be opened.
+    pub(crate) fn reject(&self, greeting: &Greeting) {
+        self.open_ports().next().inspect(|port| port.lock().reject(greeting));
     }
 
-    pub(crate) fn heartbeat(&self) {
-        self.open_ports().for_each(|port| port.lock().heartbeat(self.timeout));
+    /// Looks at the links if it is time to, and returns when it next will be.
+    pub(crate) fn heartbeat(&self) -> Instant {
+        // Another thread is at it.
+        let Ok(mut beat) = self.heartbeat.try_lock() else {
+            return Instant::now() + Duration::from_millis(20);
+        };
+        if beat.begin(self.home.connections()) {
+            let ports = self.open_ports().filter_map(SharedPort::lock_briefly);
+            ports.for_each(|mut port| port.heartbeat(&beat));
+        }
+        beat.next()
     }
 
     /// Returns once no peer can reach a region that has left the table, or is still at work on it.
@@ -155,33 +165,39 @@ impl Network {
 
     /// Sees off what has been sent, and closes the endpoints.
     pub(crate) fn leave(&self) {
-        self.await_peers(|port, probing| port.lock().take_leave(probing));
+        self.drive(|port| port.lock().take_leave());
         self.open_ports().for_each(|port| port.lock().close());
     }
 
-    /// Waits until the peers have all that was sent. A signal's handler that calls `exit` may have
-    /// interrupted a port's holder, so a port that stays locked is given up.
+    /// Waits until the peers have all that was sent.
     pub(super) fn deliver_all(&self) {
-        const LONGEST_HOLD: Duration = Duration::from_millis(500);
-        self.await_peers(|port, probing| {
-            port.lock_within(LONGEST_HOLD)
-                .is_none_or(|mut port| port.have_frames_confirmed(probing))
-        });
+        self.drive(|port| port.lock_briefly().is_none_or(|mut port| port.have_frames_confirmed()));
     }
 
-    /// Drives `step` until the peers' deadline. It is told when to start looking for dead ones.
-    fn await_peers(&self, step: impl Fn(&SharedPort, bool) -> bool) {
-        let (start, patience) =
-            (Instant::now(), self.pulse().map_or(LONGEST_FAREWELL, |_| self.timeout));
-        self.drive(|port| step(port, start.elapsed() > LONGEST_CALL) || start.elapsed() > patience);
-    }
-
-    /// Repeats `step` on every port until it is true of them all.
+    /// Repeats `step` on every port until it is true of them all. It may wait for peers, since the
+    /// heartbeat ends the links of those that are dead or cut off.
     fn drive(&self, step: impl Fn(&SharedPort) -> bool) {
-        let start = Instant::now();
+        let (start, mut notice) = (Instant::now(), Some(self.stall_notice));
         while !self.open_ports().fold(true, |done, port| done & step(port)) {
             // The answer is quick unless the peer's owner is away.
             thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
+            self.heartbeat();
+            if let Some(limit) = notice.take_if(|it| !it.is_zero() && start.elapsed() > *it) {
+                self.tell_of_stall(limit);
+            }
+        }
+    }
+
+    fn tell_of_stall(&self, limit: Duration) {
+        let mut ports = self.open_ports().filter_map(SharedPort::lock_briefly);
+        let awaited =
+            ports.find_map(|port| Some(port.links.iter().find(|it| it.awaits_peer())?.name));
+        if let Some(peer) = awaited {
+            let Record { name, host, .. } = &self.record;
+            print_line(&format!(
+                "bytelane: {name} on {host} has waited {limit:?} for {peer} to answer; \
+                 check that it is running"
+            ));
         }
     }
 }

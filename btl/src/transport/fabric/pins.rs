@@ -1,7 +1,7 @@
 //! Registers memory with the provider.
 //!
-//! Nothing here caches by address, so no registration can outlive its memory. A region's lasts
-//! until the region is released, and any other for one transfer, unless it pins nothing.
+//! No registration outlives its memory, here or in the provider's cache. A region's lasts until the
+//! region is released, and any other for one transfer, unless it pins nothing.
 
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -62,7 +62,7 @@ unsafe fn register_gpu(
     let dma_buf = given.map(|(fd, offset)| (fd.as_fd(), *offset));
     // SAFETY: the caller's promise.
     let attempt = |gpu: GpuMemory<'_>| unsafe { register(endpoint, (memory, Some(gpu)), access) };
-    // Unless a dma-buf is given, by address first, since only that goes through the provider's cache.
+    // Unless a dma-buf is given, by address first, since exporting one costs a descriptor.
     attempt(GpuMemory { ordinal, dma_buf }).or_else(|error| {
         if given.is_some() {
             return attempt(GpuMemory { ordinal, dma_buf: None });
@@ -89,6 +89,13 @@ impl Pinned {
         (range, gpu): (Range<u64>, Option<Hold>),
         access: Access,
     ) -> Result<Self> {
+        if gpu.is_none() && rails[0].endpoint.domain().may_keep_registrations() {
+            return Err(Error::Network(
+                "another library controls libfabric's registration cache; \
+                 start bytelane before it"
+                    .into(),
+            ));
+        }
         let len = (range.end - range.start) as usize;
         let memory = std::ptr::slice_from_raw_parts_mut(range.start as *mut u8, len);
         // SAFETY: the caller's promise.

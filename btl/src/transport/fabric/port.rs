@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use bytelane_fabric::Connections;
+
 use super::leases::Lender;
 use super::link::{Link, LinkId};
 use super::mailbox::Mailbox;
@@ -29,6 +31,8 @@ pub(super) struct Port {
     pub(super) lender: Lender,
     pub(super) transfers: HashMap<TransferId, Transfer>,
     pub(super) next_transfer: TransferId,
+    /// Heartbeats for which callers have waited for a free descriptor.
+    pub(super) starved: u32,
     /// The links that have something to send or to report.
     listed: Vec<LinkId>,
     ended: Vec<Ended>,
@@ -49,6 +53,7 @@ impl SharedPort {
             lender: Lender::default(),
             transfers: HashMap::new(),
             next_transfer: 0,
+            starved: 0,
             listed: Vec::new(),
             ended: Vec::new(),
             polls: 0,
@@ -59,9 +64,11 @@ impl SharedPort {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn lock_within(&self, limit: Duration) -> Option<MutexGuard<'_, Port>> {
+    /// A signal's handler that calls `exit` may have interrupted the port's holder for good.
+    pub(super) fn lock_briefly(&self) -> Option<MutexGuard<'_, Port>> {
+        const LONGEST_HOLD: Duration = Duration::from_millis(500);
         let start = Instant::now();
-        while start.elapsed() < limit {
+        while start.elapsed() < LONGEST_HOLD {
             match self.0.try_lock() {
                 Ok(port) => return Some(port),
                 Err(TryLockError::Poisoned(port)) => return Some(port.into_inner()),
@@ -73,6 +80,10 @@ impl SharedPort {
 }
 
 impl Port {
+    pub(super) fn connections(&self) -> Connections {
+        self.home.connections()
+    }
+
     pub(super) fn mailbox(&mut self, device: u16) -> &mut Mailbox {
         self.mailboxes.get_mut(&device).expect("a device that has attached")
     }
@@ -91,6 +102,7 @@ impl Port {
     pub(super) fn tell(&mut self, link: LinkId, note: Note) {
         if self.links[link].is_live() {
             self.links[link].notes.push_back(note);
+            self.links[link].questions += usize::from(note.is_question());
             self.list(link);
         }
     }
@@ -135,7 +147,26 @@ impl Port {
                 }
             }
             Duty::Chunk(chunk) => self.end_chunk(chunk, slot, result.map(drop)),
+            Duty::Signal(path) => {
+                self.rails[rail].slots.give_back(slot);
+                if let Some((link, index)) = path {
+                    self.end_signal(link, index, result.map(drop));
+                }
+            }
         }
+    }
+
+    /// Makes the provider let go of all that it holds on a rail, and loses the links that use it.
+    pub(super) fn reopen_rail(&mut self, rail: usize) {
+        let Some(ended) = self.rails[rail].reopen() else { return };
+        let interface = &self.rails[rail].interface;
+        let reason = format!("{interface} was reset, to end the transfers with another lost peer");
+        for id in 0..self.links.len() {
+            if self.links[id].paths.iter().any(|path| path.rail == rail) {
+                self.lose(id, &reason);
+            }
+        }
+        ended.into_iter().for_each(|operation| self.conclude(rail, operation));
     }
 
     pub(super) fn tend_links(&mut self) {

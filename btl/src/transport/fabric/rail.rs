@@ -1,21 +1,23 @@
 //! A port's endpoint on one NIC, and the operations that the provider holds for it.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::ptr::slice_from_raw_parts;
-use std::time::Duration;
 
+use bytelane_fabric::tcp::{self, Listener};
 use bytelane_fabric::{
-    self as fabric, AddressVector, Code, CompletionQueue, Context, Domain, Endpoint, Offer, Polled,
-    Posted, Waiting,
+    self as fabric, AddressVector, Code, CompletionQueue, Connections, Context, Domain, Endpoint,
+    Offer, Polled, Posted, Waiting,
 };
 
+use super::at_exit::Gate;
 use super::link::LinkId;
 use super::slots::{SlotIndex, Slots};
 use super::transfers::Chunk;
 use super::wire::MAX_FRAME;
-use crate::Result;
+use crate::{Result, memory};
 
 /// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
 const RECEIVES: usize = 16;
@@ -31,6 +33,8 @@ pub(super) enum Duty {
     Receive,
     Frame(LinkId),
     Chunk(Chunk),
+    /// With the link and the path that want to know of its end.
+    Signal(Option<(LinkId, usize)>),
 }
 
 /// An operation that the provider has let go of. Its slot is still taken.
@@ -47,9 +51,14 @@ pub(super) struct Rail {
     pub(super) interface: String,
     /// Frames travel here, and not only the chunks of striped transfers.
     pub(super) carries_frames: bool,
+    pub(super) gate: Gate,
     queue: CompletionQueue,
     table: AddressVector,
     addresses: HashMap<Vec<u8>, fabric::Peer>,
+    /// Where this endpoint and its peers' listen, if the provider has connections.
+    socket: Option<tcp::Address>,
+    sockets: HashMap<fabric::Peer, tcp::Address>,
+    listener: Option<Listener>,
     /// By slot, while the provider has it.
     duties: Vec<Option<Duty>>,
     /// Receives that the provider has had no room for.
@@ -64,10 +73,14 @@ impl Rail {
         let slots = receives + MOST_OPERATIONS.min(limits.transmit_depth);
         let domain = Domain::open(offer)?;
         let table = AddressVector::open(&domain)?;
-        let queue = CompletionQueue::open(&domain, slots, Waiting::Sleep)?;
-        let endpoint = Endpoint::open(&domain, &table, &queue)?;
+        let (queue, endpoint, listener) = open_endpoint(&domain, &table, slots)?;
+        let name = endpoint.name()?;
         let mut rail = Self {
-            name: endpoint.name()?,
+            socket: socket_of(&endpoint, &name),
+            sockets: HashMap::new(),
+            listener,
+            gate: Gate::default(),
+            name,
             endpoint,
             interface: offer.domain().into(),
             carries_frames: false,
@@ -98,13 +111,39 @@ impl Rail {
         }
         let address = self.table.insert(endpoint)?;
         self.addresses.insert(endpoint.to_vec(), address);
+        self.sockets.extend(socket_of(&self.endpoint, endpoint).map(|socket| (address, socket)));
         Ok(address)
     }
 
-    /// Makes the provider give up on a peer: see [`Endpoint::disconnect_silent`].
-    pub(super) fn disconnect(&self, peer: fabric::Peer, silence: Duration) {
-        let names = self.addresses.iter().filter(|&(_, &address)| address == peer);
-        names.for_each(|(name, _)| self.endpoint.disconnect_silent(name, silence));
+    pub(super) fn socket(&self) -> Option<SocketAddr> {
+        self.socket.as_ref().map(tcp::Address::get)
+    }
+
+    pub(super) fn socket_of(&self, peer: fabric::Peer) -> Option<SocketAddr> {
+        self.sockets.get(&peer).map(tcp::Address::get)
+    }
+
+    /// Puts a new endpoint in this one's place, and returns the operations that this one held. None
+    /// if that cannot be done.
+    pub(super) fn reopen(&mut self) -> Option<Vec<Ended>> {
+        let limits = self.endpoint.limits();
+        (limits.connections == Connections::None && !limits.binds_regions && self.gate.is_open())
+            .then_some(())?;
+        let endpoint = Endpoint::open(self.endpoint.domain(), &self.table, &self.queue).ok()?;
+        (self.name, self.endpoint) = (endpoint.name().ok()?, endpoint);
+        // Later they would be taken for those of the slots' next operations.
+        while !matches!(self.queue.read(), Ok(Polled::Completed([])) | Err(_)) {}
+        let held = self.duties.iter_mut().enumerate();
+        let end = |slot, duty| Ended { slot, duty, result: Err(Code::CANCELED) };
+        Some(held.filter_map(|(slot, duty)| Some(end(slot, duty.take()?))).collect())
+    }
+
+    /// Empties what would otherwise grow.
+    pub(super) fn drain_events(&self) {
+        self.listener.iter().for_each(Listener::drain);
+        while let Some(code) = self.gate.is_open().then(|| self.endpoint.take_error()).flatten() {
+            tracing::info!("the provider reports an error on {}: {code}", self.interface);
+        }
     }
 
     /// A slot for a link that has `held` others for the same purpose; or none until an operation has
@@ -121,7 +160,10 @@ impl Rail {
         duty: Duty,
         post: impl FnOnce(&Endpoint, Pin<&Context>) -> fabric::Result<Posted>,
     ) -> Result<bool> {
-        let posted = post(&self.endpoint, self.slots.context(slot));
+        let posted = match self.gate.is_open() {
+            true => post(&self.endpoint, self.slots.context(slot)),
+            false => Ok(Posted::Again),
+        };
         match posted {
             Ok(Posted::Accepted) => self.duties[slot] = Some(duty),
             _ => self.slots.give_back(slot),
@@ -141,8 +183,27 @@ impl Rail {
     ) -> Result<bool> {
         self.slots.give_back(slot);
         // SAFETY: the caller's promise.
-        let posted = unsafe { self.endpoint.inject(to, &*self.bytes(slot, len)) };
-        Ok(posted? == Posted::Accepted)
+        let inject = || unsafe { self.endpoint.inject(to, &*self.bytes(slot, len)) };
+        Ok(self.gate.is_open() && inject()? == Posted::Accepted)
+    }
+
+    /// Sends a few bytes whose loss does no harm. False if the provider does not take them.
+    pub(super) fn signal(
+        &mut self,
+        to: fabric::Peer,
+        bytes: &[u8],
+        path: Option<(LinkId, usize)>,
+    ) -> bool {
+        // Answers to strangers get no slot beyond the shared ones.
+        let Some(slot) = self.take_slot(path.is_none().into()) else { return false };
+        let (buffer, frame) = (self.slots.buffer(slot, bytes.len()), self.slots.frame(slot));
+        // SAFETY: the bytes fit the slot, which is the provider's until its end is read. Every
+        // address that a port has for a rail is from that rail's table.
+        let posted = self.post(slot, Duty::Signal(path), |endpoint, context| unsafe {
+            memory::copy(bytes.as_ptr(), frame.cast(), bytes.len());
+            endpoint.send(to, buffer, context)
+        });
+        posted.unwrap_or(false)
     }
 
     pub(super) fn bytes(&self, slot: SlotIndex, len: usize) -> *const [u8] {
@@ -169,6 +230,9 @@ impl Rail {
 
     /// Lets the provider work, and adds a batch of the operations that have ended to `ended`.
     pub(super) fn poll(&mut self, ended: &mut Vec<Ended>) -> Result<()> {
+        if !self.gate.is_open() {
+            return Ok(());
+        }
         // Here, and not as each ends, so that a message does not wait for this.
         self.post_receives()?;
         let mut end = |slot: SlotIndex, result| {
@@ -186,7 +250,7 @@ impl Rail {
             Polled::Failed(failure) => {
                 match failure.context.and_then(|context| self.slots.find(context.as_ptr())) {
                     Some(slot) => end(slot, Err(failure.code)),
-                    // Its link will show the loss, by falling silent.
+                    // Its link will show the loss, by the gap or by a keepalive.
                     None => {
                         tracing::info!("a frame on {} failed: {}", self.interface, failure.code)
                     }
@@ -202,7 +266,34 @@ impl Rail {
 
     /// Whether there is nothing to poll for until [`wait_fd`](Self::wait_fd) is readable.
     pub(super) fn may_sleep(&mut self) -> bool {
-        self.post_receives().is_ok()
-            && (self.wait_fd().is_none() || self.queue.try_wait().unwrap_or(true))
+        !self.gate.is_open()
+            || self.post_receives().is_ok()
+                && (self.wait_fd().is_none() || self.queue.try_wait().unwrap_or(true))
+    }
+}
+
+fn socket_of(endpoint: &Endpoint, name: &[u8]) -> Option<tcp::Address> {
+    (endpoint.limits().connections != Connections::None).then(|| tcp::Address::of(name))?
+}
+
+/// An RDMA endpoint gets a port whose number is free for TCP too, if a few tries find one.
+fn open_endpoint(
+    domain: &Domain,
+    table: &AddressVector,
+    depth: usize,
+) -> Result<(CompletionQueue, Endpoint, Option<Listener>)> {
+    let mut tries = 0..8;
+    loop {
+        // rxm leaves a closed endpoint among what its queue waits on, so each try has its own.
+        let queue = CompletionQueue::open(domain, depth, Waiting::Sleep)?;
+        let endpoint = Endpoint::open(domain, table, &queue)?;
+        if endpoint.limits().connections != Connections::Rdma {
+            return Ok((queue, endpoint, None));
+        }
+        let socket = tcp::Address::of(&endpoint.name()?);
+        let listener = socket.and_then(|socket| Listener::bind(socket.get()).ok());
+        if listener.is_some() || tries.next().is_none() {
+            return Ok((queue, endpoint, listener));
+        }
     }
 }

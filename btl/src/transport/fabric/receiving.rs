@@ -5,7 +5,7 @@ use zerocopy::FromBytes;
 use super::link::{LinkId, Phase};
 use super::mailbox::Report;
 use super::port::Port;
-use super::wire::{Greeting, Header, Note, next_record};
+use super::wire::{Greeting, Handle, Header, KEEPALIVE, Note, next_record};
 use crate::Error;
 use crate::transport::Label;
 
@@ -17,26 +17,34 @@ impl Port {
         if let Some(greeting) = Greeting::read(frame) {
             return self.hear_greeting(greeting);
         }
+        if let Some(id) = Handle::read_from_bytes(frame).ok().and_then(|to| self.link_of(to)) {
+            return self.hear_rejection(id);
+        }
         let header = Header::read_from_prefix(frame).ok().map(|(header, _)| header);
-        let known = header.and_then(|Header { to, sequence, .. }| {
-            let id = to.link.get() as LinkId;
-            (self.links.get(id)?.secret == to.secret.get()).then_some((id, sequence.get()))
-        });
+        let known = header.and_then(|it| Some((self.link_of(it.to)?, it.sequence.get())));
         let Some((id, sequence)) = known else {
-            return tracing::info!("dropped a frame that belongs to no link");
+            if frame != KEEPALIVE {
+                tracing::info!("dropped a frame that belongs to no link");
+            }
+            return;
         };
         let link = &mut self.links[id];
         match link.phase {
-            Phase::Open(_) if sequence == link.next_in => {
+            Phase::Open if sequence == link.next_in => {
                 self.unpack(id, frame);
                 self.take_early_frames(id);
             }
             // Frames can overtake each other, and the answer to a call.
-            Phase::Open(_) | Phase::Calling if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
+            Phase::Open | Phase::Calling if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
                 link.early.insert(sequence, frame.to_vec());
             }
-            _ => {}
+            _ => link.owes_rejection = link.is_lost,
         }
+    }
+
+    fn link_of(&self, handle: Handle) -> Option<LinkId> {
+        let id = handle.link.get() as LinkId;
+        (self.links.get(id)?.secret == handle.secret.get()).then_some(id)
     }
 
     pub(super) fn take_early_frames(&mut self, id: LinkId) {
@@ -60,7 +68,8 @@ impl Port {
     fn take_contents(&mut self, id: LinkId, frame: &[u8]) -> Option<()> {
         let (header, mut records) = Header::read_from_prefix(frame).ok()?;
         let link = &mut self.links[id];
-        (link.next_in, link.silence) = (link.next_in.wrapping_add(1), 0);
+        link.next_in = link.next_in.wrapping_add(1);
+        link.paths[0].liveness.has_moved = true;
         if link.credit.repay(header.released.get())? {
             self.mailbox_of(id).rouse();
         }
@@ -83,6 +92,8 @@ impl Port {
     }
 
     fn take_note(&mut self, link: LinkId, note: Note) -> Option<()> {
+        let questions = &mut self.links[link].questions;
+        *questions = questions.saturating_sub(note.is_answer().into());
         match note {
             Note::Ping => self.owe_frame(link),
             Note::Goodbye => self.hear_goodbye(link),
@@ -92,14 +103,14 @@ impl Port {
             Note::Decline { transfer } => self.take_refusal_to_register(link, transfer)?,
             Note::Done { transfer } => self.lender.end_single(link, transfer),
             Note::Recall { key } => self.take_recall(link, key),
-            Note::Return { key } => self.lender.take_back(link, key),
+            Note::Return { key } => self.take_back(link, key),
             Note::Confirm { frames } => self.tell(link, Note::Confirmed { frames }),
             Note::Confirmed { frames } => self.take_confirmation(link, frames)?,
         }
         Some(())
     }
 
-    fn owe_frame(&mut self, link: LinkId) {
+    pub(super) fn owe_frame(&mut self, link: LinkId) {
         self.links[link].owes_frame = true;
         self.list(link);
     }

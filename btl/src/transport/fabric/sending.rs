@@ -59,19 +59,19 @@ impl Port {
 
     /// Sends greetings, notes and credit. True if none is left.
     pub(super) fn send_own_frames(&mut self, id: LinkId) -> bool {
-        while let Some((path, greeting)) = self.links[id].greetings.pop_front() {
-            let sent = self.begin_frame(id, path).is_some_and(|mut frame| {
+        while let Some(greeting) = self.links[id].greetings.pop_front() {
+            let sent = self.begin_frame(id).is_some_and(|mut frame| {
                 frame.append(&greeting);
-                self.launch(id, path, frame, false)
+                self.launch(id, frame, false)
             });
             if !sent && self.links[id].is_live() {
-                self.links[id].greetings.push_front((path, greeting));
+                self.links[id].greetings.push_front(greeting);
                 return false;
             }
         }
         loop {
             let link = &self.links[id];
-            let can_send = matches!(link.phase, Phase::Open(_) | Phase::Parting(_));
+            let can_send = matches!(link.phase, Phase::Open | Phase::Parting);
             if !can_send || link.said_goodbye || (link.notes.is_empty() && !link.owes_frame) {
                 return true;
             }
@@ -81,13 +81,13 @@ impl Port {
         }
     }
 
-    /// Sends a frame that the peer drops. A provider that has lost its connection refuses.
-    pub(super) fn probe(&mut self, id: LinkId) -> bool {
-        let path = self.links[id].paths[0];
-        self.begin_frame(id, path).is_none_or(|mut frame| {
-            frame.append(&[0]);
-            self.launch(id, path, frame, false)
-        })
+    /// Sends a keepalive or a rejection. False if the provider has no room, or still holds the last.
+    pub(super) fn signal(&mut self, id: LinkId, index: usize, bytes: &[u8]) -> bool {
+        let path = &mut self.links[id].paths[index];
+        let was_taken = !path.liveness.is_signalling
+            && self.rails[path.rail].signal(path.address, bytes, Some((id, index)));
+        path.liveness.is_signalling |= was_taken;
+        was_taken
     }
 
     /// Notes go first, so that no message overtakes the end of a lease. Returns how many messages
@@ -98,9 +98,8 @@ impl Port {
         messages: impl Iterator<Item = Outgoing<'a>>,
     ) -> Option<usize> {
         let link = &self.links[id];
-        let (Phase::Open(to) | Phase::Parting(to)) = link.phase else { return None };
-        let path = link.paths[0];
-        let mut frame = self.begin_frame(id, path)?;
+        let to = link.far.filter(|_| link.is_live())?;
+        let mut frame = self.begin_frame(id)?;
         let link = &self.links[id];
         let (sequence, released) = (link.next_out.into(), link.credit.released().into());
         frame.append(Header { to, sequence, released }.as_bytes());
@@ -117,12 +116,15 @@ impl Port {
             (sent, spent) = (sent + 1, total);
         }
         if sent + notes == 0 && !link.owes_frame {
-            self.rails[path.rail].slots.give_back(frame.slot);
+            self.rails[link.paths[0].rail].slots.give_back(frame.slot);
             return None;
         }
         // The goodbye's completion shows that all before it has left too.
         let is_last = link.notes.iter().take(notes).any(|&note| note == Note::Goodbye);
-        self.launch(id, path, frame, !is_last).then_some(())?;
+        if sent + notes > 0 {
+            self.links[id].paths[0].liveness.expect_receipt();
+        }
+        self.launch(id, frame, !is_last).then_some(())?;
         let link = &mut self.links[id];
         link.notes.drain(..notes);
         link.credit.spend(spent);
@@ -131,27 +133,30 @@ impl Port {
         Some(sent)
     }
 
-    fn begin_frame(&mut self, link: LinkId, path: Path) -> Option<Frame> {
+    fn begin_frame(&mut self, link: LinkId) -> Option<Frame> {
         let held = Some(self.links[link].frames).filter(|&held| held < MOST_FRAMES)?;
-        let rail = &mut self.rails[path.rail];
+        let rail = &mut self.rails[self.links[link].paths[0].rail];
         let slot = rail.take_slot(held)?;
         Some(Frame { slot, start: rail.slots.frame(slot).cast(), len: 0 })
     }
 
     /// False if the provider has no room, or the link has failed.
-    fn launch(&mut self, link: LinkId, path: Path, frame: Frame, may_inject: bool) -> bool {
-        let (rail, Frame { slot, len, .. }) = (&mut self.rails[path.rail], frame);
+    fn launch(&mut self, link: LinkId, frame: Frame, may_inject: bool) -> bool {
+        let Path { rail, address, .. } = self.links[link].paths[0];
+        let (rail, Frame { slot, len, .. }) = (&mut self.rails[rail], frame);
         let launched = if may_inject && len <= rail.endpoint.limits().max_inject {
             // SAFETY: the frame has been written, and the path is this rail's.
-            unsafe { rail.inject(slot, len, path.address) }
+            unsafe { rail.inject(slot, len, address) }
         } else {
             let buffer = rail.slots.buffer(slot, len);
             // SAFETY: as above, and the slot is the provider's until its end is read.
             rail.post(slot, Duty::Frame(link), |endpoint, context| unsafe {
-                endpoint.send(path.address, buffer, context)
+                endpoint.send(address, buffer, context)
             })
             .inspect(|&posted| self.links[link].frames += usize::from(posted))
         };
-        launched.inspect_err(|error| self.lose(link, error)).unwrap_or(false)
+        let was_taken = launched.inspect_err(|error| self.lose(link, error)).unwrap_or(false);
+        self.links[link].paths[0].liveness.is_refused = !was_taken;
+        was_taken
     }
 }

@@ -1,11 +1,11 @@
 //! A rail's descriptors. Each is a provider's context and a frame of registered memory.
 
-use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
 use std::pin::Pin;
 use std::ptr::{self, slice_from_raw_parts_mut};
 
 use bytelane_fabric::{Access, Buffer, Context, Endpoint, Region};
+use rustix::param::page_size;
 
 use super::pins::register;
 use super::wire::MAX_FRAME;
@@ -18,7 +18,12 @@ pub(super) type SlotIndex = usize;
 struct Slot {
     context: Context,
     index: SlotIndex,
-    frame: UnsafeCell<MaybeUninit<[u64; MAX_FRAME.div_ceil(8)]>>,
+    frame: *mut u8,
+}
+
+/// Whole pages, since older kernels withhold registered pages from a forked child.
+fn frame_layout() -> Layout {
+    Layout::from_size_align(MAX_FRAME, page_size()).expect("a page's size").pad_to_align()
 }
 
 /// A free list that grows as it is used. Drop it only after its endpoint.
@@ -48,15 +53,12 @@ impl Slots {
     }
 
     fn grow(&mut self, endpoint: &Endpoint) -> Result<()> {
-        let (mut slot, index) = (Box::<Slot>::new_uninit(), self.all.len());
-        let place = slot.as_mut_ptr();
-        // SAFETY: these are the only fields that need a value.
-        let slot = unsafe {
-            (&raw mut (*place).context).write(Context::new());
-            (&raw mut (*place).index).write(index);
-            Box::into_raw(slot.assume_init())
-        };
-        self.all.push(slot);
+        // SAFETY: the size is not zero. The global allocator may remap its blocks at a fork.
+        let (frame, index) = (unsafe { System.alloc(frame_layout()) }, self.all.len());
+        if frame.is_null() {
+            handle_alloc_error(frame_layout());
+        }
+        self.all.push(Box::into_raw(Box::new(Slot { context: Context::new(), index, frame })));
         valgrind::vouch_for(self.frame(index).addr() as u64, MAX_FRAME as u64);
         if endpoint.limits().needs_local_registration {
             // SAFETY: the slot outlasts the region.
@@ -87,11 +89,10 @@ impl Slots {
         unsafe { Pin::new_unchecked(&(*self.all[index]).context) }
     }
 
-    /// Aligned to 8.
     pub(super) fn frame(&self, index: SlotIndex) -> *mut [u8] {
         // SAFETY: the slot is alive.
-        let frame = unsafe { (*self.all[index]).frame.get() };
-        slice_from_raw_parts_mut(frame.cast(), MAX_FRAME)
+        let frame = unsafe { (*self.all[index]).frame };
+        slice_from_raw_parts_mut(frame, MAX_FRAME)
     }
 
     /// The first `len` bytes of a slot's frame.
@@ -119,7 +120,9 @@ impl Slots {
 impl Drop for Slots {
     fn drop(&mut self) {
         self.regions.clear();
-        // SAFETY: each came from a box, and the endpoint has closed.
-        self.all.drain(..).for_each(|slot| drop(unsafe { Box::from_raw(slot) }));
+        for slot in self.all.drain(..) {
+            // SAFETY: both came from `grow`, and the endpoint has closed.
+            unsafe { System.dealloc(Box::from_raw(slot).frame, frame_layout()) };
+        }
     }
 }

@@ -15,11 +15,9 @@ use crate::raw::regions::GpuRegion;
 use crate::transport::{Key, Operation, OperationId, Remote, Started};
 use crate::{Error, Result, valgrind};
 
-/// Below this, copying costs less than the round trip for a lease that is used only once.
-const LEASE_FROM: usize = 128 << 10;
-
-/// Up to this, copying through a slot costs less than registering local memory.
-const STAGE_UP_TO: usize = 16 << 10;
+/// Memory outside the regions is registered for each transfer, at both ends and on every rail. Below
+/// this many bytes to a rail, it is copied instead.
+const REGISTER_FROM: usize = 2 << 20;
 
 pub(super) type TransferId = u64;
 
@@ -36,6 +34,8 @@ pub(super) struct Transfer {
     pub(super) unconfirmed: Vec<Chunk>,
     /// The chunks that the provider holds.
     pub(super) chunks: usize,
+    /// The provider has refused a chunk, so it is redone by messages once the others have ended.
+    is_refused: bool,
 }
 
 /// How the provider reaches the memory at this end.
@@ -91,10 +91,11 @@ impl Port {
             return Started::Busy;
         }
         let (start, len) = operation.target();
+        let is_short = len < REGISTER_FROM * self.rails.len();
         let is_native = match operation {
             _ if operation.involves_gpu() && self.pins_nothing() => false,
-            _ if self.lends_singly(start.key) && len < LEASE_FROM => false,
-            _ if operation.local().0.key == Key::GPU_ADDRESS_SPACE && len < LEASE_FROM => false,
+            _ if self.lends_singly(start.key) && is_short => false,
+            _ if operation.local().0.key == Key::GPU_ADDRESS_SPACE && is_short => false,
             Operation::Atomic { atomic, .. } => chunks::can_apply(&self.rails[0].endpoint, atomic),
             _ => true,
         };
@@ -106,11 +107,14 @@ impl Port {
             return Started::Failed(Error::NoSuchRegion { peer: self.links[link].name });
         }
         // SAFETY: the caller's promise.
-        let local = match unsafe { self.reach_local_memory(operation) } {
+        let local = match unsafe { self.reach_local_memory(operation, is_short) } {
             Ok(local) => local,
             Err(error) => {
                 self.links[link].fallback = Some(error.to_string());
-                return Started::Unsupported;
+                if operation.local().0.key.is_gpu() {
+                    return Started::Unsupported;
+                }
+                Local::Staged
             }
         };
         let (transfer, unconfirmed) = (self.next_transfer, Vec::new());
@@ -127,6 +131,7 @@ impl Port {
                 ended: 0,
                 unconfirmed,
                 chunks: 0,
+                is_refused: false,
             },
         );
         match lease {
@@ -139,7 +144,7 @@ impl Port {
 
     /// # Safety
     /// The operation's memory must outlast its transfer.
-    unsafe fn reach_local_memory(&mut self, operation: Operation) -> Result<Local> {
+    unsafe fn reach_local_memory(&mut self, operation: Operation, is_short: bool) -> Result<Local> {
         if let Operation::Atomic { .. } = operation {
             return Ok(Local::Staged);
         }
@@ -153,7 +158,7 @@ impl Port {
         {
             return pinned.map(Local::Pinned);
         }
-        if gpu.is_none() && len <= STAGE_UP_TO {
+        if gpu.is_none() && is_short {
             return Ok(Local::Staged);
         }
         let range = start.address..start.address + len as u64;
@@ -208,10 +213,23 @@ impl Port {
         Some(())
     }
 
+    /// For the transfer at the front of a link's queue. Some providers refuse memory that they have
+    /// not been asked to register, such as a read-only source.
+    pub(super) fn take_refusal_to_post(&mut self, link: LinkId, error: &Error) {
+        let id = self.links[link].ready.pop_front().expect("the transfer that was refused");
+        self.links[link].fallback = Some(error.to_string());
+        let transfer = self.transfers.get_mut(&id).expect("a transfer that is under way");
+        transfer.is_refused = true;
+        if transfer.chunks == 0 {
+            self.finish(id, Report::Emulate);
+        }
+    }
+
     pub(super) fn end_chunk(&mut self, chunk: Chunk, slot: SlotIndex, result: Result<(), Code>) {
         let (id, link) = (chunk.link, &mut self.links[chunk.link]);
         let path = &mut link.paths[chunk.path];
-        (path.chunks, path.load, path.stall) = (path.chunks - 1, path.load - chunk.len, 0);
+        (path.chunks, path.load) = (path.chunks - 1, path.load - chunk.len);
+        path.liveness.has_moved |= result.is_ok();
         link.atomics -= usize::from(chunk.step == Step::Atomic);
         let rail = &mut self.rails[path.rail];
         rail.slots.give_back(slot);
@@ -222,14 +240,15 @@ impl Port {
             self.lose(id, &format!("a put, get or atomic failed: {code}"));
             return self.list(id);
         }
-        link.silence = 0;
         link.reached_gpu |= transfer.operation.involves_gpu();
         // SAFETY: the chunk has succeeded, and nothing has taken its slot since.
         let value = unsafe { chunks::unstage(transfer, chunk, rail.slots.frame(slot).cast()) };
         if chunk.step != Step::Confirm {
             transfer.ended += chunk.len;
         }
-        if transfer.has_moved_everything() && transfer.chunks == 0 {
+        if transfer.is_refused && transfer.chunks == 0 {
+            self.finish(chunk.transfer, Report::Emulate);
+        } else if transfer.has_moved_everything() && transfer.chunks == 0 {
             if transfer.unconfirmed.is_empty() {
                 self.finish(chunk.transfer, |id| Report::Finished(id, Ok(value)));
             } else if chunk.step == Step::Move {

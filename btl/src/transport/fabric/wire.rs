@@ -2,6 +2,9 @@
 //!
 //! A frame is a [`Header`] and any number of records, each a [`RecordHead`] and its bytes. A record
 //! is a message for the engine, or a [`Note`] for the transport.
+//!
+//! Two signals lie outside the frames' order: a [`KEEPALIVE`], and a rejection, which is just the
+//! [`Handle`] of the link that the sender will not have.
 
 use bytelane_fabric::MAX_NICS;
 use zerocopy::little_endian::{U32, U64};
@@ -14,6 +17,9 @@ use crate::transport::{Key, Label, Remote};
 pub(crate) const MAX_MESSAGE: usize = 64 << 10;
 
 pub(super) const MAX_FRAME: usize = size_of::<Header>() + size_of::<RecordHead>() + MAX_MESSAGE;
+
+/// The peer drops it. Only its completion matters.
+pub(super) const KEEPALIVE: &[u8] = &[0];
 
 /// What a greeting has in place of a [`Header`]'s link.
 const NO_LINK: u32 = u32::MAX;
@@ -178,6 +184,22 @@ pub(super) enum Note {
 const MOST_WORDS: usize = 3 + 2 * MAX_NICS;
 
 impl Note {
+    /// Whether its sender waits for an answer. That to a goodbye ends the link.
+    pub(super) fn is_question(self) -> bool {
+        matches!(
+            self,
+            Self::Ask { .. } | Self::Recall { .. } | Self::Confirm { .. } | Self::Goodbye
+        )
+    }
+
+    pub(super) fn is_answer(self) -> bool {
+        use Note::*;
+        matches!(
+            self,
+            Grant { .. } | Deny { .. } | Decline { .. } | Return { .. } | Confirmed { .. }
+        )
+    }
+
     /// Runs `write` on its label and its bytes.
     pub(super) fn encode<T>(self, write: impl FnOnce(Label, &[u8]) -> T) -> T {
         let mut words = [U64::ZERO; MOST_WORDS];

@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use crate::error::Doing;
@@ -38,10 +39,23 @@ pub(crate) fn check_file_size(len: usize) -> Result<(), Errno> {
 
 /// Backs part of a file with memory now, so that a shortage is an error and not a later SIGBUS.
 pub(crate) fn reserve(file: impl AsFd, range: Range<usize>) -> Result<()> {
-    let (start, len) = (range.start as u64, range.len() as u64);
-    check_file_size(range.end)
-        .and_then(|()| retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), start, len)))
-        .doing(&format!("reserve {len} bytes of shared memory"))
+    let action = format!("reserve {} bytes of shared memory", range.len());
+    check_file_size(range.end).doing(&action)?;
+    let (mut start, mut step) = (range.start, range.len());
+    while start < range.end {
+        let len = step.min(range.end - start);
+        match fs::fallocate(&file, FallocateFlags::empty(), start as u64, len as u64) {
+            Ok(()) => start += len,
+            // On Linux 6.1, any signal undoes the whole call, and a timer's would do so for ever.
+            Err(Errno::INTR) => step = (len / 4).max(page_size()),
+            Err(error) => {
+                let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                _ = fs::fallocate(&file, punch, range.start as u64, (start - range.start) as u64);
+                return Err(error).doing(&action);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Such a file, or part of it, in this process's address space.
@@ -95,7 +109,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        // Other libraries' registration caches watch the C library's function, which rustix bypasses.
         // SAFETY: the range is this mapping's, and pointers into it are valid only while it lives.
-        _ = unsafe { mm::munmap(self.start().cast(), self.len) };
+        unsafe { libc::munmap(self.start().cast(), self.len) };
     }
 }

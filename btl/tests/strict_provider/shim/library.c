@@ -2,6 +2,8 @@
 #include "strict.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
 struct rules rules = {
     .key_size = 8,
@@ -30,6 +32,8 @@ static void read_rule(char *word)
         RULE(contexts), RULE(auth_key), RULE(completion),   RULE(lockable),    RULE(again),
         RULE(hmem),     RULE(dma_buf),  RULE(version),      RULE(unannounced),
         RULE(native_writes), RULE(ordered), RULE(no_options), RULE(no_peer_to_peer), RULE(no_import),
+        RULE(foreign_monitor), RULE(writable), RULE(dont_fork), RULE(swallow_writes),
+        RULE(slow_teardown),
     };
     const char *name = strsep(&word, "=");
     size_t at = 0;
@@ -52,6 +56,19 @@ __attribute__((constructor)) static void load(void)
         read_rule(strsep(&words, " "));
     if (!rules.unannounced)
         advertised = rules;
+}
+
+static atomic_bool is_torn_down;
+
+__attribute__((destructor)) static void tear_down(void)
+{
+    is_torn_down = rules.slow_teardown;
+    usleep(rules.slow_teardown ? 200000 : 0);
+}
+
+void check_not_torn_down(void)
+{
+    REQUIRE(!is_torn_down, "a queue was read during the library's teardown");
 }
 
 uint32_t fi_version(void)

@@ -2,12 +2,13 @@
 #include "strict.h"
 
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 
 static atomic_size_t open_endpoints;
 
 #define REAL_OF(type, object) (((struct type *)(object))->real)
 
-/* Address vectors have no shell. */
+/* Address vectors and event queues have no shell. */
 static struct fid *real_fid(struct fid *fid)
 {
     switch (fid->fclass) {
@@ -26,6 +27,10 @@ static int close_object(struct fid *fid)
         end_operations_of((struct endpoint *)fid);
         open_endpoints--;
     }
+    if (fid->fclass == FI_CLASS_DOMAIN) {
+        LOCK_LISTS;
+        close_in_cache(fid);
+    }
     REQUIRE(fi_close(real_fid(fid)) == 0, "an object was closed before those opened from it");
     free(fid);
     return 0;
@@ -33,13 +38,23 @@ static int close_object(struct fid *fid)
 
 static int bind_object(struct fid *fid, struct fid *other, uint64_t flags)
 {
+    if (fid->fclass == FI_CLASS_EP && other->fclass == FI_CLASS_EQ)
+        ((struct endpoint *)fid)->has_event_queue = true;
     return real_fid(fid)->ops->bind(real_fid(fid), real_fid(other), flags);
 }
 
 static int control_object(struct fid *fid, int command, void *argument)
 {
-    if (fid->fclass == FI_CLASS_EP && command == FI_ENABLE)
+    if (fid->fclass == FI_CLASS_EP && command == FI_ENABLE) {
+        REQUIRE(!is_provider("efa") || ((struct endpoint *)fid)->has_event_queue,
+                "efa aborts on an error if it has no event queue");
         ((struct endpoint *)fid)->enabled = true;
+    }
+    /* Nothing but a blocking read clears efa's descriptor. */
+    if (command == FI_GETWAIT && is_provider("efa")) {
+        *(int *)argument = eventfd(1, EFD_CLOEXEC);
+        return 0;
+    }
     return fi_control(real_fid(fid), command, argument);
 }
 
@@ -58,6 +73,7 @@ static struct fi_ops object_ops = {
 
 static ssize_t read_queue(struct fid_cq *queue, void *batch, size_t room)
 {
+    check_not_torn_down();
     ssize_t count = fi_cq_read(REAL_OF(queue, queue), batch, room);
     for (ssize_t at = 0; at < count; at++)
         end_operation(((struct fi_cq_msg_entry *)batch)[at].op_context);
@@ -138,11 +154,18 @@ static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
     return fi_trywait(REAL_OF(fabric, fabric), &(struct fid *){real_fid(*queues)}, 1);
 }
 
+static int open_events(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **out,
+                       void *context)
+{
+    return fi_eq_open(REAL_OF(fabric, fabric), attr, out, context);
+}
+
 int wrap_fabric(struct fid_fabric *real, struct fid_fabric **out)
 {
     static struct fi_ops_fabric ops = {
         .size = sizeof ops,
         .domain = open_domain,
+        .eq_open = open_events,
         .trywait = try_wait,
     };
     *out = NEW_SHELL(fabric, real, .outer.ops = &ops);

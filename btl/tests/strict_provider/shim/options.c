@@ -1,4 +1,4 @@
-/* The options of efa's endpoints that concern writes and GPUs. */
+/* The options of efa's and cxi's endpoints that concern writes and GPUs. */
 #include "strict.h"
 
 #include <stdatomic.h>
@@ -10,10 +10,11 @@ static atomic_size_t ordered_endpoints, ordered_writes;
 
 static bool is_known(int level, int name, int expected, size_t len)
 {
-    REQUIRE(strcmp(rules.name, "efa") == 0, "only efa has options");
+    REQUIRE(is_provider("efa") || (is_provider("cxi") && name == CUDA_API_PERMITTED),
+            "the provider has no such option");
     REQUIRE(level == FI_OPT_ENDPOINT && name == expected, "there is no option %d", name);
     REQUIRE(len == sizeof(bool), "the option's length is %zu", len);
-    return !rules.no_options;
+    return is_provider("cxi") ? fi_version() >= FI_VERSION(2, 0) : !rules.no_options;
 }
 
 static int get_option(fid_t, int level, int name, void *value, size_t *len)

@@ -64,6 +64,8 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *write, uin
     void *desc = write->desc ? *write->desc : NULL;
     struct iovec source = *write->msg_iov;
     source.iov_base = check_local(SHELL(ep), source.iov_base, source.iov_len, desc, FI_WRITE);
+    if (!desc && is_refused_as_read_only(source.iov_base, source.iov_len))
+        return -FI_EFAULT;
     struct fi_rma_iov target = *write->rma_iov;
     target.addr = remote_offset(target.key, target.addr, target.len, FI_REMOTE_WRITE);
     check_order(SHELL(ep), target.addr);
@@ -71,7 +73,8 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *write, uin
     real.msg_iov = &source;
     real.desc = NULL;
     real.rma_iov = &target;
-    return POST(ep, write->context, desc, false, fi_writemsg(SHELL(ep)->real, &real, flags));
+    return POST(ep, write->context, desc, false,
+                rules.swallow_writes ? 0 : fi_writemsg(SHELL(ep)->real, &real, flags));
 }
 
 struct fi_ops_rma rma_ops = {.size = sizeof rma_ops, .read = post_read, .writemsg = post_write};

@@ -25,6 +25,18 @@ static struct region *with_key(uint64_t key)
     return region;
 }
 
+/* Gives the advice for each page that the range touches. */
+static int advise(uintptr_t start, size_t len, int advice)
+{
+    const uintptr_t slack = start % getpagesize();
+    return madvise((void *)(start - slack), len + slack, advice);
+}
+
+bool is_refused_as_read_only(const void *start, size_t len)
+{
+    return rules.writable && advise((uintptr_t)start, len, MADV_POPULATE_WRITE) != 0;
+}
+
 static void check_mapped(uintptr_t start, size_t len)
 {
     const uintptr_t slack = start % getpagesize();
@@ -43,9 +55,11 @@ void *check_local(struct endpoint *endpoint, const void *start, size_t len, void
                   uint64_t access)
 {
     REQUIRE(len <= rules.max_msg_size, "a transfer exceeds max_msg_size");
-    if (!desc && !rules.local)
-        return (void *)start;
     LOCK_LISTS;
+    if (!desc && !rules.local) {
+        use_cache(endpoint->domain, NULL, start, len, 0);
+        return (void *)start;
+    }
     struct region *region = regions;
     while (region && region != desc)
         region = region->next;
@@ -53,8 +67,8 @@ void *check_local(struct endpoint *endpoint, const void *start, size_t len, void
     check_use(region, (uintptr_t)start - region->start, len, access);
     REQUIRE(region->domain == endpoint->domain && (!rules.endpoint || region->bound_to == endpoint),
             "a descriptor is another endpoint's");
-    REQUIRE(!region->shift || endpoint->avoids_cuda || strcmp(rules.name, "efa") != 0,
-            "efa was left free to call CUDA");
+    REQUIRE(!region->shift || endpoint->avoids_cuda || is_provider("verbs"),
+            "the provider was left free to call CUDA");
     return (char *)start + region->shift;
 }
 
@@ -113,13 +127,14 @@ static int close_region(struct fid *fid)
         place = &(*place)->next;
     *place = region->next;
     locked_bytes -= region->len;
+    close_in_cache(region);
     free(region);
     return status;
 }
 
 static int open_region(struct fid *fid, const void *start, size_t len, uint64_t access,
                        uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
-                       void *context)
+                       void *context, bool is_gpu)
 {
     static struct fi_ops ops = {
         .size = sizeof ops,
@@ -134,6 +149,12 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
     REQUIRE(len > 0 && offset == 0, "a region is empty, or has an offset");
     check_mapped((uintptr_t)start, len);
 
+    REQUIRE(flags == 0 || (flags == NO_CACHE && is_provider("verbs")), "a flag is unknown");
+    if (is_refused_as_read_only(start, len))
+        return -FI_EFAULT;
+    if (rules.dont_fork)
+        advise((uintptr_t)start, len, MADV_DONTFORK);
+
     LOCK_LISTS;
     if (len > rules.lockable - locked_bytes)
         return -FI_ENOMEM;
@@ -141,7 +162,7 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
         return -FI_ENOKEY;
     struct domain *domain = (struct domain *)fid;
     struct fid_mr *real;
-    int status = fi_mr_reg(domain->real, start, len, access, 0, key, flags, &real, context);
+    int status = fi_mr_reg(domain->real, start, len, access, 0, key, 0, &real, context);
     if (status)
         return status;
     struct region *region = malloc(sizeof *region);
@@ -158,15 +179,25 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
     if (!rules.endpoint)
         enable(region);
     regions = region;
+    if (!is_gpu)
+        use_cache(domain, region, start, len, flags);
     locked_bytes += len;
     *out = &region->outer;
     return 0;
 }
 
+static int open_host_region(struct fid *fid, const void *start, size_t len, uint64_t access,
+                            uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
+                            void *context)
+{
+    return open_region(fid, start, len, access, offset, key, flags, out, context, false);
+}
+
 /* The range that `attr` names, by a dma-buf or by its address. */
 static struct iovec gpu_range(const struct fi_mr_attr *attr, uint64_t flags)
 {
-    if (flags == 0)
+    const bool ignores_flags = is_provider("cxi") && fi_version() < FI_VERSION(2, 5);
+    if (flags == 0 || ignores_flags)
         return *attr->mr_iov;
     const struct {
         int fd;
@@ -186,6 +217,7 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
 {
     REQUIRE(rules.hmem && attr->iface == FI_HMEM_CUDA && attr->iov_count == 1,
             "GPU memory was registered wrongly");
+    flags &= ~NO_CACHE;
     if (flags == 0 ? rules.dma_buf : rules.no_import)
         return -FI_EFAULT;
     const struct iovec range = gpu_range(attr, flags);
@@ -193,7 +225,7 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
     char *bytes = find(range.iov_base);
     REQUIRE(bytes, "a region is not device memory");
     const int status = open_region(fid, bytes, range.iov_len, attr->access, attr->offset,
-                                   attr->requested_key, 0, out, attr->context);
+                                   attr->requested_key, 0, out, attr->context, true);
     if (status == 0) {
         struct region *region = (struct region *)*out;
         LOCK_LISTS;
@@ -205,6 +237,6 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
 
 struct fi_ops_mr registration_ops = {
     .size = sizeof registration_ops,
-    .reg = open_region,
+    .reg = open_host_region,
     .regattr = open_gpu_region,
 };

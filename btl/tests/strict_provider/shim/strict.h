@@ -41,10 +41,23 @@ struct rules {
     /* efa's: whether writes are native, how many endpoints may order them, and a library too old
      * to know either option. */
     size_t native_writes, ordered, no_options;
-    size_t no_peer_to_peer; /* efa offers FI_HMEM, but would copy through CUDA */
+    size_t no_peer_to_peer; /* it offers FI_HMEM, but would copy through CUDA */
     size_t no_import;       /* the kernel refuses every dma-buf */
+    size_t foreign_monitor; /* another library has imported its memory monitor */
+    size_t writable;        /* a source must be writable too */
+    size_t dont_fork;       /* registered pages are withheld from a child, as on older kernels */
+    size_t swallow_writes;  /* a write never ends, as when efa emulates it and the target hangs */
+    size_t slow_teardown;   /* the library's destructor waits to see whether it is still used */
 };
 extern struct rules rules;
+
+static inline bool is_provider(const char *core)
+{
+    return strncmp(rules.name, core, strlen(core)) == 0;
+}
+
+/* OFI_MR_NOCACHE, which only verbs obeys. */
+#define NO_CACHE (1ull << 60)
 
 /* Each starts with what the client sees. */
 struct fabric {
@@ -59,7 +72,7 @@ struct queue {
 struct endpoint {
     struct fid_ep outer, *real;
     struct domain *domain;
-    bool enabled, orders_writes, avoids_cuda;
+    bool enabled, orders_writes, avoids_cuda, has_event_queue;
 };
 struct region {
     struct fid_mr outer, *real;
@@ -84,6 +97,12 @@ static inline void unlock_lists(int *unused)
 
 /* library.c */
 struct fi_info *real_offer(uint64_t caps);
+void check_not_torn_down(void);
+
+/* cache.c. The lists must be locked. Without a region, the provider registers for one operation. */
+void use_cache(const struct domain *, const struct region *, const void *start, size_t len,
+               uint64_t flags);
+void close_in_cache(const void *region_or_domain);
 
 /* objects.c */
 int wrap_fabric(struct fid_fabric *real, struct fid_fabric **out);
@@ -99,6 +118,7 @@ void check_order(struct endpoint *, uint64_t offset);
 extern struct fi_ops_mr registration_ops;
 /* Returns where the real provider finds the bytes. */
 void *check_local(struct endpoint *, const void *start, size_t len, void *desc, uint64_t access);
+bool is_refused_as_read_only(const void *start, size_t len);
 uint64_t remote_offset(uint64_t key, uint64_t address, size_t len, uint64_t access);
 void check_none_bound_to(struct endpoint *);
 

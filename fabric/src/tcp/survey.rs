@@ -1,0 +1,95 @@
+//! The providers' TCP connections at one moment.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::fork;
+use super::socket::{self, Socket};
+
+/// The sockets of every [`Address`](super::Address).
+///
+/// A connection that a peer has opened comes from a port that says nothing of its process. So the
+/// connections "between" two endpoints include all that others on the far one's host have opened.
+#[derive(Debug, Default)]
+pub struct Survey {
+    by_peer_host: HashMap<IpAddr, Vec<Socket>>,
+    /// The listeners that have callers, if there is no descriptor left to accept them with.
+    starved: Vec<SocketAddr>,
+}
+
+/// How far a host has acknowledged what was sent to it, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Backlog {
+    /// It has acknowledged everything.
+    Empty,
+    /// It acknowledges, though its process may not be reading.
+    Moving,
+    /// The kernel is sending again, and gets no answer.
+    Unacknowledged,
+}
+
+impl Survey {
+    /// Looks at each of the process's descriptors. Those of providers are set to close on `exec`.
+    pub fn take() -> Self {
+        let (mut sockets, mut survey) = (Vec::new(), Self::default());
+        let is_out_of_files = socket::each(|socket| sockets.push(socket));
+        let in_use = fork::in_use();
+        for socket in sockets.into_iter().filter(|socket| in_use.own(socket)) {
+            socket.close_on_exec();
+            match socket.peer {
+                // A probe carries nothing.
+                Some(peer) if socket.has_received => {
+                    survey.by_peer_host.entry(peer.ip()).or_default().push(socket);
+                }
+                None if socket.has_callers && is_out_of_files => survey.starved.push(socket.near),
+                _ => {}
+            }
+        }
+        survey
+    }
+
+    /// The hosts with which a connection has closed since the `earlier` survey.
+    pub fn closed_since(&self, earlier: &Self) -> HashSet<IpAddr> {
+        let ends = |socket: &Socket| (socket.near, socket.peer);
+        let open: HashSet<_> = self.by_peer_host.values().flatten().map(ends).collect();
+        let closed = earlier.by_peer_host.values().flatten().filter(|it| !open.contains(&ends(it)));
+        closed.filter_map(|socket| Some(socket.peer?.ip())).collect()
+    }
+
+    /// Whether callers wait at `near`, and this process has no descriptor left to accept them with.
+    pub fn is_starved(&self, near: SocketAddr) -> bool {
+        self.starved.contains(&near)
+    }
+
+    /// Whether this process has opened a connection to `far`, which still stands.
+    pub fn has_called(&self, far: SocketAddr) -> bool {
+        self.with_host(far).any(|socket| socket.peer == Some(far))
+    }
+
+    /// The worst of the connections between two endpoints.
+    pub fn backlog(&self, near: SocketAddr, far: SocketAddr) -> Backlog {
+        let backlog = |socket: &Socket| match socket {
+            Socket { is_drained: true, .. } => Backlog::Empty,
+            Socket { is_retrying: false, .. } => Backlog::Moving,
+            _ => Backlog::Unacknowledged,
+        };
+        self.between(near, far).map(backlog).max().unwrap_or(Backlog::Empty)
+    }
+
+    /// Resets the connections between two endpoints, if nothing has arrived on them for `silence`.
+    ///
+    /// No TCP provider can cancel a write or a read, or drop one peer. While the connection stands
+    /// they never end, and the peer can resume its own in memory that has been released since.
+    pub fn reset(&self, near: SocketAddr, far: SocketAddr, silence: Duration) {
+        self.between(near, far).filter(|socket| socket.idle >= silence).for_each(Socket::reset);
+    }
+
+    fn with_host(&self, far: SocketAddr) -> impl Iterator<Item = &Socket> {
+        self.by_peer_host.get(&far.ip()).into_iter().flatten()
+    }
+
+    fn between(&self, near: SocketAddr, far: SocketAddr) -> impl Iterator<Item = &Socket> {
+        self.with_host(far).filter(move |socket| socket.peer == Some(far) || socket.near == near)
+    }
+}
