@@ -20,6 +20,9 @@ use crate::{Error, InProcess, Launcher, Result};
 /// lookup. End with [`Launcher::finalize`]. Dropping the result does that only under PMIx, and not
 /// during a panic: Hydra ends a job only if the rank that failed has not finalized.
 ///
+/// If the launcher dies before the result is finalized or dropped, the process says so and exits
+/// with status 1, whatever it is doing.
+///
 /// A record is fetched when it is looked up, and PMIx may stop serving a node's records once its
 /// ranks have left. A fence before [`Launcher::finalize`] keeps them all available.
 ///
@@ -34,7 +37,9 @@ pub fn detect(timeout: Duration) -> Result<Box<dyn Launcher>> {
         Launch::Alone => Ok(Box::new(InProcess::job(1).remove(0))),
         Launch::Pmi1(endpoint) => {
             claim_launcher()?;
-            Ok(Box::new(Pmi1::connect(&endpoint, timeout)?))
+            let mut pmi = Pmi1::connect(&endpoint, timeout)?;
+            pmi.start_watchdog()?;
+            Ok(Box::new(pmi))
         }
         #[cfg(feature = "pmix")]
         Launch::Pmix => {

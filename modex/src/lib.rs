@@ -33,6 +33,7 @@ mod pmi1;
 mod pmix;
 mod record;
 mod traits;
+mod watchdog;
 
 pub use cookie::Cookie;
 pub use detect::{detect, detected_kind};

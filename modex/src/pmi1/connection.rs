@@ -1,6 +1,7 @@
 //! Requests and replies on a PMI-1 socket, each within a time limit.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
@@ -65,6 +66,16 @@ impl Connection {
         }
         self.barrier = Barrier::Outside;
         Ok(())
+    }
+
+    /// A function that returns once the server has closed its end. It reads nothing.
+    pub(super) fn hang_up_waiter(&self) -> io::Result<impl FnOnce() + Send + use<>> {
+        let socket = self.reader.get_ref().try_clone()?;
+        Ok(move || {
+            let (fd, events) = (socket.as_raw_fd(), libc::POLLRDHUP);
+            // SAFETY: the list has one entry.
+            while unsafe { libc::poll(&mut libc::pollfd { fd, events, revents: 0 }, 1, -1) } < 1 {}
+        })
     }
 
     fn send(&mut self, request: &str) -> Result<()> {

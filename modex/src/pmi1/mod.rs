@@ -14,7 +14,7 @@ pub(crate) use self::endpoint::Endpoint;
 use self::endpoint::Opened;
 use crate::environment::Environment;
 use crate::name::job_id;
-use crate::{Error, Launcher, Modex, ProcessName, Record, Result};
+use crate::{Error, Launcher, Modex, ProcessName, Record, Result, watchdog};
 
 /// Values are short and cannot be quoted, so bytes go in hexadecimal parts. This many keep a
 /// request within the 1024 bytes that Slurm reads, whatever limit it announces.
@@ -64,6 +64,14 @@ impl Pmi1 {
         pmi.local_size = mapping::local_size(&mapping, rank, size)
             .map_or_else(|| Environment::PROCESS.hydra_local_size(), Ok)?;
         Ok(pmi)
+    }
+
+    pub(crate) fn start_watchdog(&mut self) -> Result<()> {
+        (self.connection()?.hang_up_waiter().and_then(watchdog::start)).map_err(|cause| {
+            Error::Launcher(format!(
+                "cannot watch the PMI-1 launcher: {cause}; raise `ulimit -n` and `ulimit -u`"
+            ))
+        })
     }
 
     fn connection(&mut self) -> Result<&mut Connection> {
@@ -147,10 +155,17 @@ impl Launcher for Pmi1 {
     }
 
     fn finalize(&mut self) -> Result<()> {
+        watchdog::disarm();
         if let Some(mut connection) = self.connection.take() {
             (connection.request("finalize", "finalize_ack")?).require_success()?;
         }
         Ok(())
+    }
+}
+
+impl Drop for Pmi1 {
+    fn drop(&mut self) {
+        watchdog::disarm();
     }
 }
 

@@ -6,11 +6,16 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::{fmt, ptr, slice};
 
 use super::sys;
+use crate::watchdog;
 
 /// Stands for all ranks of a job, and asks for facts about the job itself.
 pub(super) const WHOLE_JOB: u32 = u32::MAX - 1;
 
 const SUCCESS: sys::pmix_status_t = sys::PMIX_SUCCESS as _;
+
+/// The events by which releases of PMIx say that the server has gone. Not every header has the last
+/// two, `PMIX_ERR_LOST_CONNECTION` and `PMIX_ERR_LOST_CONNECTION_TO_SERVER`.
+static SERVER_LOST: [sys::pmix_status_t; 3] = [sys::PMIX_ERR_UNREACH, -61, -101];
 
 /// A status other than success.
 #[derive(Clone, Copy)]
@@ -98,6 +103,23 @@ impl Client {
         })
     }
 
+    /// Has the loss of the server start the [`watchdog`].
+    pub(super) fn watch_server(&self) -> Receiver<Outcome> {
+        let (codes, count) = (SERVER_LOST.as_ptr().cast_mut(), SERVER_LOST.len());
+        // SAFETY: the codes are static and only read, and `on_registered` takes `call` back.
+        self.start(WHOLE_JOB, sys::pmix_info_t::default(), |_, _, call| unsafe {
+            self.library.PMIx_Register_event_handler(
+                codes,
+                count,
+                ptr::null_mut(),
+                0,
+                Some(on_server_lost),
+                Some(on_registered),
+                call,
+            )
+        })
+    }
+
     pub(super) fn finalize(self) -> Result<(), Failure> {
         // SAFETY: taking `self` pairs this with exactly one initialisation.
         check(self.library, unsafe { self.library.PMIx_Finalize(ptr::null(), 0) })
@@ -135,6 +157,36 @@ struct Call {
     process: sys::pmix_proc_t,
     directive: sys::pmix_info_t,
     sender: Sender<Outcome>,
+}
+
+/// # Safety
+/// PMIx must be the caller.
+unsafe extern "C" fn on_server_lost(
+    _handler: usize,
+    _status: sys::pmix_status_t,
+    _source: *const sys::pmix_proc_t,
+    _info: *mut sys::pmix_info_t,
+    _info_len: usize,
+    _results: *mut sys::pmix_info_t,
+    _results_len: usize,
+    pass_on: sys::pmix_event_notification_cbfunc_fn_t,
+    event: *mut c_void,
+) {
+    // An MPI library's handler runs on this thread too, and only after this one has returned.
+    if watchdog::start(|| {}).is_err() {
+        watchdog::end_process_unless_left();
+    }
+    if let Some(pass_on) = pass_on {
+        // SAFETY: the event is PMIx's own, and the list of results is empty.
+        unsafe { pass_on(SUCCESS, ptr::null_mut(), 0, None, ptr::null_mut(), event) };
+    }
+}
+
+/// # Safety
+/// As for [`on_value`].
+unsafe extern "C" fn on_registered(status: sys::pmix_status_t, _id: usize, call: *mut c_void) {
+    // SAFETY: the caller's promise.
+    unsafe { on_done(status, call) }
 }
 
 /// # Safety

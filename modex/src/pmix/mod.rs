@@ -13,7 +13,7 @@ use self::client::{Client, Outcome, Search, Value, WHOLE_JOB};
 use crate::environment::Environment;
 use crate::mpi::Mpi;
 use crate::name::job_id;
-use crate::{Error, Launcher, Modex, ProcessName, Result};
+use crate::{Error, Launcher, Modex, ProcessName, Result, watchdog};
 
 const RECORD_KEY: &CStr = c"bytelane.record";
 const SECOND_RECORD_KEY: &CStr = c"bytelane.record.2";
@@ -64,6 +64,7 @@ impl Pmix {
             Value::Text(list) => list.split(',').map(|rank| rank.parse().ok()).collect(),
             _ => None,
         })?;
+        pmix.answer("watch the launcher", pmix.client()?.watch_server())?;
         Ok(pmix)
     }
 
@@ -73,11 +74,14 @@ impl Pmix {
 
     fn job_fact<T>(&self, key: &'static CStr, parse: fn(Value) -> Option<T>) -> Result<T> {
         let action = format!("read {key:?}");
-        let reply = self.client()?.get(WHOLE_JOB, key, Search::ThisNode);
-        let value = (reply.recv_timeout(self.request_limit))
-            .map_err(|_| failed(&action, self.no_answer()))?
-            .map_err(|cause| failed(&action, cause))?;
+        let value = self.answer(&action, self.client()?.get(WHOLE_JOB, key, Search::ThisNode))?;
         parse(value).ok_or_else(|| failed(&action, "the value has an unexpected form"))
+    }
+
+    fn answer(&self, action: &str, reply: Receiver<Outcome>) -> Result<Value> {
+        (reply.recv_timeout(self.request_limit))
+            .map_err(|_| failed(action, self.no_answer()))?
+            .map_err(|cause| failed(action, cause))
     }
 
     /// A value that the launcher need not have stored.
@@ -202,6 +206,7 @@ impl Launcher for Pmix {
     }
 
     fn finalize(&mut self) -> Result<()> {
+        watchdog::disarm();
         self.open_fence = None;
         match self.client.take() {
             // A launcher takes no second connection, so this one must last for `MPI_Init`.

@@ -7,6 +7,7 @@ use bytelane_modex::detect;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::launch::Launch;
+use crate::orphans::{join_and_leave, last_words, live_on};
 use crate::scenarios::{LIMIT, check_every_record, join};
 use crate::two_nodes::MPIRUN;
 
@@ -113,6 +114,16 @@ fn mpi_is_loaded_but_never_starts() {
         Mpi::load();
         join().finalize().unwrap();
     });
+}
+
+#[test]
+fn mpi_still_hears_that_the_launcher_was_killed() {
+    let start = || {
+        Mpi::load().init();
+        join_and_leave()
+    };
+    let Some(words) = last_words(&MPIRUN, start, || live_on("rank")) else { return };
+    assert!(!words.contains("lives on") && !words.contains("bytelane:"), "{words}");
 }
 
 #[test]

@@ -6,6 +6,7 @@
 #[cfg(feature = "pmix")]
 mod beside_mpi;
 mod launch;
+mod orphans;
 mod scenarios;
 mod two_nodes;
 
@@ -65,10 +66,23 @@ macro_rules! on_two_nodes {
     };
 }
 
+macro_rules! when_killed {
+    ($name:ident, $launch:expr) => {
+        mod $name {
+            tests!($launch, [], orphans::{
+                a_rank_ends_with_its_launcher_and_its_child_does_not,
+                a_rank_that_has_left_outlives_its_launcher
+            });
+        }
+    };
+}
+
 on_one_node!(hydra, HYDRA);
 on_one_node!(hydra_port, HYDRA_PORT);
 on_one_node!(slurm_pmi2, SRUN_PMI2, ignore = "needs scripts/with-slurm");
 on_two_nodes!(hydra_two_nodes, HYDRA);
+when_killed!(hydra_killed, crate::HYDRA);
+when_killed!(hydra_port_killed, crate::HYDRA_PORT);
 
 #[cfg(feature = "pmix")]
 on_one_node!(mpirun, MPIRUN);
@@ -76,6 +90,10 @@ on_one_node!(mpirun, MPIRUN);
 on_one_node!(slurm_pmix, SRUN_PMIX, ignore = "needs scripts/with-slurm");
 #[cfg(feature = "pmix")]
 on_two_nodes!(mpirun_two_nodes, MPIRUN);
+#[cfg(feature = "pmix")]
+when_killed!(mpirun_killed, crate::MPIRUN);
+#[cfg(feature = "pmix")]
+when_killed!(second_daemon_killed, crate::two_nodes::MPIRUN);
 
 #[test]
 fn without_a_launcher_each_job_has_one_rank_and_pmix_stays_unloaded() {
