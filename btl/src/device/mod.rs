@@ -3,6 +3,7 @@
 mod batch;
 mod collective;
 mod directory;
+mod foreign_progress;
 mod garage;
 mod gpu;
 mod inbox;
@@ -25,11 +26,12 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::collective::Collectives;
 use self::directory::Directory;
 pub use self::directory::Endpoint;
+pub(crate) use self::foreign_progress::ForeignProgress;
 pub(crate) use self::garage::Garage;
 use self::inbox::Inbox;
 use self::naps::Naps;
@@ -88,6 +90,7 @@ struct State {
     eager_limit: usize,
     timeout: Option<Duration>,
     naps: Naps,
+    next_foreign_poll: Instant,
     stalls_told: HashSet<String>,
     /// An event has been handled since a waiter last looked.
     active: bool,
@@ -109,6 +112,7 @@ impl State {
             eager_limit: settings.eager_limit,
             timeout: None,
             naps: Naps::default(),
+            next_foreign_poll: Instant::now(),
             stalls_told: HashSet::new(),
             active: false,
             raw,

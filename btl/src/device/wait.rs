@@ -78,6 +78,9 @@ impl Device {
     /// If it returns true, the descriptor will be readable once a `try_` call is worth repeating.
     /// If false, that is so already: a message awaits, an operation has ended, or a [`Waker`] has
     /// been used.
+    ///
+    /// Neither this nor the descriptor lets MPI make progress: an event loop tests MPI's requests
+    /// itself.
     pub fn arm(&mut self) -> bool {
         let state = &mut **self.state;
         state.retire_lent();
@@ -92,6 +95,8 @@ pub(super) struct Wait {
     timeout: Option<Duration>,
     awaited: Awaited,
     has_stalled: bool,
+    /// Found out when it first matters.
+    may_poll_foreign: Option<bool>,
     polls: u32,
     /// When the wait was first seen to be a long one, and when something last happened.
     times: Option<(Instant, Instant)>,
@@ -100,7 +105,14 @@ pub(super) struct Wait {
 impl Wait {
     #[inline(always)]
     pub(super) fn new(timeout: Option<Duration>) -> Self {
-        Self { timeout, awaited: Awaited::Work, has_stalled: false, polls: 0, times: None }
+        Self {
+            timeout,
+            awaited: Awaited::Work,
+            has_stalled: false,
+            may_poll_foreign: None,
+            polls: 0,
+            times: None,
+        }
     }
 
     #[inline(always)]
@@ -137,6 +149,7 @@ impl Wait {
             self.has_stalled = true;
             state.tell_of_stall(self.awaited);
         }
+        let until_foreign_poll = state.poll_foreign(now, &mut self.may_poll_foreign);
         let sleepy = expired.is_none()
             && !active
             && idle >= spin
@@ -149,7 +162,8 @@ impl Wait {
             state.naps.count_one(now);
             let left = self.timeout.map(|timeout| timeout - waited);
             let grace = state.inbox.passed_over.map(|_| GPU_OFFER_GRACE);
-            wait_readable(&state.raw, [left, grace, until_stall].into_iter().flatten().min());
+            let limits = [left, grace, until_stall, until_foreign_poll];
+            wait_readable(&state.raw, limits.into_iter().flatten().min());
         } else if idle >= YIELD_AFTER {
             thread::yield_now();
         }

@@ -10,6 +10,7 @@ use mpi::datatype::PartitionMut;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::Job;
+use super::mpi_progress::MpiProgress;
 use crate::os::random;
 use crate::{Error, Result};
 
@@ -34,6 +35,9 @@ pub(super) fn join(
         records: Arc::clone(&records),
     }));
     let job = exchange(communicator, &records, job)?;
+    if let Some(progress) = MpiProgress::for_this_thread() {
+        job.roster.foreign_progress.get_or_init(|| Box::new(progress));
+    }
     match job.roster.join_network_if_split() {
         Ok(false) => Ok(job),
         joined => exchange(communicator, &records, joined.map(|_| job)),

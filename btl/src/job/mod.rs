@@ -4,6 +4,8 @@ mod builder;
 #[cfg(feature = "mpi")]
 mod communicator;
 mod leaving;
+#[cfg(feature = "mpi")]
+mod mpi_progress;
 mod roster;
 
 use std::io::{self, Write};
@@ -31,12 +33,17 @@ impl Job {
     /// The launcher may speak PMIx (Open MPI's `mpirun`, `srun --mpi=pmix`) or PMI-1 (MPICH's
     /// `mpiexec`, `srun --mpi=pmi2`). Without one, the job has one rank. It is an error if a rank
     /// has not arrived within the `join_timeout` setting.
+    ///
+    /// If the launcher dies before the rank has left the job or dropped it, the process exits.
     pub fn join() -> Result<Self> {
         Self::builder().join()
     }
 
     /// Joins the ranks of an MPI communicator, all of which must call this. They keep their
     /// numbers, and MPI's own traffic goes on beside the job's.
+    ///
+    /// While this thread is blocked in one of the job's calls, it lets MPI make progress. It cannot
+    /// at the threading level `Serialized`, where another thread may be in MPI at the time.
     #[cfg(feature = "mpi")]
     pub fn join_mpi(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
         Self::builder().join_mpi(communicator)

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytelane_modex::{Launcher, ProcessName, Record};
 
 use crate::arena::Arena;
+use crate::device::ForeignProgress;
 use crate::raw::Engine;
 use crate::transport::shm;
 use crate::{Error, Result};
@@ -17,6 +18,7 @@ pub(crate) struct Roster {
     /// Tells this from the other jobs that the process has joined.
     pub(crate) serial: u64,
     pub(crate) size: u32,
+    pub(crate) foreign_progress: OnceLock<Box<dyn ForeignProgress>>,
     records: Mutex<HashMap<u32, Arc<Record>>>,
     launcher: Mutex<Box<dyn Launcher>>,
 }
@@ -30,6 +32,7 @@ impl Roster {
             arena,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             size: launcher.size(),
+            foreign_progress: OnceLock::new(),
             records: Mutex::new([(own.name.rank, Arc::new(own))].into()),
             launcher: Mutex::new(launcher),
         }

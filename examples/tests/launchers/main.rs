@@ -3,6 +3,7 @@
 //! The Slurm tests need a cluster:
 //! `scripts/with-slurm cargo test -p bytelane-examples -- --ignored slurm`.
 
+mod beside_mpi;
 mod devices;
 mod examples;
 mod joining;
