@@ -1,22 +1,32 @@
-//! Gives a forked child a copy of the heap.
+//! Gives a forked child the heap as it is at the instant of the fork.
 //!
-//! A private mapping of the file would go on showing the parent's writes, so the copy is made before
-//! the fork, and the child moves it into place.
+//! Only the kernel can do that while other threads write, and only for private memory. So the live
+//! blocks become [private](super::private) first. If a device [may have pinned them](super::pinning)
+//! they must stay as they are, and the child gets a [`Snapshot`].
 
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::os::fd::BorrowedFd;
 use std::process;
 use std::sync::MutexGuard;
 
 use rustix::io::Errno;
 
-use super::pages::Snapshot;
-use super::{Heap, heap};
+use super::header::granules;
+use super::runs::Runs;
+use super::snapshot::Snapshot;
+use super::{Heap, heap, pinning};
+use crate::transport::shm::mapping::Mapping;
 
 struct Forking {
+    /// None if the heap is inherited, and so all private.
+    for_child: Option<ForChild>,
     heap: MutexGuard<'static, Heap>,
-    snapshot: Option<Result<Snapshot, Errno>>,
+}
+
+struct ForChild {
+    snapshot: Result<Snapshot, Errno>,
+    lock: Option<Mapping>,
 }
 
 thread_local! {
@@ -31,8 +41,43 @@ pub(super) fn watch() -> bool {
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) == 0 }
 }
 
+impl Heap {
+    fn prepare_for_child(&mut self, may_be_pinned: bool) -> ForChild {
+        while let Some(used) = self.blocks.take_oldest() {
+            // SAFETY: it has been given back.
+            unsafe { self.empty(used) };
+        }
+        self.private.collect(&self.pages, &mut self.blocks.empty);
+        if !may_be_pinned {
+            for run in self.shared_in_use().iter() {
+                // SAFETY: nothing is pinned.
+                if unsafe { self.pages.make_private(run.clone()) } {
+                    self.private.add(run, &mut self.blocks.empty);
+                }
+            }
+        }
+        ForChild {
+            snapshot: Snapshot::new(&self.pages, self.shared_in_use()),
+            lock: self.private.lock_for_child(&self.pages),
+        }
+    }
+
+    fn shared_in_use(&self) -> Runs {
+        granules(self.pages.offsets())
+            .filter(|one| {
+                !self.private.holds(one.clone()) && !self.blocks.empty.covers(one.clone())
+            })
+            .collect()
+    }
+}
+
 extern "C" fn before() {
-    let forking = heap().map(|heap| Forking { snapshot: heap.pages.snapshot(), heap });
+    // It may allocate a large block.
+    let may_be_pinned = pinning::is_possible();
+    let forking = heap().map(|mut heap| Forking {
+        for_child: (!heap.is_inherited).then(|| heap.prepare_for_child(may_be_pinned)),
+        heap,
+    });
     FORKING.set(forking.map(ManuallyDrop::new));
 }
 
@@ -41,14 +86,16 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    let Some(Forking { mut heap, snapshot: Some(snapshot) }) =
+    let Some(Forking { mut heap, for_child: Some(ForChild { snapshot, lock }) }) =
         FORKING.take().map(ManuallyDrop::into_inner)
     else {
         return;
     };
+    mem::forget(lock);
+    heap.is_inherited = true;
     // SAFETY: the heap has been locked since the snapshot, and a child has one thread. Whoever
     // forks vouches for blocks that other threads wrote meanwhile, as `Allocator` says.
-    if snapshot.and_then(|snapshot| unsafe { heap.pages.replace(snapshot) }).is_err() {
+    if snapshot.and_then(|snapshot| unsafe { snapshot.install(&heap.pages) }).is_err() {
         let complaint = b"bytelane: cannot copy the heap for a forked child; raise `ulimit -v`\n";
         // SAFETY: the standard streams are always open. Their locks may be held for ever.
         _ = rustix::io::write(unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) }, complaint);

@@ -4,18 +4,26 @@
 //! subtraction, and no key has to travel with it.
 
 mod blocks;
+mod file;
 mod fork;
+mod header;
 mod pages;
+mod pinning;
+mod private;
+mod runs;
+mod snapshot;
 mod view;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustix::param::page_size;
 
 use self::blocks::Blocks;
 use self::pages::Pages;
+use self::private::Private;
 pub(crate) use self::view::{View, find_file};
 
 /// Shorter messages go through the rings. What the heap allocates for itself is shorter too, so it
@@ -32,20 +40,31 @@ const SMALLEST_BLOCK: usize = 32 << 10;
 /// ```
 ///
 /// Blocks from 32 KiB are shared memory, and all others come from [`System`]. Freed blocks go back
-/// to the system, but for the latest 64 MiB. `fork` copies the large blocks at once, so that parent
-/// and child never see each other's writes. The child must neither use nor drop a large block that
-/// another thread was writing during the call, even under a lock: its copy may be out of date.
+/// to the system, but for the latest 64 MiB. `fork` makes the blocks that are live private, so that
+/// parent and child never see each other's writes. They then move like any other memory.
+///
+/// A process that has an RDMA NIC or a GPU open copies them for the child instead. That child must
+/// neither use nor drop a large block that another thread was writing during the call, even under a
+/// lock: its copy may be out of date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocator;
 
 struct Heap {
     pages: Pages,
     blocks: Blocks,
+    private: Private,
+    /// The machine's memory and swap. Whether to grant more is the system's decision.
+    largest_block: usize,
+    /// This is a forked child, which takes no blocks and leaves the file alone.
+    is_inherited: bool,
 }
 
 /// None where the system will not have it.
 static HEAP: LazyLock<Option<Mutex<Heap>>> = LazyLock::new(|| {
-    let heap = Heap { pages: Pages::new()?, blocks: Blocks::default() };
+    let (blocks, private) = Default::default();
+    let machine = rustix::system::sysinfo();
+    let largest_block = (machine.totalram + machine.totalswap) as usize * machine.mem_unit as usize;
+    let heap = Heap { pages: Pages::new()?, blocks, private, largest_block, is_inherited: false };
     fork::watch().then(|| Mutex::new(heap))
 });
 
@@ -78,13 +97,19 @@ fn block_len(size: usize) -> usize {
 impl Heap {
     /// A block, and whether it is all zeros.
     fn take(&mut self, size: usize) -> Option<(*mut u8, bool)> {
+        if self.is_inherited || size > self.largest_block {
+            return None;
+        }
+        if self.private.is_collection_due() {
+            self.private.collect(&self.pages, &mut self.blocks.empty);
+        }
         let len = block_len(size);
         if let Some(offset) = self.blocks.take_used(len) {
             return Some((self.pages.at(offset), false));
         }
-        let offset = self.blocks.take_empty(len).or_else(|| {
-            self.blocks.add_empty(self.pages.grow(len)?);
-            self.blocks.take_empty(len)
+        let offset = self.blocks.empty.take(len).or_else(|| {
+            self.blocks.empty.insert(self.pages.grow(len)?);
+            self.blocks.empty.take(len)
         })?;
         Some((self.pages.at(offset), true))
     }
@@ -95,13 +120,29 @@ impl Heap {
     /// It must have been allocated with this size, and never be used again.
     unsafe fn give_back(&mut self, block: *mut u8, size: usize) -> bool {
         let Some(offset) = self.pages.offset_of(block) else { return false };
-        self.blocks.add_used(offset..offset + block_len(size));
-        while let Some(surplus) = self.blocks.take_surplus() {
-            // SAFETY: it was given back, here or earlier.
-            unsafe { self.pages.empty(surplus.clone()) };
-            self.blocks.add_empty(surplus);
+        let block = offset..offset + block_len(size);
+        // SAFETY: each block was given back, here or earlier.
+        unsafe {
+            if self.is_inherited {
+                self.pages.discard(block);
+            } else if self.private.holds(block.clone()) {
+                self.private.give_back(&self.pages, block);
+            } else {
+                self.blocks.add_used(block);
+                while let Some(surplus) = self.blocks.take_surplus() {
+                    self.empty(surplus);
+                }
+            }
         }
         true
+    }
+
+    /// # Safety
+    /// The block must be shared, and unused.
+    unsafe fn empty(&mut self, block: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.pages.empty(block.clone()) };
+        self.blocks.empty.insert(block);
     }
 }
 

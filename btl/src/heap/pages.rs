@@ -1,41 +1,29 @@
 //! The heap's memory: a file that grows into a reserved run of addresses.
+//!
+//! Mappings change through the C library, where other libraries' registration caches watch them.
 
+use std::ffi::c_int;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering;
 use std::{fs, ptr};
 
-use rustix::fs::{SeekFrom, ftruncate, seek};
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-use rustix::param::page_size;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::transport::shm::mapping;
+use super::file::HeapFile;
+use super::header::{GRANULE, HEADER_LEN, Header, RESERVED};
 
-pub(super) const FILE_NAME: &str = "bytelane-heap";
-pub(super) const RESERVED: usize = 1 << 40;
-
-/// Only what has been needed is mapped, since a core dump or `mlockall` fills a whole mapping.
-const GROWTH: usize = 16 << 20;
-
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-const UNBACKED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+pub(super) const UNBACKED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
 pub(super) struct Pages {
-    /// The first page holds this address, for peers to read.
     start: *mut u8,
+    /// Only what has been needed is mapped, since a core dump or `mlockall` fills a whole mapping.
     len: usize,
-    /// None in a forked child, whose pages are its own.
-    file: Option<OwnedFd>,
+    pub(super) file: HeapFile,
 }
 
 // SAFETY: the memory belongs to the process, and is never unmapped.
 unsafe impl Send for Pages {}
-
-/// A private copy of the pages.
-pub(super) struct Snapshot {
-    start: *mut u8,
-    len: usize,
-}
 
 impl Pages {
     pub(super) fn new() -> Option<Self> {
@@ -43,16 +31,26 @@ impl Pages {
         if fs::read("/proc/sys/vm/overcommit_memory").ok()?.starts_with(b"2") {
             return None;
         }
-        // Before `main`, a standard stream that was closed has yet to be replaced.
-        let file = fcntl_dupfd_cloexec(mapping::create_growing_file(FILE_NAME).ok()?, 3).ok()?;
+        let file = HeapFile::new().filter(|file| file.grow_to(GRANULE).is_ok())?;
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mm::mmap_anonymous(ptr::null_mut(), RESERVED, ProtFlags::empty(), UNBACKED) };
-        let mut pages = Self { start: start.ok()?.cast(), len: 0, file: Some(file) };
-        pages.extend(page_size())?;
-        // SAFETY: the page has just been mapped.
-        unsafe { pages.start.cast::<u64>().write(pages.start as u64) };
-        Some(pages)
+        let pages = Self { start: start.ok()?.cast(), len: GRANULE, file };
+        // SAFETY: the range is reserved, and unused.
+        unsafe { pages.map(0..HEADER_LEN, libc::MAP_SHARED) }.then(|| {
+            pages.header().start.store(pages.start as u64, Ordering::Relaxed);
+            pages
+        })
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        // SAFETY: it is mapped, and is all atomic integers.
+        unsafe { &*self.start.cast() }
+    }
+
+    /// Where blocks may lie.
+    pub(super) fn offsets(&self) -> Range<usize> {
+        GRANULE..self.len
     }
 
     pub(super) fn at(&self, offset: usize) -> *mut u8 {
@@ -65,77 +63,79 @@ impl Pages {
 
     /// Adds at least `len` zeros, which take no memory until they are touched.
     pub(super) fn grow(&mut self, len: usize) -> Option<Range<usize>> {
-        self.extend(len.max(GROWTH))
-    }
-
-    fn extend(&mut self, len: usize) -> Option<Range<usize>> {
-        let (file, start) = (self.file.as_ref()?, self.len);
-        let end = start.checked_add(len).filter(|&end| end <= RESERVED)?;
-        mapping::check_file_size(end).and_then(|()| ftruncate(file, end as u64)).ok()?;
-        let (place, flags) = (self.at(start).cast(), MapFlags::SHARED | MapFlags::FIXED);
+        let added = self.len..self.len.checked_add(len)?.checked_next_multiple_of(GRANULE)?;
+        let has_room = added.end <= RESERVED && self.file.grow_to(added.end).is_ok();
         // SAFETY: the range is reserved, and unused.
-        unsafe { mm::mmap(place, len, READ_WRITE, flags, file, start as u64) }.ok()?;
-        self.len = end;
-        Some(start..end)
+        (has_room && unsafe { self.map(added.clone(), libc::MAP_SHARED) }).then(|| {
+            self.len = added.end;
+            added
+        })
     }
 
-    /// Gives a range's memory back to the system, and leaves zeros.
+    /// Gives a shared range's memory back to the system, and leaves zeros.
     ///
     /// # Safety
     /// Nothing may be using it.
     pub(super) unsafe fn empty(&self, range: Range<usize>) {
-        let advice = if self.file.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
-        let start = self.at(range.start);
         // SAFETY: the caller's promise.
         unsafe {
-            // Locked pages are refused.
-            if mm::madvise(start.cast(), range.len(), advice).is_err() {
-                start.write_bytes(0, range.len());
+            if !self.discard(range.clone()) || self.file.punch(range.clone()).is_err() {
+                self.at(range.start).write_bytes(0, range.len());
             }
         }
     }
 
-    /// None if the pages are private already.
-    pub(super) fn snapshot(&self) -> Option<Result<Snapshot, Errno>> {
-        self.file.as_ref().map(|file| {
-            // SAFETY: the kernel picks an unused address.
-            let start =
-                unsafe { mm::mmap_anonymous(ptr::null_mut(), self.len, READ_WRITE, UNBACKED) }?;
-            let (snapshot, mut end) = (Snapshot { start: start.cast(), len: self.len }, 0);
-            // Reading a hole would fill it.
-            loop {
-                let start = match seek(file, SeekFrom::Data(end as u64)) {
-                    Err(Errno::NXIO) => return Ok(snapshot),
-                    start => start? as usize,
-                };
-                end = seek(file, SeekFrom::Hole(start as u64))? as usize;
-                let len = end.min(self.len).saturating_sub(start);
-                // SAFETY: both mappings hold the range, and this copy allows for other writers.
-                unsafe {
-                    crate::memory::copy(self.at(start), snapshot.start.wrapping_add(start), len)
-                };
-            }
-        })
-    }
-
-    /// Puts a snapshot in the pages' place.
+    /// Drops this process's own pages of a range, and leaves the file's. False if they are locked.
     ///
     /// # Safety
-    /// It must be of these pages, with no block allocated or freed since, and this the process's
-    /// only thread. A block that was written since must not be used again.
-    pub(super) unsafe fn replace(&mut self, snapshot: Snapshot) -> Result<(), Errno> {
-        let (from, len) = (snapshot.start.cast(), snapshot.len);
+    /// Nothing may be using it.
+    pub(super) unsafe fn discard(&self, range: Range<usize>) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { mm::mremap_fixed(from, len, len, MremapFlags::MAYMOVE, self.start.cast()) }?;
-        std::mem::forget(snapshot);
-        self.file = None;
-        Ok(())
+        unsafe { self.advise(range, libc::MADV_DONTNEED) }
     }
-}
 
-impl Drop for Snapshot {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this snapshot's, and nothing points into it.
-        _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+    /// Makes shared granules copy-on-write, in one step that loses no other thread's write.
+    ///
+    /// # Safety
+    /// No device may have pinned them.
+    pub(super) unsafe fn make_private(&self, granules: Range<usize>) -> bool {
+        // SAFETY: the new mapping shows the same bytes. Peers are told, and there are no other users.
+        let remap = || unsafe { self.map(granules.clone(), libc::MAP_PRIVATE) };
+        self.header().mark_private(granules.clone(), remap)
+    }
+
+    /// Makes private granules shared again, and all zeros.
+    ///
+    /// # Safety
+    /// Nothing may be using them, here or in a child.
+    pub(super) unsafe fn make_shared(&self, granules: Range<usize>) -> bool {
+        let is_shared = self.file.punch(granules.clone()).is_ok()
+            // SAFETY: the caller's promise.
+            && unsafe { self.map(granules.clone(), libc::MAP_SHARED) };
+        is_shared.then(|| self.header().mark_shared(granules)).is_some()
+    }
+
+    /// Copies each page of a private range as a write would, so that it no longer needs the file's.
+    /// False before Linux 5.14.
+    pub(super) fn copy_from_file(&self, range: Range<usize>) -> bool {
+        // SAFETY: this advice changes no contents.
+        unsafe { self.advise(range, libc::MADV_POPULATE_WRITE) }
+    }
+
+    /// # Safety
+    /// The range must be unused, or keep its contents.
+    unsafe fn map(&self, range: Range<usize>, sharing: c_int) -> bool {
+        let (place, access) = (self.at(range.start).cast(), libc::PROT_READ | libc::PROT_WRITE);
+        let flags = sharing | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        let file = self.file.as_fd().as_raw_fd();
+        // SAFETY: the caller's promise.
+        unsafe { libc::mmap(place, range.len(), access, flags, file, range.start as _) == place }
+    }
+
+    /// # Safety
+    /// As for [`map`](Self::map).
+    unsafe fn advise(&self, range: Range<usize>, advice: c_int) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { libc::madvise(self.at(range.start).cast(), range.len(), advice) == 0 }
     }
 }

@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::mem::offset_of;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use super::pages::{FILE_NAME, RESERVED};
+use super::file::FILE_NAME;
+use super::header::{HEADER_LEN, Header, RESERVED};
 use crate::transport::shm::mapping::Mapping;
 
 /// The heap's file, if this process has one. It may be that of another copy of this crate.
@@ -30,7 +33,8 @@ fn is_in_place(file: &File) -> io::Result<bool> {
 
 fn start_of(file: &File) -> io::Result<u64> {
     let mut start = [0; 8];
-    file.read_exact_at(&mut start, 0).map(|()| u64::from_ne_bytes(start))
+    file.read_exact_at(&mut start, offset_of!(Header, start) as u64)
+        .map(|()| u64::from_ne_bytes(start))
 }
 
 pub(crate) struct View {
@@ -47,15 +51,69 @@ impl View {
         Some(Self { start: start_of(&file).ok()?, file, mapping: None })
     }
 
-    /// Where this process has `len` bytes at the owner's `address`, until the next call.
+    /// Whether a copy of `len` bytes at the owner's `address` would be a plain `memcpy`.
+    pub(crate) fn maps(&mut self, address: u64, len: usize) -> bool {
+        let Some(range) = self.offsets(address, len) else { return false };
+        self.map(range.end).is_some_and(|(header, _)| header.is_shared(range))
+    }
+
+    /// Runs `copy`, and tells it where this process has those bytes, if the owner shares them.
+    ///
+    /// False if it fails, or if the owner forks meanwhile. Even the kernel's copy may then have used
+    /// pages that the owner has left, so it must be made again.
     #[inline]
-    pub(crate) fn find(&mut self, address: u64, len: usize) -> Option<*mut u8> {
+    pub(crate) fn with(
+        &mut self,
+        (address, len): (u64, usize),
+        copy: impl FnOnce(Option<*mut u8>) -> bool,
+    ) -> bool {
+        let Some(range) = self.offsets(address, len) else { return copy(None) };
+        let Some((header, start)) = self.map(range.end) else { return false };
+        let mapped = start.wrapping_add(range.start);
+        header.unless_remapped(|| copy(header.is_shared(range).then_some(mapped)))
+    }
+
+    #[inline]
+    fn offsets(&self, address: u64, len: usize) -> Option<Range<usize>> {
         let offset = address.checked_sub(self.start)? as usize;
-        let end = offset.checked_add(len).filter(|&end| end <= RESERVED)?;
-        let holds = |mapping: &&Mapping| end <= mapping.len();
+        let end = offset.checked_add(len)?;
+        (offset >= HEADER_LEN && end <= RESERVED).then_some(offset..end)
+    }
+
+    /// The header and the start of a mapping of at least `len` bytes, which must include the header.
+    #[inline]
+    fn map(&mut self, len: usize) -> Option<(&Header, *mut u8)> {
+        let holds = |mapping: &&Mapping| len <= mapping.len();
         if self.mapping.as_ref().filter(holds).is_none() {
             self.mapping = Mapping::new(&self.file).ok();
         }
-        Some(self.mapping.as_ref().filter(holds)?.start().wrapping_add(offset))
+        let start = self.mapping.as_ref().filter(holds)?.start();
+        // SAFETY: the header is mapped while `self` is borrowed, and is all atomic integers.
+        Some((unsafe { &*start.cast() }, start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+    use crate::heap::pages::Pages;
+
+    #[test]
+    fn a_copy_that_overlaps_a_fork_fails_and_a_later_one_is_not_mapped() {
+        let mut pages = Pages::new().unwrap();
+        let [first, second] = [(); 2].map(|()| pages.grow(1).unwrap());
+        let mut view = View::new(pages.file.as_fd().try_clone_to_owned().unwrap()).unwrap();
+        let [forked, later] = [&first, &second].map(|granule| (pages.at(granule.start) as u64, 8));
+
+        assert!(view.with(forked, |mapped| mapped.is_some()));
+        // SAFETY: nothing has pinned the pages.
+        assert!(!view.with(forked, |_| unsafe { pages.make_private(first.clone()) }));
+        assert!(view.with(forked, |mapped| mapped.is_none()));
+        assert!(view.with(later, |mapped| mapped.is_some()));
+
+        let is_refused = || !view.with(later, |_| panic!("it began during the remap"));
+        assert!(pages.header().mark_private(second, is_refused));
     }
 }

@@ -16,16 +16,12 @@ impl Reach {
     pub(super) fn maps(&mut self, remote: Remote, len: usize) -> bool {
         match remote.key.is_mappable() {
             true => self.arena.is_some(),
-            false => self.in_heap(remote, len).is_some(),
+            false => self.heap.as_mut().is_some_and(|heap| heap.maps(remote.address, len)),
         }
     }
 
     pub(super) fn allows(&mut self, direction: Direction, remote: Remote, len: usize) -> bool {
         self.maps(remote, len) || (!remote.key.is_mappable() && self.cma.allows(direction))
-    }
-
-    fn in_heap(&mut self, remote: Remote, len: usize) -> Option<*mut u8> {
-        self.heap.as_mut()?.find(remote.address, len)
     }
 
     /// Copies `len` bytes, or returns false. An extent is never left to the kernel's copy, which
@@ -47,9 +43,15 @@ impl Reach {
             unsafe { memory::copy(from, to, len) }
         };
         if !remote.key.is_mappable() {
-            return self.in_heap(remote, len).map(copy).is_some()
-                // SAFETY: the caller's promise.
-                || unsafe { self.cma.copy(direction, local, remote.address, len) };
+            let mut copy_either_way = |mapped: Option<*mut u8>| {
+                mapped.map(copy).is_some()
+                    // SAFETY: the caller's promise.
+                    || unsafe { self.cma.copy(direction, local, remote.address, len) }
+            };
+            return match &mut self.heap {
+                Some(heap) => heap.with((remote.address, len), copy_either_way),
+                None => copy_either_way(None),
+            };
         }
         let access = self.arena.as_mut().and_then(|arena| arena.with(remote, len, copy).ok());
         access.is_some_and(|access| access.intact || direction == Direction::Write)

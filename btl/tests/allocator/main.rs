@@ -1,25 +1,29 @@
 //! Programs that use `bytelane::Allocator`. Each test has processes of its own, since they share
 //! one heap otherwise.
 
+mod forks;
 #[allow(dead_code)]
-#[path = "api/launcher.rs"]
+#[path = "../api/launcher.rs"]
 mod launcher;
 #[allow(dead_code)]
-#[path = "common/ranks.rs"]
+#[path = "../engine/node.rs"]
+mod node;
+#[allow(dead_code)]
+#[path = "../common/ranks.rs"]
 mod ranks;
-#[path = "common/rerun.rs"]
+#[path = "../common/rerun.rs"]
 mod rerun;
-#[path = "common/time_limit.rs"]
+#[path = "../common/time_limit.rs"]
 mod time_limit;
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
-use std::io::{Read, Write, pipe};
 use std::{fs, thread};
 
 use bytelane::{Device, Job, Tag};
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::launcher::processes;
 use crate::ranks::Changes;
@@ -47,20 +51,6 @@ fn shared_mib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
-}
-
-/// Runs `child` in a forked process, and `parent` meanwhile.
-fn fork<T>(mut state: T, child: impl FnOnce(&mut T) -> bool, parent: impl FnOnce(&mut T)) -> T {
-    // SAFETY: no other thread holds a lock that the children need, and they end without unwinding.
-    let Some(pid) = Pid::from_raw(unsafe { libc::fork() }) else {
-        let failed = !child(&mut state);
-        // SAFETY: always.
-        unsafe { libc::_exit(failed.into()) }
-    };
-    parent(&mut state);
-    let (_, status) = waitpid(Some(pid), WaitOptions::empty()).unwrap().unwrap();
-    assert_eq!(status.exit_status(), Some(0));
-    state
 }
 
 fn swap(device: &mut Device, job: &Job, len: usize) {
@@ -106,48 +96,6 @@ fn freed_memory_goes_back_to_the_system() {
 }
 
 #[test]
-fn parent_and_child_never_see_each_others_writes() {
-    processes(2, &[], NO_KERNEL, |job| {
-        let mut device = job.device(0).unwrap();
-        swap(&mut device, &job, MIB);
-        let (mut written, mut tell) = pipe().unwrap();
-        let child = |[kept, freed, untouched]: &mut [Vec<u8>; 3]| {
-            let as_at_the_fork = written.read(&mut [0]).is_ok()
-                && (*kept == pattern(1, MIB) && *freed == pattern(2, 100 * MIB))
-                && *untouched == vec![0; MIB];
-            kept.fill(8);
-            *freed = Vec::new();
-            as_at_the_fork && black_box(vec![0u8; 100 * MIB]) == vec![0; 100 * MIB]
-        };
-        let parent = |[kept, freed, untouched]: &mut [Vec<u8>; 3]| {
-            (_, *freed, _) = (kept.fill(9), Vec::new(), untouched.fill(9));
-            tell.write_all(&[0]).unwrap();
-        };
-        let blocks = [pattern(1, MIB), pattern(2, 100 * MIB), vec![0; MIB]];
-        let [kept, ..] = fork(blocks, child, parent);
-        assert!(kept == vec![9; MIB]);
-        swap(&mut device, &job, MIB);
-        assert_eq!(fallbacks(&mut device), 0);
-    });
-}
-
-#[test]
-fn a_forked_child_does_not_offer_its_parents_heap() {
-    processes(1, &[], &[], |_job| {
-        let child = |bytes: &mut Vec<u8>| {
-            bytes.fill(5);
-            let jobs = Job::in_process(2).unwrap();
-            let [mut zero, mut one] = [0, 1].map(|rank| jobs[rank].device(0).unwrap());
-            thread::scope(|threads| {
-                threads.spawn(|| zero.send(1, TAG, bytes).unwrap());
-                one.recv().unwrap().bytes() == [5].repeat(MIB)
-            })
-        };
-        fork(pattern(0, MIB), child, |_| {});
-    });
-}
-
-#[test]
 fn a_file_size_limit_leaves_large_blocks_to_the_system() {
     processes(1, &[], &[], |_job| {
         let limit = Some(32 * MIB as u64);
@@ -158,6 +106,19 @@ fn a_file_size_limit_leaves_large_blocks_to_the_system() {
         block.shrink_to_fit();
         assert!(block == pattern(3, MIB));
     });
+}
+
+#[test]
+fn more_than_the_machine_has_is_granted_only_if_the_system_would() {
+    const LAYOUT: Layout = Layout::new::<[u8; 900 << 30]>();
+    fn grants(allocator: impl GlobalAlloc) -> bool {
+        // SAFETY: the layout is not empty, and the block goes back where it came from.
+        unsafe {
+            let block = black_box(allocator.alloc(LAYOUT));
+            (!block.is_null()).then(|| allocator.dealloc(block, LAYOUT)).is_some()
+        }
+    }
+    assert_eq!(grants(ALLOCATOR), grants(System));
 }
 
 #[test]
