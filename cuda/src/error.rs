@@ -94,13 +94,13 @@ impl Error {
 pub struct Code(i32);
 
 impl Code {
-    pub(crate) const INVALID_VALUE: Self = Self(1);
-    pub(crate) const OUT_OF_MEMORY: Self = Self(2);
-    pub(crate) const INVALID_CONTEXT: Self = Self(201);
-    pub(crate) const ALREADY_MAPPED: Self = Self(208);
-    pub(crate) const NOT_READY: Self = Self(600);
-    pub(crate) const CONTEXT_IS_DESTROYED: Self = Self(709);
-    pub(crate) const NOT_SUPPORTED: Self = Self(801);
+    pub(crate) const INVALID_VALUE: Self = Self(1); // CUDA_ERROR_INVALID_VALUE
+    pub(crate) const OUT_OF_MEMORY: Self = Self(2); // CUDA_ERROR_OUT_OF_MEMORY
+    pub(crate) const INVALID_CONTEXT: Self = Self(201); // CUDA_ERROR_INVALID_CONTEXT
+    pub(crate) const ALREADY_MAPPED: Self = Self(208); // CUDA_ERROR_ALREADY_MAPPED
+    pub(crate) const NOT_READY: Self = Self(600); // CUDA_ERROR_NOT_READY
+    pub(crate) const CONTEXT_IS_DESTROYED: Self = Self(709); // CUDA_ERROR_CONTEXT_IS_DESTROYED
+    pub(crate) const NOT_SUPPORTED: Self = Self(801); // CUDA_ERROR_NOT_SUPPORTED
 
     pub(crate) fn new(number: i32) -> Self {
         Self(number)

@@ -13,8 +13,8 @@
 //!
 //! Only [`initialize`] and [`Context::open`] load or start CUDA, and only the latter creates a
 //! context. Everything else borrows the program's own, works on any thread, and leaves that thread's
-//! current context as it was. Nothing uses the default stream, which would wait for the program's
-//! kernels. So nothing is ordered after them either: memory must be ready when it is handed over.
+//! current context as it was. Only [`Stream::blocking`] waits for the program's kernels, so
+//! elsewhere memory must be ready when it is handed over.
 //!
 //! The driver's functions are declared here, in the versions that CUDA 11 to 13 share. `cudarc`
 //! panics where the library is missing, and would load it where the program has not.

@@ -34,7 +34,7 @@ impl Context {
     ///
     /// After [`Error::Unsupported`], a read of that memory through the NIC has the same effect.
     pub fn flush_rdma_writes(self) -> Result<()> {
-        if self.gpu().attribute(sys::DEVICE_WRITE_ORDERING) >= sys::SCOPE_OWNER {
+        if self.gpu().attribute(sys::DEVICE_WRITE_ORDERING) >= sys::ORDERED_FOR_OWNER {
             return Ok(());
         }
         if self.gpu().attribute(sys::DEVICE_FLUSH_OPTIONS) & sys::FLUSH_OPTION_HOST == 0 {
@@ -42,7 +42,7 @@ impl Context {
         }
         // SAFETY: this touches none of our memory.
         self.run(|driver| unsafe {
-            driver.cuFlushGPUDirectRDMAWrites(sys::FLUSH_CURRENT_CONTEXT, sys::SCOPE_OWNER)
+            driver.cuFlushGPUDirectRDMAWrites(sys::FLUSH_CURRENT_CONTEXT, sys::FLUSH_TO_OWNER)
         })
     }
 }

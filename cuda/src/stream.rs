@@ -1,9 +1,11 @@
 //! Copies that run in the background, and the events that say when they are done.
 
+use std::ffi::c_uint;
+
 use crate::sys::{self, Handle};
 use crate::{Code, Context, Result};
 
-/// A queue of copies that run in order, and never wait for the program's kernels.
+/// A queue of copies that run in order.
 ///
 /// Dropping it waits for what was queued.
 #[derive(Debug)]
@@ -13,11 +15,20 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Creates a stream in `context`.
+    /// Creates a stream in `context` that never waits for the program's kernels.
     pub fn new(context: Context) -> Result<Self> {
+        Self::with_flags(context, sys::STREAM_NON_BLOCKING)
+    }
+
+    /// Creates a stream whose copies and events each follow all that is on the context's default
+    /// stream by then. Unlike the default stream itself, it waits for no other.
+    pub fn blocking(context: Context) -> Result<Self> {
+        Self::with_flags(context, sys::STREAM_BLOCKING)
+    }
+
+    fn with_flags(context: Context, flags: c_uint) -> Result<Self> {
         // SAFETY: this writes only the handle.
-        let handle = context
-            .fetch(|driver, new| unsafe { driver.cuStreamCreate(new, sys::STREAM_NON_BLOCKING) })?;
+        let handle = context.fetch(|driver, new| unsafe { driver.cuStreamCreate(new, flags) })?;
         Ok(Self { context, handle })
     }
 

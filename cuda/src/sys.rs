@@ -1,4 +1,6 @@
 //! The part of the driver's C interface that is used.
+//!
+//! A test compares each function with NVIDIA's headers, and each number with the name beside it.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::fmt;
@@ -20,33 +22,34 @@ const _: () = assert!(size_of::<Address>() == 8, "CUDA's addresses are 64 bits w
 #[repr(C)]
 pub struct IpcHandle(pub [u8; 64]);
 
-pub const POINTER_CONTEXT: c_int = 1;
-pub const POINTER_MEMORY_TYPE: c_int = 2;
-pub const POINTER_SYNC_MEMOPS: c_int = 6;
-pub const POINTER_BUFFER_ID: c_int = 7;
-pub const POINTER_IS_MANAGED: c_int = 8;
-pub const POINTER_DEVICE_ORDINAL: c_int = 9;
-pub const POINTER_IS_IPC_CAPABLE: c_int = 10;
-pub const POINTER_RANGE_START: c_int = 11;
-pub const POINTER_RANGE_SIZE: c_int = 12;
+pub const POINTER_CONTEXT: c_int = 1; // CU_POINTER_ATTRIBUTE_CONTEXT
+pub const POINTER_MEMORY_TYPE: c_int = 2; // CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+pub const POINTER_SYNC_MEMOPS: c_int = 6; // CU_POINTER_ATTRIBUTE_SYNC_MEMOPS
+pub const POINTER_BUFFER_ID: c_int = 7; // CU_POINTER_ATTRIBUTE_BUFFER_ID
+pub const POINTER_IS_MANAGED: c_int = 8; // CU_POINTER_ATTRIBUTE_IS_MANAGED
+pub const POINTER_DEVICE_ORDINAL: c_int = 9; // CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+pub const POINTER_IS_IPC_CAPABLE: c_int = 10; // CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
+pub const POINTER_RANGE_START: c_int = 11; // CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
+pub const POINTER_RANGE_SIZE: c_int = 12; // CU_POINTER_ATTRIBUTE_RANGE_SIZE
 
-pub const DEVICE_HAS_RDMA: c_int = 116;
-pub const DEVICE_FLUSH_OPTIONS: c_int = 117;
-pub const DEVICE_WRITE_ORDERING: c_int = 118;
-pub const DEVICE_HAS_DMA_BUF: c_int = 124;
+pub const DEVICE_HAS_RDMA: c_int = 116; // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
+pub const DEVICE_FLUSH_OPTIONS: c_int = 117; // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS
+pub const DEVICE_WRITE_ORDERING: c_int = 118; // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING
+pub const DEVICE_HAS_DMA_BUF: c_int = 124; // CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED
 
-pub const CAPTURE_MODE_RELAXED: c_int = 2;
-pub const EVENT_DISABLE_TIMING: c_uint = 2;
-pub const FLUSH_CURRENT_CONTEXT: c_int = 0;
-pub const FLUSH_OPTION_HOST: c_int = 1;
-pub const HANDLE_TYPE_DMA_BUF: c_int = 1;
-pub const HOST_ALLOC_PORTABLE: c_uint = 1;
-pub const IPC_LAZY_PEER_ACCESS: c_uint = 1;
-pub const MANAGED_ATTACH_GLOBAL: c_uint = 1;
-pub const MEMORY_TYPE_HOST: c_uint = 1;
-/// Both a write ordering and the scope of a flush.
-pub const SCOPE_OWNER: c_int = 100;
-pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const CAPTURE_MODE_RELAXED: c_int = 2; // CU_STREAM_CAPTURE_MODE_RELAXED
+pub const EVENT_DISABLE_TIMING: c_uint = 2; // CU_EVENT_DISABLE_TIMING
+pub const FLUSH_CURRENT_CONTEXT: c_int = 0; // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX
+pub const FLUSH_OPTION_HOST: c_int = 1; // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST
+pub const FLUSH_TO_OWNER: c_int = 100; // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
+pub const HANDLE_TYPE_DMA_BUF: c_int = 1; // CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD
+pub const HOST_ALLOC_PORTABLE: c_uint = 1; // CU_MEMHOSTALLOC_PORTABLE
+pub const IPC_LAZY_PEER_ACCESS: c_uint = 1; // CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+pub const MANAGED_ATTACH_GLOBAL: c_uint = 1; // CU_MEM_ATTACH_GLOBAL
+pub const MEMORY_TYPE_HOST: c_uint = 1; // CU_MEMORYTYPE_HOST
+pub const ORDERED_FOR_OWNER: c_int = 100; // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+pub const STREAM_BLOCKING: c_uint = 0; // CU_STREAM_DEFAULT
+pub const STREAM_NON_BLOCKING: c_uint = 1; // CU_STREAM_NON_BLOCKING
 
 /// Makes [`Driver`], with a method per function. One that the library lacks fails when it is called.
 macro_rules! functions {

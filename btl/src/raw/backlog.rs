@@ -156,6 +156,11 @@ impl State {
         let work = Work::Rma(operation, Stage::Unstarted);
         let index = self.open(Descriptor { peer, context, is_own: false, work })?;
         self.ledger.of(self.peers[peer].route).transfers.add(len);
+        if operation.involves_gpu() && self.gpu.follows_default_stream {
+            self.start_in_order(index, operation);
+            self.watch.unfinished();
+            return Ok(Posted::Pending);
+        }
         let is_first = self.peers[peer].requests.is_empty();
         match if is_first { self.advance_request(index) } else { Advance::Blocked } {
             Advance::Ended(result) => {

@@ -38,6 +38,7 @@ pub struct Builder {
     devices: u16,
     local_ranks: u32,
     demands: Demands,
+    follows_default_stream: bool,
     drivers: Vec<Arc<dyn Driver>>,
 }
 
@@ -55,6 +56,13 @@ impl Builder {
     /// What its endpoints must do, if they are EFA's; nothing unless given.
     pub fn demands(self, demands: Demands) -> Self {
         Self { demands, ..self }
+    }
+
+    /// Has each transfer of GPU memory wait, at either end, for the work that is on CUDA's default
+    /// stream when it gets there. Peers must do the same. If the remote memory is a GPU's, the
+    /// local memory must then be offered, whatever its kind.
+    pub fn follow_default_stream(self) -> Self {
+        Self { follows_default_stream: true, ..self }
     }
 
     /// Registers a transport. It is preferred to shared memory, and to those registered later.
@@ -76,7 +84,7 @@ impl Builder {
     }
 
     fn launch(self, regions: Arc<Regions>, arena: Option<Arc<Arena>>) -> Result<Engine> {
-        let Self { name, settings, devices, local_ranks, demands, drivers } = self;
+        let Self { name, settings, devices, local_ranks, demands, drivers, .. } = self;
         let ids = IdLayout::of_this_node();
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
@@ -103,6 +111,7 @@ impl Builder {
             drivers,
             local_ranks,
             demands,
+            follows_default_stream: self.follows_default_stream,
             network: OnceLock::new(),
             regions,
             arena,
@@ -132,8 +141,16 @@ impl Engine {
     /// Begins to describe the engine of the process called `name`, which must be unique among all
     /// that it will meet.
     pub fn builder(name: ProcessName, settings: Settings) -> Builder {
-        let (demands, drivers) = Default::default();
-        Builder { name, settings, devices: 1, local_ranks: 1, demands, drivers }
+        let (demands, follows_default_stream, drivers) = Default::default();
+        Builder {
+            name,
+            settings,
+            devices: 1,
+            local_ranks: 1,
+            demands,
+            follows_default_stream,
+            drivers,
+        }
     }
 
     /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
@@ -276,6 +293,7 @@ pub(super) struct Core {
     drivers: Vec<Arc<dyn Driver>>,
     local_ranks: u32,
     demands: Demands,
+    follows_default_stream: bool,
     pub(super) network: OnceLock<Arc<Network>>,
     regions: Arc<Regions>,
     arena: Option<Arc<Arena>>,
@@ -384,7 +402,8 @@ impl Core {
             set_aside: values.set_aside,
         };
         let watch = Arc::new(Watch::new(self.doorbell.clone()));
-        let state = State::new(routes, self.regions.clone(), watch.clone(), &limits);
+        let mut state = State::new(routes, self.regions.clone(), watch.clone(), &limits);
+        state.gpu.follows_default_stream = self.follows_default_stream;
         service::enrol(&self.poller, name.index, &state)?;
         Ok(Station {
             state: Handover::new(state),

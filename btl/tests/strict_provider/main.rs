@@ -8,6 +8,7 @@ mod rerun;
 mod time_limit;
 
 mod conformance;
+mod default_stream;
 mod efa_options;
 mod gpu_direct;
 mod library;

@@ -43,7 +43,7 @@ enum result cuDevicePrimaryCtxReset_v2(int device)
     ENTER();
     TRY(check_device(device));
     primaries[device].resets++;
-    primaries[device].default_stream = NULL;
+    primaries[device].streams = primaries[device].default_stream = NULL;
     for (struct allocation *each = allocations, *next; each; each = next) {
         next = each->next;
         if (each->context == &primaries[device])
@@ -124,7 +124,7 @@ enum result cuCtxGetDevice(int *device)
 enum result cuThreadExchangeStreamCaptureMode(int *mode)
 {
     ENTER();
-    REQUIRE(*mode >= 0 && *mode <= 2, INVALID_VALUE);
+    REQUIRE(*mode >= 0 && *mode <= CAPTURE_RELAXED, INVALID_VALUE);
     int previous = capture_mode;
     capture_mode = *mode;
     *mode = previous;

@@ -89,9 +89,8 @@ enum result cuDeviceGetPCIBusId(char *text, int len, int device)
     return SUCCESS;
 }
 
-enum result cuDeviceGetAttribute(int *value, int attribute, int device)
+enum result cuDeviceGetAttribute(int *value, enum device_attribute attribute, int device)
 {
-    enum { UNIFIED_ADDRESSING = 41, RDMA = 116, FLUSH_OPTIONS = 117, WRITE_ORDERING = 118, DMA_BUF = 124 };
     TRY(cuDeviceGet(&device, device));
     switch (attribute) {
     case UNIFIED_ADDRESSING:
@@ -107,7 +106,7 @@ enum result cuDeviceGetAttribute(int *value, int attribute, int device)
 enum result cuFlushGPUDirectRDMAWrites(int target, int scope)
 {
     ENTER_CONTEXT();
-    REQUIRE(target == 0 && (scope == 100 || scope == 200), INVALID_VALUE);
+    REQUIRE(target == FLUSH_CURRENT_CONTEXT && (scope == FLUSH_TO_OWNER || scope == FLUSH_TO_ALL), INVALID_VALUE);
     REQUIRE(!told_to_fail("flush"), NOT_SUPPORTED);
     counts.flushes++;
     return SUCCESS;

@@ -5,9 +5,6 @@
 
 #include "state.h"
 
-struct handle {
-    char bytes[64];
-};
 _Static_assert(sizeof(struct backing) <= sizeof(struct handle), "a handle holds a backing");
 
 enum result cuIpcGetMemHandle(struct handle *handle, uintptr_t address)
@@ -53,7 +50,7 @@ static char *map_backing(const struct backing *wanted)
 enum result cuIpcOpenMemHandle_v2(uintptr_t *address, struct handle handle, unsigned flags)
 {
     ENTER_CONTEXT();
-    REQUIRE(flags == 1, INVALID_VALUE);
+    REQUIRE(flags == LAZY_PEER_ACCESS, INVALID_VALUE);
     REQUIRE(!told_to_fail("ipc-open"), MAPPING_FAILED);
     struct backing wanted;
     memcpy(&wanted, &handle, sizeof wanted);
@@ -79,7 +76,8 @@ enum result cuMemGetHandleForAddressRange(int *fd, uintptr_t start, size_t size,
 {
     ENTER_CONTEXT();
     REQUIRE(!told_to_fail("dma-buf"), NOT_SUPPORTED);
-    REQUIRE(type == 1 && flags == 0 && size > 0 && (start | size) % page_size() == 0, INVALID_VALUE);
+    REQUIRE(type == HANDLE_IS_DMA_BUF && flags == 0, INVALID_VALUE);
+    REQUIRE(size > 0 && (start | size) % page_size() == 0, INVALID_VALUE);
     /* One allocation must reach into both the first page and the last. */
     struct allocation *found = allocations;
     while (found && found->base + found->size <= start + size - page_size())

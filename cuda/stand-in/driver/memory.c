@@ -143,7 +143,7 @@ enum result cuMemAllocAsync(uintptr_t *address, size_t size, struct stream *stre
 
 enum result cuMemAllocManaged(uintptr_t *address, size_t size, unsigned flags)
 {
-    return flags == 1 || flags == 2 ? allocate(address, size, MANAGED) : INVALID_VALUE;
+    return flags == ATTACH_GLOBAL || flags == ATTACH_HOST ? allocate(address, size, MANAGED) : INVALID_VALUE;
 }
 
 enum result cuMemHostAlloc(uintptr_t *address, size_t size, unsigned flags)

@@ -1,18 +1,6 @@
 /* Questions about addresses. */
 #include "state.h"
 
-enum attribute {
-    CONTEXT = 1,
-    MEMORY_TYPE = 2,
-    SYNC_MEMOPS = 6,
-    BUFFER_ID = 7,
-    IS_MANAGED = 8,
-    DEVICE_ORDINAL = 9,
-    IS_IPC_CAPABLE = 10,
-    RANGE_START = 11,
-    RANGE_SIZE = 12,
-};
-
 /* `found` is null for an address that the driver does not know. */
 static enum result answer(void *value, enum attribute attribute, const struct allocation *found)
 {
@@ -20,7 +8,7 @@ static enum result answer(void *value, enum attribute attribute, const struct al
     uint64_t *wide = value;
     switch (attribute) {
     case CONTEXT: *wide = found && found->kind != POOLED ? (uintptr_t)found->context : 0; break;
-    case MEMORY_TYPE: *narrow = !found ? 0 : found->kind == PINNED ? 1 : 2; break;
+    case MEMORY_TYPE: *narrow = !found ? 0 : found->kind == PINNED ? ON_HOST : ON_DEVICE; break;
     case SYNC_MEMOPS: *narrow = found && found->sync_memops; break;
     case BUFFER_ID: *wide = found ? found->buffer_id : 0; break;
     case IS_MANAGED: *narrow = found && found->kind == MANAGED; break;

@@ -9,23 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum result {
-    SUCCESS = 0,
-    INVALID_VALUE = 1,
-    OUT_OF_MEMORY = 2,
-    NOT_INITIALIZED = 3,
-    NO_DEVICE = 100,
-    INVALID_DEVICE = 101,
-    INVALID_CONTEXT = 201,
-    MAPPING_FAILED = 205,
-    ALREADY_MAPPED = 208,
-    INVALID_HANDLE = 400,
-    NOT_FOUND = 500,
-    NOT_READY = 600,
-    ILLEGAL_ADDRESS = 700,
-    CONTEXT_IS_DESTROYED = 709,
-    NOT_SUPPORTED = 801,
-};
+#include "abi.h"
 
 /* The fields are those of `Counts` in src/lib.rs. */
 struct counts {
@@ -39,7 +23,7 @@ struct context {
     int device;
     unsigned references;
     uint64_t resets;
-    struct stream *default_stream;
+    struct stream *streams, *default_stream;
 };
 
 /* Where device memory really is: in its owner's memory file, after a page that holds a copy of this. */

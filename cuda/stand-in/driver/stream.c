@@ -1,18 +1,24 @@
-/* Streams and events. Work happens as late as it may, so that a missing wait shows. */
+/* Streams and events. Work happens as late as it may, so that a missing wait shows.
+ *
+ * The default stream is CUDA's legacy one. Its work follows all earlier work on the context's blocking
+ * streams, and theirs follows its. */
+#include <sched.h>
+
 #include "state.h"
 
-enum { NON_BLOCKING = 1 };
-
-/* A copy, a fill, or the recording of an event. */
+/* A copy, a fill, a wait for a word to have a value, or the recording of an event. */
 struct operation {
     struct operation *next;
+    uint64_t number; /* in the order of queueing, on any stream */
     uintptr_t to, from; /* a fill has no source */
     size_t len;
-    uint8_t byte;
+    uint32_t value;
+    const volatile uint32_t *word;
     struct event *event;
 };
 
 struct stream {
+    struct stream *next; /* of its context */
     struct context *context;
     uint64_t resets;
     bool blocking, polled;
@@ -51,7 +57,7 @@ static enum result perform(const struct operation *work)
     struct range to, from;
     TRY(resolve(&to, work->to, work->len));
     if (!work->from) {
-        memset(to.bytes, work->byte, work->len);
+        memset(to.bytes, work->value, work->len);
         return SUCCESS;
     }
     TRY(resolve(&from, work->from, work->len));
@@ -67,30 +73,52 @@ static void settle(struct event *event, enum result failure)
     *event = (struct event){.context = event->context, .failure = failure};
 }
 
-static void step(struct stream *stream)
+static bool step(struct stream *stream);
+
+static bool follows(const struct stream *stream, const struct stream *other)
+{
+    const struct stream *legacy = stream->context->default_stream;
+    return stream->blocking && other->blocking && (stream == legacy) != (other == legacy);
+}
+
+/* Does the other streams' work that must precede this one's next. */
+static bool step_predecessors(struct stream *stream)
+{
+    for (struct stream *other = stream->context->streams; other; other = other->next)
+        while (follows(stream, other) && other->first && other->first->number < stream->first->number)
+            if (!step(other))
+                return false;
+    return true;
+}
+
+/* False if a wait for a word holds the stream up. */
+static bool step(struct stream *stream)
 {
     struct operation *work = stream->first;
+    if (!step_predecessors(stream) || (work->word && *work->word != work->value))
+        return false;
     stream->first = work->next;
     if (work->len > 0 && perform(work) != SUCCESS)
         stream->failure = ILLEGAL_ADDRESS;
     if (work->event)
         settle(work->event, stream->failure);
     free(work);
+    return true;
 }
 
 static enum result drain(struct stream *stream)
 {
-    if (stream->resets != stream->context->resets)
-        abort();
     while (stream->first)
-        step(stream);
+        REQUIRE(step(stream), NOT_READY);
     return stream->failure;
 }
 
 static enum result create_stream(struct stream **stream, bool blocking)
 {
     REQUIRE(*stream = malloc(sizeof **stream), OUT_OF_MEMORY);
-    **stream = (struct stream){.context = current(), .resets = current()->resets, .blocking = blocking};
+    **stream = (struct stream){
+        .next = current()->streams, .context = current(), .resets = current()->resets, .blocking = blocking};
+    current()->streams = *stream;
     return SUCCESS;
 }
 
@@ -108,14 +136,16 @@ static enum result choose(struct stream **stream)
 
 static enum result queue(struct stream *stream, struct operation work)
 {
+    static uint64_t last_number;
     TRY(choose(&stream));
     struct operation *queued = malloc(sizeof *queued);
     REQUIRE(queued, OUT_OF_MEMORY);
     *queued = work;
+    queued->number = ++last_number;
     *(stream->first ? &stream->last->next : &stream->first) = queued;
     stream->last = queued;
     stream->polled = false;
-    counts.blocking_operations += stream->blocking && work.len > 0;
+    counts.blocking_operations += stream->blocking;
     return SUCCESS;
 }
 
@@ -127,13 +157,6 @@ enum result cuStreamCreate(struct stream **stream, unsigned flags)
     return create_stream(stream, flags != NON_BLOCKING);
 }
 
-enum result cuStreamSynchronize(struct stream *stream)
-{
-    ENTER_CONTEXT();
-    TRY(choose(&stream));
-    return drain(stream);
-}
-
 enum result cuStreamQuery(struct stream *stream)
 {
     ENTER_CONTEXT();
@@ -143,11 +166,25 @@ enum result cuStreamQuery(struct stream *stream)
     return early ? NOT_READY : drain(stream);
 }
 
+/* The calls that wait hold no lock meanwhile. */
+enum result cuStreamSynchronize(struct stream *stream)
+{
+    enum result result;
+    while ((result = cuStreamQuery(stream)) == NOT_READY)
+        sched_yield();
+    return result;
+}
+
 enum result cuStreamDestroy_v2(struct stream *stream)
 {
-    ENTER_CONTEXT();
     REQUIRE(stream, INVALID_HANDLE);
-    drain(stream);
+    cuStreamSynchronize(stream);
+    ENTER_CONTEXT();
+    TRY(choose(&stream));
+    struct stream **link = &current()->streams;
+    while (*link != stream)
+        link = &(*link)->next;
+    *link = stream->next;
     free(stream);
     counts.live_streams_and_events--;
     return SUCCESS;
@@ -163,15 +200,18 @@ enum result cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, struct strea
     return queue(stream, (struct operation){.to = to, .from = from, .len = len});
 }
 
+static bool allows_early_return(uintptr_t address)
+{
+    LOCK();
+    return is_device_address(address) && !allocation_at(address)->sync_memops;
+}
+
 /* Between two device addresses this does not wait, as the real one does not, unless SYNC_MEMOPS is set. */
 enum result cuMemcpy(uintptr_t to, uintptr_t from, size_t len)
 {
-    ENTER_CONTEXT();
-    REQUIRE(len > 0, SUCCESS);
     TRY(cuMemcpyAsync(to, from, len, NULL));
-    bool deferred = is_device_address(to) && is_device_address(from) && !allocation_at(to)->sync_memops &&
-                    !allocation_at(from)->sync_memops;
-    return deferred ? SUCCESS : cuStreamSynchronize(NULL);
+    REQUIRE(len > 0, SUCCESS);
+    return allows_early_return(to) && allows_early_return(from) ? SUCCESS : cuStreamSynchronize(NULL);
 }
 
 enum result cuMemsetD8Async(uintptr_t to, uint8_t byte, size_t len, struct stream *stream)
@@ -180,7 +220,17 @@ enum result cuMemsetD8Async(uintptr_t to, uint8_t byte, size_t len, struct strea
     struct range checked;
     REQUIRE(allocation_at(to), INVALID_VALUE);
     TRY(resolve(&checked, to, len));
-    return queue(stream, (struct operation){.to = to, .byte = byte, .len = len});
+    return queue(stream, (struct operation){.to = to, .value = byte, .len = len});
+}
+
+/* It stands for a kernel that runs until the program lets it end. */
+enum result cuStreamWaitValue32_v2(struct stream *stream, uintptr_t address, uint32_t value, unsigned flags)
+{
+    ENTER_CONTEXT();
+    struct range word;
+    REQUIRE(allocation_at(address) && flags == WAIT_FOR_EQUAL, INVALID_VALUE);
+    TRY(resolve(&word, address, sizeof value));
+    return queue(stream, (struct operation){.word = (uint32_t *)word.bytes, .value = value});
 }
 
 enum result cuEventCreate(struct event **event, unsigned flags)
@@ -205,20 +255,23 @@ enum result cuEventRecord(struct event *event, struct stream *stream)
     return SUCCESS;
 }
 
-enum result cuEventSynchronize(struct event *event)
-{
-    ENTER_CONTEXT();
-    while (event->stream)
-        step(event->stream);
-    return event->failure;
-}
-
 enum result cuEventQuery(struct event *event)
 {
     ENTER_CONTEXT();
     bool early = event->stream && !event->polled;
     event->polled = true;
-    return early ? NOT_READY : cuEventSynchronize(event);
+    REQUIRE(!early, NOT_READY);
+    while (event->stream)
+        REQUIRE(step(event->stream), NOT_READY);
+    return event->failure;
+}
+
+enum result cuEventSynchronize(struct event *event)
+{
+    enum result result;
+    while ((result = cuEventQuery(event)) == NOT_READY)
+        sched_yield();
+    return result;
 }
 
 enum result cuEventDestroy_v2(struct event *event)

@@ -9,6 +9,8 @@
 //!   garbage, and a freed address is the next to be used, under a new buffer id.
 //! - A queued copy happens only when it is waited for, or polled for the second time. If its memory
 //!   has gone by then, the stream fails.
+//! - The default stream is the legacy one. Its work is as late as any, so a transfer that does not
+//!   follow it overtakes it. A [`Kernel`] holds it up.
 //! - Calls fail before `cuInit`, without a current context, or past the end of an allocation.
 //! - IPC works between processes that see each other in `/proc`. A handle does not open in its own
 //!   process, twice on a GPU, in a second context of a GPU, or over a mapping of the same addresses.
@@ -22,11 +24,15 @@
 //! | `CUDA_STAND_IN_GPUS` | The number of GPUs, up to 8. The default is 2 |
 //! | `CUDA_STAND_IN_FAIL` | What does not work: any of `ipc-export`, `ipc-open`, `dma-buf` and `flush`, with commas between |
 
+mod kernel;
+
 use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
+
+pub use kernel::Kernel;
 
 const SONAME: &str = "libcuda.so.1";
 
@@ -94,7 +100,7 @@ pub struct Counts {
     pub device_to_host: u64,
     /// Bytes copied from device to device.
     pub device_to_device: u64,
-    /// Copies and fills on streams that would wait for the program's kernels.
+    /// Copies, fills and events on streams that would wait for the program's kernels.
     pub blocking_operations: u64,
     /// Flushes of RDMA writes.
     pub flushes: u64,

@@ -7,4 +7,5 @@ mod loading;
 mod program;
 mod rdma;
 mod rig;
+mod streams;
 mod strictness;

@@ -48,7 +48,8 @@ impl Runtime {
         // SAFETY: only the component's init calls this.
         unsafe { crate::topology::share(&settings, local_ranks) };
         let devices = default_devices(&settings, threaded, local_ranks);
-        let engine = Engine::builder(OpenMpiModex.name(), settings);
+        // Open MPI's own copies do, so programs hand it memory that kernels are still using.
+        let engine = Engine::builder(OpenMpiModex.name(), settings).follow_default_stream();
         let engine = engine.devices(devices).local_ranks(local_ranks).start()?;
         // SAFETY: peers name only the buffers and windows that Open MPI has told them about.
         unsafe { engine.expose_address_space() };

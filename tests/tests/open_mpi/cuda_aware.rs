@@ -9,9 +9,13 @@ use bytelane_tests::{Btl, Cma, Job, Outcome, TwoHosts, c_program, cuda_aware_ope
 
 /// With CUDA support on, and a driver to find.
 fn job(prefix: &Path, program: impl AsRef<Path>) -> Job {
+    job_on(Btl::Bytelane, prefix, program)
+}
+
+fn job_on(btl: Btl, prefix: &Path, program: impl AsRef<Path>) -> Job {
     let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let driver = stand_in::directory().map_or(inherited, |folder| folder.display().to_string());
-    Job::on(Btl::Bytelane, program)
+    Job::on(btl, program)
         .under_open_mpi(prefix)
         .env("LD_LIBRARY_PATH", &format!("{}/lib:{driver}", prefix.display()))
         .env("OMPI_MCA_opal_cuda_support", "1")
@@ -62,6 +66,37 @@ fn gpu_memory_is_staged_between_hosts() {
     assert_only_way(&run("gpu_messages", &["long"]), "staged through the host");
     run("gpu_messages", &[]).assert_spanned_hosts(2);
     run("gpu_windows", &[]).assert_spanned_hosts(2);
+}
+
+/// By IPC, staged on a node, and staged between hosts.
+fn assert_follows_the_default_stream(part: &str) {
+    let Some(prefix) = cuda_aware_open_mpi() else { return };
+    let job = job(&prefix, c_program("gpu_default_stream")).arg(part);
+    job.assert_passes();
+    job.clone().env("CUDA_STAND_IN_FAIL", "ipc-open").assert_passes();
+    TwoHosts::or_skip().inspect(|&hosts| job.across(hosts).assert_passes());
+}
+
+#[test]
+#[ignore = "downloads Open MPI"]
+fn messages_follow_the_default_stream() {
+    assert_follows_the_default_stream("messages");
+}
+
+#[test]
+#[ignore = "downloads Open MPI"]
+fn puts_and_gets_follow_the_default_stream_at_both_ends() {
+    assert_follows_the_default_stream("windows");
+}
+
+#[test]
+#[ignore = "downloads Open MPI"]
+fn no_call_waits_for_a_kernel_that_it_would_not_on_the_tcp_btl() {
+    assert_follows_the_default_stream("kernels");
+    let Some(prefix) = cuda_aware_open_mpi() else { return };
+    for part in ["messages", "kernels"] {
+        job_on(Btl::Tcp, &prefix, c_program("gpu_default_stream")).arg(part).assert_passes();
+    }
 }
 
 /// Open MPI turns its support off on such a rank, as the tcp BTL starts.

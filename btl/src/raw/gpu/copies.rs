@@ -14,6 +14,8 @@ pub(super) enum Flow {
     Out,
     /// Short copies that someone is waiting for.
     Urgent,
+    /// No copies, but events that follow the program's default stream.
+    Marks,
 }
 
 struct Queue {
@@ -21,6 +23,16 @@ struct Queue {
     stream: Stream,
     running: VecDeque<(Event, JobId)>,
     spare: Vec<Event>,
+}
+
+impl Queue {
+    /// Has `job` end with all that is queued so far.
+    fn record(&mut self, job: JobId) -> Result<()> {
+        let mut event = self.spare.pop().map_or_else(|| Event::new(self.stream.context()), Ok)?;
+        self.stream.record(&mut event)?;
+        self.running.push_back((event, job));
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -32,7 +44,8 @@ impl Copies {
         let position = self.0.iter().position(is_it).unwrap_or(self.0.len());
         if position == self.0.len() {
             let (running, spare) = Default::default();
-            self.0.push(Queue { flow, stream: Stream::new(context)?, running, spare });
+            let create = if flow == Flow::Marks { Stream::blocking } else { Stream::new };
+            self.0.push(Queue { flow, stream: create(context)?, running, spare });
         }
         Ok(&mut self.0[position])
     }
@@ -47,12 +60,14 @@ impl Copies {
         job: JobId,
     ) -> Result<()> {
         let queue = self.queue(context, flow)?;
-        let mut event = queue.spare.pop().map_or_else(|| Event::new(context), Ok)?;
         // SAFETY: the caller's promise. Without its event, the copy is waited for.
         unsafe { queue.stream.copy(to, from.cast(), from.len()) }?;
-        queue.stream.record(&mut event).inspect_err(|_| _ = queue.stream.wait())?;
-        queue.running.push_back((event, job));
-        Ok(())
+        queue.record(job).inspect_err(|_| _ = queue.stream.wait())
+    }
+
+    /// Has `job` end with the work that is on the context's default stream now.
+    pub(super) fn mark_default_stream(&mut self, context: Context, job: JobId) -> Result<()> {
+        self.queue(context, Flow::Marks)?.record(job)
     }
 
     /// # Safety
@@ -82,11 +97,16 @@ impl Copies {
     }
 
     pub(super) fn are_running(&self) -> bool {
-        self.0.iter().any(|queue| !queue.running.is_empty())
+        self.copying().any(|queue| !queue.running.is_empty())
     }
 
     /// A failure is left for [`next_ended`](Self::next_ended) to report.
     pub(super) fn wait(&self) {
-        self.0.iter().for_each(|queue| _ = queue.stream.wait());
+        self.copying().for_each(|queue| _ = queue.stream.wait());
+    }
+
+    /// A mark lasts as long as the program's kernels, so nothing spins or blocks for one.
+    fn copying(&self) -> impl Iterator<Item = &Queue> {
+        self.0.iter().filter(|queue| queue.flow != Flow::Marks)
     }
 }

@@ -1,7 +1,7 @@
 //! Has the owner of GPU memory carry out a put or get on it.
 //!
 //! The request is an emulated one whose arguments name the initiator's memory, followed by its IPC
-//! token if that is GPU memory too.
+//! token if it has one.
 
 use std::ptr::slice_from_raw_parts_mut;
 
@@ -10,6 +10,7 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::copies::Flow;
+use super::ordering::Waiter;
 use super::{Job, JobId, context_of};
 use crate::raw::backlog::Advance;
 use crate::raw::descriptors::{DescriptorIndex, Stage, Work};
@@ -30,6 +31,11 @@ pub(in crate::raw) const FAILED: u16 = 8;
 /// A peer's operation, which this end is carrying out.
 pub(super) struct Guest {
     id: U64,
+    own: Remote,
+    far: Remote,
+    len: usize,
+    is_put: bool,
+    token: Option<IpcToken>,
     _region: Hold,
     _mapping: Option<Mapping>,
 }
@@ -93,16 +99,27 @@ impl State {
     ) -> Option<()> {
         let (id, own) = (request.id, Remote::from_wire(request.start));
         let (far, len) = (Remote::from_wire(request.arguments), request.len.get());
-        let token = match far.key.is_gpu() {
-            true => Some(IpcToken::read_from_bytes(token).ok()?),
-            false => None,
+        let token = match token {
+            [] => None,
+            token => Some(IpcToken::read_from_bytes(token).ok()?),
         };
         let Some((_, Some(region))) = self.regions.holding(own, len) else {
             self.reply(peer, Reply::Outcome { id, value: None });
             return Some(());
         };
-        let (job, is_put) = (self.gpu.new_job_id(), tag == DELEGATED_PUT);
-        let memory = slice_from_raw_parts_mut(own.address as *mut u8, len as usize);
+        let (len, is_put) = (len as usize, tag == DELEGATED_PUT);
+        let guest = Guest { id, own, far, len, is_put, token, _region: region, _mapping: None };
+        match self.gpu.follows_default_stream {
+            true => self.follow_stream(peer, (own, len), Waiter::Guest(guest)),
+            false => self.start_guest(peer, guest),
+        }
+        Some(())
+    }
+
+    pub(super) fn start_guest(&mut self, peer: Peer, guest: Guest) {
+        let Guest { id, own, far, len, is_put, token, .. } = guest;
+        let job = self.gpu.new_job_id();
+        let memory = slice_from_raw_parts_mut(own.address as *mut u8, len);
         // SAFETY: the job holds the region, and the initiator keeps its memory until the answer.
         let started = unsafe {
             match token {
@@ -118,13 +135,12 @@ impl State {
         };
         match started {
             Ok(mapping) => {
-                let guest = Guest { id, _region: region, _mapping: mapping };
+                let guest = Guest { _mapping: mapping, ..guest };
                 self.gpu.jobs.insert(job, (peer, Job::Guest(guest)));
             }
             Err(Refusal::Declined(why)) => self.reply(peer, Reply::trouble(id, DECLINED, why)),
             Err(Refusal::Failed(why)) => self.reply(peer, Reply::trouble(id, FAILED, why)),
         }
-        Some(())
     }
 
     /// # Safety

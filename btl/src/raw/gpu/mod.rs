@@ -7,11 +7,14 @@
 //! | At both ends, on one node | The target is sent an IPC token, and its GPU copies |
 //! | At both ends, otherwise | This end stages, and delegates each piece |
 //!
+//! An engine that keeps an [`ordering`] with the default stream delegates all of the last kind.
+//!
 //! So only a process that owns GPU memory ever calls CUDA, and a region's bounds and lifetime are
 //! checked where it lives.
 
 mod copies;
 mod delegation;
+mod ordering;
 mod slabs;
 mod staging;
 
@@ -22,6 +25,7 @@ use bytelane_cuda::{Context, Exporter, Location};
 use self::copies::Copies;
 use self::delegation::Guest;
 pub(super) use self::delegation::{DECLINED, DELEGATED_GET, DELEGATED_PUT, FAILED};
+use self::ordering::Waiter;
 use self::staging::{Piece, Staging};
 use super::backlog::Advance;
 use super::descriptors::{DescriptorIndex, Descriptors};
@@ -36,6 +40,7 @@ type JobId = u64;
 enum Job {
     Piece(Piece),
     Guest(Guest),
+    Waiter(Waiter),
 }
 
 /// How GPU memory has reached one peer.
@@ -61,6 +66,7 @@ pub(super) struct GpuWork {
     ended: VecDeque<(JobId, Result<()>)>,
     staging: Staging,
     ways: HashMap<Peer, Ways>,
+    pub(super) follows_default_stream: bool,
 }
 
 impl GpuWork {
@@ -121,13 +127,14 @@ impl State {
     /// Starts an operation that its transport has turned down.
     pub(super) fn start_on_gpu(&mut self, index: DescriptorIndex, operation: Operation) -> Advance {
         let peer = self.descriptors[index].peer;
-        let (local, _) = operation.local();
-        if !local.key.is_gpu() {
+        let (local, is_target_on_gpu) = (operation.local().0, operation.target().0.key.is_gpu());
+        let is_near = matches!(self.peers[peer].route, Route::Shm | Route::Loopback);
+        let is_ordered = self.gpu.follows_default_stream && !self.descriptors[index].is_own;
+        if !local.key.is_gpu() || (is_ordered && is_target_on_gpu && !is_near) {
             return self.delegate(index, operation, None);
         }
-        let is_near = matches!(self.peers[peer].route, Route::Shm | Route::Loopback);
         let ways = self.gpu.ways.entry(peer).or_default();
-        if is_near && operation.target().0.key.is_gpu() && !ways.declines {
+        if is_near && is_target_on_gpu && !ways.declines {
             match bytelane_cuda::IpcToken::export(local.address as _) {
                 Ok(token) => return self.delegate(index, operation, Some(token)),
                 Err(error) => ways.fallback = Some(error.to_string()),
@@ -147,6 +154,7 @@ impl State {
             match self.gpu.jobs.remove(&id) {
                 Some((peer, Job::Piece(piece))) => self.advance_piece(id, peer, piece, result),
                 Some((peer, Job::Guest(guest))) => self.see_off(peer, guest, result),
+                Some((peer, Job::Waiter(waiter))) => self.resume(peer, waiter, result),
                 None => {}
             }
         }
