@@ -35,7 +35,9 @@ impl Properties {
         latency: Duration,
     ) -> Self {
         let first = group.nics[0];
-        let name = if copies == 1 { group.name() } else { format!("{}#{copy}", group.name()) };
+        // NCCL merges devices by name, with those that its own InfiniBand support has found too.
+        let name = format!("bytelane-{}", group.name());
+        let name = if copies == 1 { name } else { format!("{name}#{copy}") };
         let folder = first.pci.as_ref().map(|pci| Path::new("/sys/bus/pci/devices").join(pci));
         let folder = folder.and_then(|link| link.canonicalize().ok());
         Self {

@@ -24,7 +24,7 @@ fn every_version_gets_each_of_its_properties_and_no_more() {
         for (version, size) in VERSIONS.zip([48, 56, 64, 104, 104, 112, 128]) {
             let net = Net::start(version);
             let found = net.properties(0).unwrap();
-            assert_eq!((net.devices(), name(&found)), (1, "lo"));
+            assert_eq!((net.devices(), name(&found)), (1, "bytelane-lo"));
             assert_eq!(field::<[u64; 2]>(&found, 8), [0, 0], "PCI path and GUID");
             let added = version.clamp(7, 9) as usize - 7;
             let mut ints = [vec![HOST], vec![0; added]].concat();
@@ -48,7 +48,7 @@ fn a_p3dn_shows_each_nic_four_times_and_each_copy_connects() {
         assert_eq!(net.devices(), 4);
         for device in 0..4 {
             let found = net.properties(device).unwrap();
-            assert_eq!(name(&found), format!("lo#{device}"));
+            assert_eq!(name(&found), format!("bytelane-lo#{device}"));
             assert_eq!((field(&found, 28), field(&found, 36)), ([2500, device + 1], 150_f32));
             let (listener, mut handle) = net.listen(device).unwrap();
             let sending = until(|| net.connect(3 - device, &mut handle).unwrap());

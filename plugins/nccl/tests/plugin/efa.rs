@@ -44,7 +44,7 @@ fn a_p5_has_eight_devices_that_each_stripe_over_a_gpus_four_nics() {
     let outcome = job.env("CUDA_VISIBLE_DEVICES", "2").env("BYTELANE_REPORT", "1").run(|rank| {
         let net = Net::start(12);
         assert_eq!(net.devices(), 8);
-        assert_eq!(name(&net.properties(7).unwrap()), "efa70+efa71+efa72+efa73");
+        assert_eq!(name(&net.properties(7).unwrap()), "bytelane-efa70+efa71+efa72+efa73");
         let file = fs::read_to_string(env::var("NCCL_TOPO_FILE").unwrap()).unwrap();
         assert_eq!(file.matches("ffff:ff:").count(), 8, "{file}");
         assert!(file.contains(r#"<pci busid="0000:81:00.0" link_speed="#), "{file}");
@@ -54,6 +54,18 @@ fn a_p5_has_eight_devices_that_each_stripe_over_a_gpus_four_nics() {
     });
     let striped = "efa on efa00-rdm + efa01-rdm + efa02-rdm + efa03-rdm, native RMA";
     outcome.inspect(|outcome| assert!(outcome.stderr.contains(striped), "{outcome}"));
+}
+
+/// NCCL would take it for the device of that name that its own InfiniBand support has found.
+#[test]
+fn no_device_has_the_name_of_its_nic() {
+    let p5 = P5::new();
+    let job = p5.job("native_writes").env("BYTELANE_REQUIRE_GDR", "off");
+    job.env("STRICT_PROVIDER_NICS", "efa00,efa10").run(|_| {
+        let net = Net::start(12);
+        let names = Vec::from_iter((0..net.devices()).map(|at| name(&net.properties(at).unwrap())));
+        assert_eq!(names, ["bytelane-efa00", "bytelane-efa10"]);
+    });
 }
 
 #[test]
