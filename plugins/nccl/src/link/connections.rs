@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bytelane::Address;
 
-use super::memory::{Buffer, Kind, Memory};
+use super::memory::{Buffer, Memory};
 use super::port::Port;
 use super::receiving::ReceiverId;
+use super::region::{Kind, Region};
 use super::requests::{MAX_GROUP, Sizes, Slot};
 use super::sending::SenderId;
 use super::switchboard::Switchboard;
@@ -66,10 +67,12 @@ impl Connection {
     }
 
     /// # Safety
-    /// As for [`Memory::register`].
+    /// `bytes` must be of that kind, and stay valid until the result is dropped. While a request
+    /// uses a part, nothing else may write that, nor read it if the request does.
     pub(crate) unsafe fn register(&self, bytes: *mut [u8], kind: Kind<'_>) -> Result<Memory> {
+        let is_for_receiving = matches!(self.end, End::Receiving(_));
         // SAFETY: the caller's promise.
-        unsafe { Memory::register(self.port.clone(), bytes, kind) }
+        unsafe { Region::share(&self.port, (bytes, kind), is_for_receiving) }.map(Memory::new)
     }
 
     /// Only an empty buffer may lack its memory.

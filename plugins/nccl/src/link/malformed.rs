@@ -39,7 +39,7 @@ fn receive_after(engine: &Engine, messages: &[&[u8]]) -> Result<bool, Error> {
     let mut memory = [0; 3 * LEN];
     // SAFETY: the registration is dropped first, and the memory is left alone until then.
     let region = unsafe { engine.register(&mut memory[LEN..2 * LEN]) }.unwrap();
-    let buffer = Buffer { start: region.start(), len: LEN, is_on_host: true };
+    let buffer = Buffer { start: region.start(), len: LEN, ..Buffer::EMPTY };
     let mut all = Switchboard::new(engine, LEN).unwrap();
     let peer = all.peers.device.connect(&Address::new(engine.record(), 0).unwrap()).unwrap();
     let listener = all.receivers.listen();

@@ -11,13 +11,15 @@ mod memory;
 mod peers;
 mod port;
 mod receiving;
+mod region;
 mod requests;
 mod sending;
 mod switchboard;
 mod wire;
 
 pub(crate) use connections::{Connection, Listener};
-pub(crate) use memory::{Buffer, Kind, Memory};
+pub(crate) use memory::{Buffer, Memory};
 pub(crate) use port::Port;
+pub(crate) use region::Kind;
 pub(crate) use requests::{MAX_GROUP, MAX_SENDS, Slot};
 pub(crate) use wire::{Handle, MAX_MESSAGE};

@@ -10,11 +10,13 @@ use bytelane::{Address, Settings};
 use bytelane_fabric::platform::Demands;
 use zerocopy::FromBytes;
 
+use super::region::Regions;
 use super::switchboard::Switchboard;
 use crate::error::{Error, Result};
 
 pub(crate) struct Port {
     switchboard: Mutex<Switchboard>,
+    pub(super) regions: Regions,
     pub(super) engine: Engine,
 }
 
@@ -27,7 +29,8 @@ impl Port {
         let engine = Engine::builder(name, settings).demands(demands).start()?;
         // NCCL's GPU may be polling the buffer, and only the NIC's writes keep the order.
         let longest_copy = if engine.orders_writes() { 0 } else { engine.settings().eager_limit() };
-        Ok(Self { switchboard: Mutex::new(Switchboard::new(&engine, longest_copy)?), engine })
+        let switchboard = Mutex::new(Switchboard::new(&engine, longest_copy)?);
+        Ok(Self { switchboard, regions: Regions::default(), engine })
     }
 
     pub(crate) fn orders_writes(&self) -> bool {

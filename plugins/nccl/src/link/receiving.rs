@@ -1,11 +1,10 @@
 //! A port's listeners, and the receiving ends of its connections.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytelane::Peer;
-use bytelane::transport::Key;
 
-use super::memory::Buffer;
+use super::memory::{Buffer, MemoryId};
 use super::peers::Peers;
 use super::requests::{MAX_GROUP, MAX_RECEIVES, Requests, Sizes, Slot, fit};
 use super::sending::SenderId;
@@ -21,6 +20,8 @@ pub(super) struct Receivers {
     /// The connections that each listener has yet to accept.
     listeners: HashMap<u64, VecDeque<ReceiverId>>,
     next_listener: u64,
+    /// The memory of receives that failed after their buffers were offered.
+    still_offered: HashSet<MemoryId>,
 }
 
 struct Receive {
@@ -105,41 +106,47 @@ impl Receivers {
         Some(())
     }
 
-    pub(super) fn fail(&mut self, id: ReceiverId, why: &Error) {
-        self.all.get_mut(&id).map(|requests| requests.fail(why, |_| true));
+    /// True the first time.
+    pub(super) fn fail(&mut self, id: ReceiverId, why: &Error) -> bool {
+        let Some(requests) = self.all.get_mut(&id) else { return false };
+        self.still_offered.extend(offered(requests));
+        requests.fail(why, |_| true)
     }
 
     pub(super) fn lose(&mut self, peer: Peer, why: &Error) {
-        for (_, requests) in self.all.iter_mut().filter(|(id, _)| id.0 == peer) {
-            requests.fail(why, |_| true);
+        for id in Vec::from_iter(self.all.keys().copied().filter(|id| id.0 == peer)) {
+            self.fail(id, why);
         }
     }
 
-    pub(super) fn withdraw(&mut self, peers: &mut Peers, region: Key) {
-        for (&id, requests) in &mut self.all {
-            if requests.all_open().any(|(_, receive)| receive.uses(region)) {
-                hang_up(peers, id, requests);
-            }
+    /// True if some sender may still take up an offer of it.
+    pub(super) fn withdraw(&mut self, peers: &mut Peers, memory: MemoryId) -> bool {
+        let users =
+            self.all.iter().filter(|(_, requests)| offered(requests).any(|it| it == memory));
+        for id in Vec::from_iter(users.map(|(&id, _)| id)) {
+            self.hang_up(peers, id);
         }
+        self.still_offered.remove(&memory)
     }
 
     pub(super) fn close(&mut self, peers: &mut Peers, id: ReceiverId) {
-        hang_up(peers, id, self.get(id));
+        self.hang_up(peers, id);
         self.all.remove(&id);
+    }
+
+    fn hang_up(&mut self, peers: &mut Peers, id @ (peer, connection): ReceiverId) {
+        if self.fail(id, &abandoned()) {
+            peers.tell(peer, &ReceiverClosed { connection: connection.into() });
+        }
     }
 }
 
-fn hang_up(peers: &mut Peers, (peer, connection): ReceiverId, requests: &mut Requests<Receive>) {
-    if requests.fail(&abandoned(), |_| true) {
-        peers.tell(peer, &ReceiverClosed { connection: connection.into() });
-    }
+/// The memory of the open receives' buffers.
+fn offered(requests: &Requests<Receive>) -> impl Iterator<Item = MemoryId> {
+    requests.all_open().flat_map(|(_, receive)| receive.buffers.map(|buffer| buffer.memory))
 }
 
 impl Receive {
-    fn uses(&self, region: Key) -> bool {
-        self.buffers.iter().any(|buffer| buffer.start.key == region)
-    }
-
     fn fill(&mut self, part: usize, len: usize, body: &[u8]) -> Option<()> {
         let buffer = self.buffers[..self.count].get(part)?;
         if !body.is_empty() {

@@ -4,10 +4,10 @@ use std::collections::{HashMap, VecDeque};
 
 use bytelane::Peer;
 use bytelane::raw::Posted;
-use bytelane::transport::{Key, Operation};
+use bytelane::transport::Operation;
 use zerocopy::IntoBytes;
 
-use super::memory::Buffer;
+use super::memory::{Buffer, MemoryId};
 use super::peers::Peers;
 use super::requests::{MAX_GROUP, MAX_SENDS, Requests, Sizes, Slot, fit};
 use super::switchboard::abandoned;
@@ -122,15 +122,15 @@ impl Senders {
         self.all.values_mut().filter(|it| it.peer == peer).for_each(|it| _ = it.fail(why));
     }
 
-    pub(super) fn withdraw(&mut self, peers: &mut Peers, region: Key) {
-        let is_waiting = |send: &Send| send.is_unmatched() && send.buffer.start.key == region;
+    pub(super) fn withdraw(&mut self, peers: &mut Peers, memory: MemoryId) {
+        let is_waiting = |send: &Send| send.is_unmatched() && send.buffer.memory == memory;
         for sender in self.all.values_mut().filter(|sender| sender.has(is_waiting)) {
             sender.hang_up(peers, &abandoned());
         }
     }
 
-    pub(super) fn are_reading(&self, region: Key) -> bool {
-        self.all.values().any(|sender| sender.has(|send| send.buffer.start.key == region))
+    pub(super) fn are_reading(&self, memory: MemoryId) -> bool {
+        self.all.values().any(|sender| sender.has(|send| send.buffer.memory == memory))
     }
 
     /// The first step of closing.

@@ -2,9 +2,9 @@
 
 use bytelane::Peer;
 use bytelane::raw::{Engine, Event};
-use bytelane::transport::Key;
 use zerocopy::FromBytes;
 
+use super::memory::MemoryId;
 use super::peers::{Peers, UNAWAITED};
 use super::receiving::Receivers;
 use super::sending::Senders;
@@ -88,11 +88,11 @@ impl Switchboard {
         Some(())
     }
 
-    /// Breaks each connection on which a request is waiting to use a region. Later messages would
-    /// go to the wrong buffers.
-    pub(super) fn withdraw(&mut self, region: Key) {
-        self.senders.withdraw(&mut self.peers, region);
-        self.receivers.withdraw(&mut self.peers, region);
+    /// Breaks each connection on which a request is waiting to use `memory`. Later messages would
+    /// go to the wrong buffers. True if some sender may still take up an offer of it.
+    pub(super) fn withdraw(&mut self, memory: MemoryId) -> bool {
+        self.senders.withdraw(&mut self.peers, memory);
+        self.receivers.withdraw(&mut self.peers, memory)
     }
 }
 

@@ -13,13 +13,15 @@ use crate::job::{Job, Rank};
 use crate::ring::Place;
 use crate::transfers::{REQUESTS, pass_on};
 
-const MODERN: &str = "hmem version=0x10014 native_writes";
+pub const MODERN: &str = "hmem version=0x10014 native_writes";
 
-/// As NCCL does, it starts CUDA first.
-fn run(job: Job, body: impl FnOnce(&Rank, &Net)) {
+/// As NCCL does, it starts CUDA first. NCCL's kernel waits for the plugin, and may be on the default
+/// stream, so one runs there throughout.
+pub fn run(job: Job, body: impl FnOnce(&Rank, &Net)) {
     job.env("TEST_GPU", "stand-in").run(|rank| {
         stand_in::load();
         Context::open(0).unwrap();
+        let _kernel = stand_in::Kernel::launch();
         body(rank, &Net::start(12));
     });
 }
@@ -28,11 +30,12 @@ fn pointer_support(net: &Net) -> i32 {
     field(&net.properties(0).unwrap(), 24)
 }
 
-fn ordered_writes() -> usize {
+/// What the stand-in provider's `function` has counted.
+pub fn provider_count(function: &str) -> usize {
     // SAFETY: the library is loaded already, and the function has this type.
     unsafe {
         let library = Library::new("libfabric.so.1").unwrap();
-        library.get::<extern "C" fn() -> usize>(b"strict_ordered_writes").unwrap()()
+        library.get::<extern "C" fn() -> usize>(function.as_bytes()).unwrap()()
     }
 }
 
@@ -90,7 +93,7 @@ fn with_128_byte_order_nccl_keeps_its_protocols_and_every_byte_is_an_aligned_wri
         assert!(env::var("NCCL_PROTO").is_err());
         let ring = rank.join_ring(net, "ring");
         pass_on(rank, net, &ring, 16);
-        assert!(ordered_writes() >= REQUESTS);
+        assert!(provider_count("strict_ordered_writes") >= REQUESTS);
         pass_on(rank, net, &ring, 300_001);
     });
 }

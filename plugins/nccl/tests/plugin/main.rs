@@ -13,5 +13,6 @@ mod job;
 mod loading;
 mod real_nccl;
 mod ring;
+mod shared_buffers;
 mod transfers;
 mod two_hosts;

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::slice_from_raw_parts_mut;
+use std::rc::Rc;
 
 use bytelane_cuda::{Buffer, Context, DmaBuf, Kind};
 
@@ -75,11 +76,12 @@ fn pattern(len: usize, seed: usize) -> Vec<u8> {
     bytes
 }
 
-/// It is deregistered and freed when this is dropped.
+/// It is deregistered when this is dropped, and freed with its last registration.
 pub struct Memory<'a> {
     net: &'a Net,
     comm: Object,
-    buffer: Buffer,
+    place: Place,
+    buffer: Rc<Buffer>,
     handle: Object,
 }
 
@@ -91,6 +93,15 @@ impl<'a> Memory<'a> {
         };
         let mut buffer = buffer.unwrap();
         buffer.write(0, contents).unwrap();
+        Self::register(net, comm, place, Rc::new(buffer))
+    }
+
+    /// The same bytes, registered for a connection once more.
+    pub fn again(&self, comm: Object) -> Self {
+        Self::register(self.net, comm, self.place, self.buffer.clone())
+    }
+
+    fn register(net: &'a Net, comm: Object, place: Place, buffer: Rc<Buffer>) -> Self {
         let bytes = slice_from_raw_parts_mut(buffer.as_ptr(), buffer.len());
         let handle = match place {
             Place::Host => net.register(comm, bytes, HOST),
@@ -100,7 +111,7 @@ impl<'a> Memory<'a> {
                 net.register_dma_buf(comm, bytes, file.offset() as u64, file.as_fd().as_raw_fd())
             }
         };
-        Self { net, comm, buffer, handle: handle.unwrap() }
+        Self { net, comm, place, buffer, handle: handle.unwrap() }
     }
 
     pub fn tagged(&self, tag: i32) -> Part {
