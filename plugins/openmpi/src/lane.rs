@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytelane::raw::Device;
+use bytelane::raw::{Device, Event};
 
 use crate::fragment::Fragment;
 use crate::rma::Transfer;
@@ -36,6 +36,17 @@ impl Lane {
             transfers: 0,
             was_idle: false,
         }
+    }
+
+    /// True once all that was posted has ended. What arrives is dropped, since its sender may be
+    /// waiting here too.
+    pub(crate) fn wind_down(&mut self) -> bool {
+        while let Some(event) = self.device.poll() {
+            let Event::Message(message) = event else { continue };
+            // SAFETY: it came from this device, and nothing reads it.
+            unsafe { self.device.release(message) };
+        }
+        self.device.flush(None)
     }
 
     /// # Safety

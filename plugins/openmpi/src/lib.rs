@@ -8,6 +8,7 @@ mod convertor;
 mod cuda;
 mod directory;
 mod endpoint;
+mod finalize;
 mod fragment;
 mod lane;
 mod lock;

@@ -11,7 +11,7 @@ use crate::lock::{Guard, Lock};
 use crate::opal::*;
 use crate::rma::{TRANSFER_MARK, Transfer};
 use crate::runtime::runtime;
-use crate::{module, version};
+use crate::{finalize, module, version};
 
 /// Events per lane and call, so that the other lanes and components get their turn.
 const BURST: c_int = 32;
@@ -77,11 +77,14 @@ fn fail_on_tag(tag: u16) -> ! {
 fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> Guard<'a, Lane> {
     let error = match event {
         Event::Message(message) => return deliver(lock, lane, message),
-        Event::Completion(Completion { context, result: Ok(value), .. }) => {
-            return complete(lock, lane, context, value);
+        Event::Completion(Completion { context, result, .. }) => {
+            match finalize::excuse(result, 0) {
+                Ok(value) => return complete(lock, lane, context, value),
+                Err(error) => error,
+            }
         }
         Event::PeerGone(peer, error) if is_fatal(&mut lane, peer, &error) => error,
-        Event::Completion(Completion { result: Err(error), .. }) | Event::Fault(error) => error,
+        Event::Fault(error) if !finalize::has_begun() => error,
         _ => return lane,
     };
     drop(lane);
@@ -91,7 +94,7 @@ fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> 
 /// A process of another job may have disconnected, so its death matters only if something fails.
 fn is_fatal(lane: &mut Lane, peer: Peer, error: &Error) -> bool {
     let same_job = lane.device.peer_name(peer).process.job == lane.device.name().process.job;
-    same_job && !matches!(error, Error::PeerLeft { .. })
+    same_job && !matches!(error, Error::PeerLeft { .. }) && !finalize::has_begun()
 }
 
 fn complete<'a>(

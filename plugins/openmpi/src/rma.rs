@@ -10,7 +10,7 @@ use crate::endpoint::Endpoint;
 use crate::opal::*;
 use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
-use crate::{cuda, own_lock};
+use crate::{cuda, finalize, own_lock};
 
 pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
     | MCA_BTL_ATOMIC_SUPPORTS_AND
@@ -70,15 +70,15 @@ impl Transfer {
         *spare = self;
         let pending = Box::into_raw(spare);
         // SAFETY: Open MPI keeps both ends' memory valid until the callback.
-        let result =
-            match unsafe { lane.device.post(peer, operation, pending as u64 | TRANSFER_MARK) } {
-                Ok(Posted::Pending) => {
-                    lane.transfers += 1;
-                    return OPAL_SUCCESS;
-                }
-                Ok(Posted::Done(value)) => Ok(value),
-                Err(error) => Err(error),
-            };
+        let posted = unsafe { lane.device.post(peer, operation, pending as u64 | TRANSFER_MARK) };
+        let result = match finalize::excuse(posted, Posted::Done(0)) {
+            Ok(Posted::Pending) => {
+                lane.transfers += 1;
+                return OPAL_SUCCESS;
+            }
+            Ok(Posted::Done(value)) => Ok(value),
+            Err(error) => Err(error),
+        };
         // SAFETY: no completion will refer to it.
         lane.free_transfers.push(unsafe { Box::from_raw(pending) });
         drop(lane);

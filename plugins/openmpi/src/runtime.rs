@@ -74,7 +74,7 @@ impl Runtime {
         // SAFETY: the pointer is from a box, and nothing else uses it.
         let running = unsafe { Box::from_raw(running) };
         // A peer from another job can still be waiting for an acknowledgement.
-        while !running.open_lanes().fold(true, |all, lane| all & lane.lock().device.flush(None)) {
+        while !running.open_lanes().fold(true, |all, lane| all & lane.lock().wind_down()) {
             thread::yield_now();
         }
         if running.engine.settings().report() {

@@ -9,11 +9,11 @@ use std::{ptr, slice};
 
 use bytelane::raw::{MAX_HEAD, Posted};
 
-use crate::convertor;
 use crate::endpoint::Endpoint;
 use crate::fragment::Fragment;
 use crate::opal::*;
 use crate::runtime::runtime;
+use crate::{convertor, finalize};
 
 /// What `btl_send` returns when the fragment has gone and no callback will follow.
 const SENT: c_int = 1;
@@ -130,7 +130,8 @@ pub(crate) unsafe extern "C" fn send(
     };
     let mut lane = lane.lock();
     // SAFETY: neither the fragment nor the user's data is reused until the callback.
-    match unsafe { lane.device.post_send(peer, tag.into(), head, body, address as u64) } {
+    let posted = unsafe { lane.device.post_send(peer, tag.into(), head, body, address as u64) };
+    match finalize::excuse(posted, Posted::Done(0)) {
         Ok(Posted::Pending) => {}
         // Called back at once, ob1 would send a long message's pieces by recursion.
         Ok(Posted::Done(_)) if fragment.has_flag(MCA_BTL_DES_SEND_ALWAYS_CALLBACK) => {

@@ -4,6 +4,7 @@ mod applications;
 mod cuda_aware;
 mod datatypes;
 mod failures;
+mod finalizing;
 mod floods;
 mod habits;
 mod installing;
