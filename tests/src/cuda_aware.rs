@@ -1,12 +1,13 @@
 //! An Open MPI that was built with CUDA, which Debian's is not.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use crate::process::run_with_time_limit;
-use crate::skip::find_or_skip;
-use crate::tools::{take_turn, work_dir};
+use crate::skip::{find_or_skip, skip};
+use crate::tools::{is_open_mpi_5, take_turn, work_dir};
 
 /// The release that Debian 12 has. Its builds whose names begin otherwise are empty.
 const PACKAGE: &str = "openmpi=4.1.4=h*";
@@ -14,6 +15,14 @@ const PACKAGE: &str = "openmpi=4.1.4=h*";
 /// Installs conda-forge's, and returns its prefix, or `None` after skipping the test.
 #[track_caller]
 pub fn cuda_aware_open_mpi() -> Option<PathBuf> {
+    if is_open_mpi_5() {
+        // Its test bed has no network to download through.
+        let prefix = env::var_os("TEST_CUDA_AWARE_OPEN_MPI").map(PathBuf::from);
+        if prefix.is_none() {
+            skip("install micromamba, and run this through scripts/with-debian-13");
+        }
+        return prefix;
+    }
     let prefix = work_dir().join("cuda-aware-open-mpi");
     let _turn = take_turn("cuda-aware");
     if !is_complete(&prefix) {
