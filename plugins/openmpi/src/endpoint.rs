@@ -11,7 +11,7 @@ use crate::directory::is_on_network;
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::modex::process_name;
-use crate::module::Role;
+use crate::module::{self, Role};
 use crate::opal::*;
 use crate::runtime::runtime;
 
@@ -98,6 +98,7 @@ pub(crate) unsafe extern "C" fn add_procs(
                     opal_bitmap_set_bit(reachable, index as c_int);
                 }
             },
+            Err(_) if role == Role::Windows => module::refuse_gpu_windows(),
             // One module is enough to say it.
             Err(_) if role != (Role::Messages { remote: false }) => {}
             Err(error) if is_routine(&error) => tracing::info!("{error}"),

@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use bytelane::Settings;
 
@@ -118,14 +118,32 @@ pub(crate) fn create(settings: &Settings) -> [*mut mca_btl_base_module_t; 3] {
 
 /// Has ob1 move long messages of GPU memory by gets too, with handles that say where a buffer is.
 fn with_gpu_buffers(messages: mca_btl_base_module_t) -> mca_btl_base_module_t {
+    // `refuse_gpu_windows` must come before any window, so Open MPI must name all peers at once.
+    let at_once = if version::WINDOWS_SPAN_BTLS { MCA_BTL_FLAGS_SINGLE_ADD_PROCS } else { 0 };
     mca_btl_base_module_t {
-        btl_flags: messages.btl_flags | version::GETS_GPU_MEMORY,
+        btl_flags: messages.btl_flags | version::GETS_GPU_MEMORY | at_once,
         btl_register_mem: Some(registration::locate_buffer),
         btl_deregister_mem: Some(registration::forget_buffer),
         btl_registration_handle_size: size_of::<u64>(),
         // ob1 would not use one get for a longer message, if it has to be registered.
         btl_min_rdma_pipeline_size: usize::MAX,
         ..messages
+    }
+}
+
+/// For when a peer is left to another BTL. A window that spans BTLs is copied by the CPU, yet osc/rdma
+/// allows it on GPU memory if any module has this flag.
+///
+/// Messages keep their gets. ob1 has copied the flag for each peer by the time that the module for
+/// windows, which is the least exclusive, is asked.
+pub(crate) fn refuse_gpu_windows() {
+    if version::WINDOWS_SPAN_BTLS {
+        for remote in [false, true] {
+            // SAFETY: the modules are never freed, and by now Open MPI only reads the flags.
+            let flags = unsafe { AtomicU32::from_ptr(&raw mut (*messages(remote)).btl_flags) };
+            // Relaxed: a window with this peer is made after the call that adds it.
+            flags.fetch_and(!version::GETS_GPU_MEMORY, Ordering::Relaxed);
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::env;
 use std::path::Path;
 
 use bytelane_cuda_stand_in as stand_in;
-use bytelane_tests::{Btl, Cma, Job, Outcome, TwoHosts, c_program, cuda_aware_open_mpi};
+use bytelane_tests::{
+    Btl, Cma, Job, Outcome, TwoHosts, c_program, cuda_aware_open_mpi, is_open_mpi_5, skip,
+};
 
 /// With CUDA support on, and a driver to find.
 fn job(prefix: &Path, program: impl AsRef<Path>) -> Job {
@@ -15,12 +17,14 @@ fn job(prefix: &Path, program: impl AsRef<Path>) -> Job {
 fn job_on(btl: Btl, prefix: &Path, program: impl AsRef<Path>) -> Job {
     let inherited = env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let driver = stand_in::directory().map_or(inherited, |folder| folder.display().to_string());
-    Job::on(btl, program)
+    let job = Job::on(btl, program)
         .under_open_mpi(prefix)
         .env("LD_LIBRARY_PATH", &format!("{}/lib:{driver}", prefix.display()))
         .env("OMPI_MCA_opal_cuda_support", "1")
         .env("BYTELANE_REPORT", "1")
-        .mca("osc", "rdma")
+        .mca("osc", "rdma");
+    // With its default flags, Open MPI 5's self BTL has the CPU write to GPU memory.
+    if is_open_mpi_5() { job.mca("btl_self_flags", "send,inplace") } else { job }
 }
 
 #[track_caller]
@@ -68,6 +72,29 @@ fn gpu_memory_is_staged_between_hosts() {
     run("gpu_windows", &[]).assert_spanned_hosts(2);
 }
 
+/// Open MPI 4.1 creates none on GPU memory, and has no windows that span BTLs.
+#[test]
+#[ignore = "downloads Open MPI"]
+fn a_window_of_gpu_memory_works_or_is_refused() {
+    let Some((prefix, hosts)) = cuda_aware_open_mpi().zip(TwoHosts::or_skip()) else { return };
+    let job = job(&prefix, c_program("gpu_window_kinds")).with_fallback(Btl::Tcp);
+    let job = job.across(hosts).ranks(4);
+    let assert_answers = |job: Job, answer: &str| {
+        let outcome = job.run();
+        assert_eq!(Vec::from_iter(outcome.assert_success().stdout.lines()), [answer; 4]);
+        assert_eq!(outcome.stderr.matches("GPU memory by CUDA IPC").count(), 4, "{outcome}");
+    };
+    if !is_open_mpi_5() {
+        return assert_answers(job, "not created, attached");
+    }
+    assert_answers(job.clone(), "created, attached");
+    assert_answers(job.clone().env("BYTELANE_FABRIC", "off"), "not created, not attached");
+    // Only its record tells the first host that the second is out of reach.
+    let second_host_off =
+        r#"[ "$OMPI_COMM_WORLD_RANK" -lt 2 ] || export BYTELANE_FABRIC=off; exec "$@""#;
+    assert_answers(job.through_script(second_host_off), "not created, not attached");
+}
+
 /// By IPC, staged on a node, and staged between hosts.
 fn assert_follows_the_default_stream(part: &str) {
     let Some(prefix) = cuda_aware_open_mpi() else { return };
@@ -112,6 +139,9 @@ fn a_rank_without_a_driver_understands_the_others() {
 #[test]
 #[ignore = "downloads Open MPI"]
 fn with_support_off_no_part_of_cuda_is_loaded() {
+    if is_open_mpi_5() {
+        return skip("Open MPI 5's own components load the driver");
+    }
     let Some(prefix) = cuda_aware_open_mpi() else { return };
     let loads_driver = |support| {
         let job = job(&prefix, c_program("pair")).env("OMPI_MCA_opal_cuda_support", support);

@@ -29,6 +29,9 @@ pub(crate) const COMPLETES_REMOTELY: u32 = MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION;
 /// Whether `MPI_Finalize` leaves the launcher before it closes the BTLs.
 pub(crate) const MODEX_ENDS_FIRST: bool = true;
 
+/// Whether osc/rdma makes windows of ranks that no one BTL reaches.
+pub(crate) const WINDOWS_SPAN_BTLS: bool = true;
+
 pub(crate) const GETS_GPU_MEMORY: u32 = MCA_BTL_FLAGS_ACCELERATOR_GET;
 
 pub(crate) const CONVERTOR_ON_GPU: u32 = CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED;
