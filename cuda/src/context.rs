@@ -1,29 +1,46 @@
 //! Borrows the program's contexts, on any thread.
 
 use crate::sys::{self, Driver, Handle};
+use crate::witness::Witness;
 use crate::{Code, Error, Gpu, Result, initialize, library};
 
 /// A CUDA context. Once its GPU has been reset, whatever was made in it gives errors and can be
-/// dropped, if the driver is for CUDA 12 or later. Otherwise it must outlive all that.
+/// dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context {
     gpu: Gpu,
     handle: Handle,
     /// A primary context keeps its handle across a reset, but not this.
-    id: Option<u64>,
+    id: Option<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Id {
+    Drivers(u64),
+    Witness(Witness),
 }
 
 impl Context {
     fn new(gpu: Gpu, handle: Handle) -> Self {
+        let bare = Self { gpu, handle, id: None };
+        Self {
+            id: bare.drivers_id().or_else(|| Witness::of(handle, bare).map(Id::Witness)),
+            ..bare
+        }
+    }
+
+    fn drivers_id(self) -> Option<Id> {
         let mut id = 0;
         // SAFETY: this writes only the id.
-        let id = unsafe { gpu.driver.cuCtxGetId(handle, &mut id) }.ok().map(|()| id);
-        Self { gpu, handle, id }
+        unsafe { self.gpu.driver.cuCtxGetId(self.handle, &mut id) }.ok().map(|()| Id::Drivers(id))
     }
 
     /// False once its GPU has been reset.
     pub fn is_alive(self) -> bool {
-        self.id.is_none() || Self::new(self.gpu, self.handle) == self
+        self.id.is_none_or(|id| match id {
+            Id::Drivers(_) => self.drivers_id() == Some(id),
+            Id::Witness(witness) => witness.is_alive(self.gpu.driver),
+        })
     }
 
     /// Starts CUDA, and keeps a GPU's primary context for the life of the process. That is the one

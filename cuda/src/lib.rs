@@ -39,6 +39,7 @@ mod memory;
 mod rdma;
 mod stream;
 mod sys;
+mod witness;
 
 pub use buffer::Buffer;
 pub use context::Context;

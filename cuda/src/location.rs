@@ -136,6 +136,11 @@ impl Allocation {
     }
 }
 
+/// That of the allocation at `address`, or zero if there is none.
+pub(crate) fn buffer_id(driver: &Driver, address: Address) -> Option<u64> {
+    Some(Attributes::of(driver, address).ok()?.buffer_id)
+}
+
 /// The driver's answers. The memory type stays zero for an address that it does not know.
 #[derive(Default)]
 struct Attributes {

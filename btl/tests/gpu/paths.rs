@@ -53,6 +53,19 @@ fn a_reset_of_the_gpu_leaves_no_stale_staging_memory() {
     two_processes(NETWORK, reset_between_transfers_and_before_leaving);
 }
 
+/// Drivers before CUDA 12 give a context no id.
+#[test]
+fn a_reset_of_the_gpu_is_noticed_without_an_id() {
+    if stand_in::is_real() {
+        return eprintln!("SKIPPED: only the stand-in can be made to fail");
+    }
+    two_processes(NETWORK, |job, device| {
+        // SAFETY: no other thread of this rank reads the environment now.
+        unsafe { env::set_var("CUDA_STAND_IN_FAIL", "context-id") };
+        reset_between_transfers_and_before_leaving(job, device);
+    });
+}
+
 #[test]
 fn gpus_of_one_node_copy_by_ipc_though_addresses_are_reused() {
     two_processes(&[], |job, device| {

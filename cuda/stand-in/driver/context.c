@@ -56,6 +56,7 @@ enum result cuCtxGetId(struct context *context, uint64_t *id)
 {
     ENTER();
     REQUIRE(context && context->references > 0, INVALID_CONTEXT);
+    REQUIRE(!told_to_fail("context-id"), NOT_SUPPORTED);
     *id = (uintptr_t)context + (context->resets << 48);
     return SUCCESS;
 }

@@ -22,7 +22,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `CUDA_STAND_IN_GPUS` | The number of GPUs, up to 8. The default is 2 |
-//! | `CUDA_STAND_IN_FAIL` | What does not work: any of `ipc-export`, `ipc-open`, `dma-buf` and `flush`, with commas between |
+//! | `CUDA_STAND_IN_FAIL` | What does not work: any of `ipc-export`, `ipc-open`, `dma-buf`, `flush` and `context-id`, with commas between |
 
 mod kernel;
 
