@@ -3,6 +3,7 @@
 //! It would go on using the file's after a remap, while the program sees a private copy. The kernel
 //! does not say which pages are pinned, and any library may pin them, so every sign of it counts.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fs, io};
@@ -24,19 +25,28 @@ const HARMLESS: [&str; 12] = [
 ];
 
 pub(super) fn is_possible() -> bool {
-    kernel_counts_pins().unwrap_or(true) || has_driver_open().unwrap_or(true)
+    kernel_counts_pins().unwrap_or(true) || has_pinning_file().unwrap_or(true)
 }
 
-/// It counts those of RDMA and io_uring, but not those of every GPU.
+/// It leaves out those of some GPUs, and those of a privileged process's io_uring.
 fn kernel_counts_pins() -> io::Result<bool> {
     let status = fs::read("/proc/self/status")?;
     let status = String::from_utf8_lossy(&status);
     Ok(status.lines().filter_map(|line| line.strip_prefix("VmPin:")).any(|n| n.trim() != "0 kB"))
 }
 
-fn has_driver_open() -> io::Result<bool> {
-    let mut open = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path());
-    Ok(open.any(|fd| fs::read_link(fd).is_ok_and(|file| is_driver(&file))))
+fn has_pinning_file() -> io::Result<bool> {
+    Ok(fs::read_dir("/proc/self/fd")?.flatten().any(|fd| match fs::read_link(fd.path()) {
+        Ok(file) if file == Path::new("anon_inode:[io_uring]") => {
+            has_fixed_buffers(&fd.file_name())
+        }
+        file => file.is_ok_and(|file| is_driver(&file)),
+    }))
+}
+
+fn has_fixed_buffers(ring: &OsStr) -> bool {
+    let facts = fs::read_to_string(Path::new("/proc/self/fdinfo").join(ring));
+    !facts.is_ok_and(|facts| facts.lines().any(|line| line == "UserBufs:\t0"))
 }
 
 fn is_driver(file: &Path) -> bool {
