@@ -172,8 +172,9 @@ fn a_lost_peers_keys_are_void(network: Changes) {
             node.send_place(peer, at);
             child.wait_until_stopped();
             let outage = Outage::begin(network);
-            node.send(peer, b"unacknowledged");
+            node.start_transfer(peer, Operation::put(b"any", region.start()));
             assert!(matches!(node.event(), Event::PeerGone(..)));
+            node.completion().result.unwrap_err();
             drop(outage);
             child.resume();
             assert_eq!(child.exit_code(), Some(0), "it was not told");

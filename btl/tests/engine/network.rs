@@ -167,7 +167,7 @@ fn a_released_region_is_out_of_reach_and_the_link_lives_on() {
 
 #[test]
 fn memory_that_is_mapped_anew_at_the_same_address_gets_the_bytes() {
-    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
     const LEN: usize = 1 << 20;
     limited(|| {
         let (mut near, far, peer) = linked(NETWORK);
@@ -185,7 +185,7 @@ fn memory_that_is_mapped_anew_at_the_same_address_gets_the_bytes() {
                 perform(&mut near, peer, Operation::put(&bytes[..], to)).unwrap();
                 assert!(*slice_from_raw_parts_mut(address.cast::<u8>(), LEN) == bytes[..]);
             }
-            munmap(address, LEN).unwrap();
+            libc::munmap(address, LEN);
         }
     });
 }

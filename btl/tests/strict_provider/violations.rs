@@ -7,7 +7,7 @@ use bytelane_fabric::{
     Access, AddressVector, Buffer, CompletionQueue, Context, Domain, Endpoint, Posted, Query,
     Region, Waiting,
 };
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::MIB;
 use crate::conformance::talk_on_eight_devices;
@@ -98,7 +98,7 @@ fn a_registration_may_not_outlive_its_memory() {
         let (endpoint, memory) = (endpoint(), page());
         let region = register(&endpoint, memory);
         // SAFETY: nothing reads the page.
-        unsafe { munmap(memory.cast(), PAGE) }.unwrap();
+        unsafe { libc::munmap(memory.cast(), PAGE) };
         drop(region);
     });
 }

@@ -3,7 +3,7 @@
 use std::slice;
 
 use bytelane::{Job, Result};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::payload::{Payload, TAG};
 
@@ -14,7 +14,7 @@ fn leak_huge_pages(len: usize) -> &'static mut [u8] {
     unsafe {
         let start = mm::mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE);
         let start = start.expect("there should be enough memory");
-        _ = mm::madvise(start, len, Advice::LinuxHugepage);
+        libc::madvise(start, len, libc::MADV_HUGEPAGE);
         slice::from_raw_parts_mut(start.cast(), len)
     }
 }

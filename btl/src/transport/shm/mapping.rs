@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::Errno;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
@@ -103,13 +103,12 @@ impl Mapping {
     pub(crate) fn prefault(&self, range: Range<usize>) {
         let start = self.start().wrapping_add(range.start).cast();
         // SAFETY: this advice changes no contents.
-        _ = unsafe { mm::madvise(start, range.len(), Advice::LinuxPopulateWrite) };
+        unsafe { libc::madvise(start, range.len(), libc::MADV_POPULATE_WRITE) };
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // Other libraries' registration caches watch the C library's function, which rustix bypasses.
         // SAFETY: the range is this mapping's, and pointers into it are valid only while it lives.
         unsafe { libc::munmap(self.start().cast(), self.len) };
     }
