@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bytelane_tests::{Btl, Job, TwoHosts, c_program, run_with_time_limit};
+use bytelane_tests::{Btl, Job, Launch, Launcher, TwoHosts, c_program, run_with_time_limit};
 
 fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
@@ -71,5 +71,30 @@ fn two_hosts_count_what_their_links_carry() {
     for host in TwoHosts::NAMES {
         let sent = ["eth1", "eth2"].map(|link| outcome.assert_success().bytes_sent(host, link));
         assert!(sent[0] < 1 << 16 && sent[1] > 1 << 20, "{outcome}");
+    }
+}
+
+/// The kernel's own verdict: it lets only a privileged process have more descriptors in flight than
+/// its `ulimit -n`, and lock more memory than its `ulimit -l`.
+#[test]
+fn ranks_are_unprivileged() {
+    let job = Job::on(Btl::Tcp, c_program("unprivileged"));
+    job.assert_passes();
+    if let Some(hosts) = TwoHosts::or_skip() {
+        job.across(hosts).assert_passes();
+    }
+    assert_eq!(echoed_by_ranks(|job| job, "$(($(id -u) != 0))"), ["0 1", "1 1"]);
+    assert_unprivileged_under(Launcher::Hydra);
+}
+
+#[test]
+#[ignore = "needs scripts/with-slurm"]
+fn slurms_ranks_are_unprivileged() {
+    assert_unprivileged_under(Launcher::SrunPmi2);
+}
+
+fn assert_unprivileged_under(launcher: Launcher) {
+    if let Some(outcome) = Launch::new(launcher, 2).run(c_program("unprivileged")) {
+        outcome.assert_success();
     }
 }
