@@ -3,16 +3,12 @@
 use std::thread;
 
 use bytelane::{Job, JobBuilder};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::time_limit::limited;
 
 pub type Changes<'a> = &'a [(&'a str, &'a str)];
 
 pub fn builder(changes: Changes<'_>) -> JobBuilder {
-    // Many tests at once, each with many ranks, need more than the usual 1024 files.
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     changes.iter().fold(Job::builder(), |builder, (name, value)| builder.set(name, value))
 }
 

@@ -3,25 +3,30 @@
 //! A link lives as long as one of its sockets does. An end that closes its sockets, or dies, has
 //! stopped writing rings and copying memory, and everything else relies on that.
 
+use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use bytelane_modex::Cookie;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::geteuid;
 
-use super::cma::{Cma, Direction, Probe};
+use super::handshake::{Connection, Greeting, Identity};
 use super::listener::Caller;
 use super::outbound::Outbound;
-use super::packet::{self, Callee, Card, Introduction, Packet, Received};
+use super::packet::{self, Callee, Introduction, Packet, Received};
+use super::retry::Retry;
 use super::socket::{SocketName, peer_credentials};
-use crate::arena::Arena;
 use crate::error::Doing;
 use crate::fork::Uninherited;
-use crate::os::{Doorbell, Poller, random};
+use crate::os::Poller;
 use crate::transport::Remote;
-use crate::{DeviceName, Error, Peer, Result, heap, valgrind};
+use crate::{DeviceName, Error, Peer, Result};
+
+/// The timer's token among the sockets', which are their peers' indexes.
+const RETRY: u64 = u64::MAX;
 
 pub(super) struct Link {
     /// Present from the handshake until the link ends.
@@ -35,7 +40,7 @@ pub(super) struct Link {
     /// Where to call, until that has been done or the peer has called us.
     undialled: Option<(SocketName, Cookie)>,
     /// Two, if both ends called at once.
-    sockets: Vec<Uninherited>,
+    connections: Vec<Connection>,
     /// Why the link is ending.
     fate: Option<Error>,
     /// Why the peer is closing a socket after all. It matters if that is the last.
@@ -58,8 +63,7 @@ impl Link {
     }
 
     pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
-        // A full socket already holds nudges, and a closed one is about to be noticed.
-        self.sockets.iter().for_each(|socket| _ = packet::send(socket, packet));
+        self.connections.iter().for_each(|connection| connection.tell(packet));
     }
 
     pub(super) fn describe(&self) -> Option<String> {
@@ -76,78 +80,21 @@ pub(super) struct Links {
     /// Links that have ended, and have not been reported yet.
     pub(super) ended: Vec<Peer>,
     sockets: Poller,
+    retry: Retry,
     own: Identity,
 }
 
-/// What this device shows its peers.
-struct Identity {
-    name: DeviceName,
-    segment: OwnedFd,
-    doorbell: Arc<Doorbell>,
-    arena: Option<Arc<Arena>>,
-    heap: Option<OwnedFd>,
-    probe: Box<u64>,
-    single_copy: bool,
-}
-
-impl Identity {
-    fn introduction(&self, source: u16) -> Introduction<BorrowedFd<'_>> {
-        let card = Card {
-            name: self.name.into(),
-            source: source.into(),
-            probe_address: (&raw const *self.probe as u64).into(),
-            probe_value: (*self.probe).into(),
-            is_under_valgrind: valgrind::is_watching().into(),
-            has_heap: self.heap.is_some().into(),
-        };
-        Introduction {
-            card,
-            segment: self.segment.as_fd(),
-            doorbell: self.doorbell.as_fd(),
-            heap: self.heap.as_ref().map(AsFd::as_fd),
-            arena: self.arena.as_ref().map(AsFd::as_fd),
-        }
-    }
-
-    fn open(&self, socket: &Uninherited, peer: Introduction<OwnedFd>) -> Result<Outbound> {
-        let mut cma = if self.single_copy {
-            let pid = peer_credentials(socket).doing("identify a peer")?.pid;
-            let (address, value) = (peer.card.probe_address.get(), peer.card.probe_value.get());
-            Cma::probe(pid, Probe { address, value })
-        } else {
-            Cma::unavailable("the single_copy setting is off")
-        };
-        // Valgrind would miss the kernel's writes, and take those bytes for uninitialised.
-        if peer.card.is_under_valgrind != 0 {
-            cma.forbid(Direction::Write, "the peer runs under valgrind");
-        }
-        Outbound::new(peer, cma)
-    }
-}
-
 impl Links {
-    pub(super) fn new(
-        name: DeviceName,
-        segment: OwnedFd,
-        doorbell: Arc<Doorbell>,
-        arena: Option<Arc<Arena>>,
-        single_copy: bool,
-    ) -> Result<Self> {
-        let probe = Box::new(u64::from_ne_bytes(random()?));
+    pub(super) fn new(own: Identity, stall_notice: Duration) -> Result<Self> {
+        let (sockets, retry) = (Poller::new()?, Retry::new(stall_notice)?);
+        sockets.add(&retry, RETRY)?;
         Ok(Self {
             by_peer: Vec::new(),
             by_source: Vec::new(),
             ended: Vec::new(),
-            sockets: Poller::new()?,
-            own: Identity {
-                name,
-                segment,
-                doorbell,
-                arena,
-                heap: heap::find_file(),
-                probe,
-                single_copy,
-            },
+            sockets,
+            retry,
+            own,
         })
     }
 
@@ -199,7 +146,7 @@ impl Links {
                 inbox_messages: 0,
                 private_ring: None,
                 undialled: None,
-                sockets: Vec::new(),
+                connections: Vec::new(),
                 fate: None,
                 refusal: None,
                 epitaph: None,
@@ -232,23 +179,19 @@ impl Links {
             socket => socket.doing("call a local peer"),
         };
         link.undialled = None;
-        let greeted = socket.and_then(|socket| {
+        let called = socket.and_then(|socket| {
             // Once the peer has exited, anyone could take its socket's name.
             if peer_credentials(&socket).doing("identify a peer")?.uid != geteuid().as_raw() {
                 return Err(link.lost("it runs as another user, so memory cannot be shared"));
             }
-            let callee = Callee { index: link.name.index.into(), cookie: *cookie.as_bytes() };
-            match packet::send(&socket, &Packet::Hello(callee, self.own.introduction(link.source)))
-            {
-                // It has hung up already, and the socket will tell why.
-                Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => {}
-                Err(error) => Err(error).doing("greet a local peer")?,
-            }
             self.sockets.add(&socket, peer.index() as u64)?;
             Ok(socket)
         });
-        match greeted {
-            Ok(socket) => link.sockets.push(socket),
+        match called {
+            Ok(socket) => {
+                let callee = Callee { index: link.name.index.into(), cookie: *cookie.as_bytes() };
+                self.greet(peer, socket, Greeting::Hello(callee));
+            }
             Err(error) => {
                 link.fate = Some(error);
                 self.ended.push(peer);
@@ -260,14 +203,13 @@ impl Links {
     /// Answers a call from `peer`.
     pub(super) fn accept(&mut self, peer: Peer, caller: Caller) {
         let Caller { socket, introduction, .. } = caller;
-        match self.welcome(peer, &socket, introduction) {
-            Ok(link) => link.sockets.push(socket),
+        match self.admit(peer, &socket, introduction) {
+            Ok(outbound) => self.greet(peer, socket, Greeting::Welcome(outbound.into())),
             Err(error) => {
-                self.sockets.remove(&socket);
                 _ = packet::send(&socket, &Packet::Refusal(error.to_string()));
                 // With no socket and no address, nothing else would ever end the link.
                 if let Some(link) = self.get_mut(peer)
-                    && link.sockets.is_empty()
+                    && link.connections.is_empty()
                     && link.undialled.is_none()
                     && link.fate.is_none()
                 {
@@ -278,51 +220,65 @@ impl Links {
         }
     }
 
-    fn welcome(
+    fn admit(
         &mut self,
         peer: Peer,
         socket: &Uninherited,
         introduction: Introduction<OwnedFd>,
-    ) -> Result<&mut Link> {
-        let link = self.entry(peer, introduction.card.name.into())?;
-        if let Some(fate) = &link.fate {
+    ) -> Result<Outbound> {
+        if let Some(fate) = &self.entry(peer, introduction.card.name.into())?.fate {
             return Err(fate.clone());
         }
-        let source = link.source;
         let outbound = self.own.open(socket, introduction)?;
         self.sockets.add(socket, peer.index() as u64)?;
-        let welcome = Packet::Welcome(self.own.introduction(source));
-        packet::send(socket, &welcome).doing("answer a local peer")?;
-        let link = self.get_mut(peer).expect("just made");
+        Ok(outbound)
+    }
+
+    /// Gives `peer`'s link a socket, and sends `greeting` over it now or later.
+    fn greet(&mut self, peer: Peer, socket: Uninherited, greeting: Greeting) {
+        let link = self.by_peer[peer.index()].as_mut().expect("only a link is greeted");
         link.undialled = None;
-        link.outbound.get_or_insert(outbound);
-        Ok(link)
+        link.connections.push(Connection::new(socket, greeting));
+        if !link.send_greetings(&self.own) {
+            self.retry.schedule();
+        }
+    }
+
+    fn retry_greetings(&mut self) {
+        match self.by_peer.iter_mut().flatten().all(|link| link.send_greetings(&self.own)) {
+            true => self.retry.cancel(),
+            false => self.retry.reschedule(),
+        }
     }
 
     /// Reads what has come over the sockets. `on_end` is given the source of each link that ends.
     pub(super) fn attend(&mut self, mut on_end: impl FnMut(u16)) -> Nudged {
         let mut nudged = false;
-        for index in self.sockets.ready() {
-            let Some(link) = self.by_peer[index as usize].as_deref_mut() else { continue };
-            if link.sockets.is_empty() {
+        for token in self.sockets.ready() {
+            if token == RETRY {
+                self.retry_greetings();
                 continue;
             }
-            let mut sockets = std::mem::take(&mut link.sockets);
-            let were_open = sockets.len();
-            sockets.retain(|socket| {
+            let Some(link) = self.by_peer[token as usize].as_deref_mut() else { continue };
+            if link.connections.is_empty() {
+                continue;
+            }
+            let mut connections = mem::take(&mut link.connections);
+            let were_open = connections.len();
+            connections.retain(|Connection { socket, .. }| {
                 let is_open = link.hear(socket, &self.own, &mut nudged);
                 if !is_open {
                     self.sockets.remove(socket);
                 }
                 is_open
             });
-            link.sockets = sockets;
-            if link.sockets.is_empty() {
+            link.connections = connections;
+            if link.connections.is_empty() {
                 link.epitaph = link.outbound.take().as_ref().map(Outbound::describe);
                 link.fate = Some(link.fate());
                 on_end(link.source);
                 self.ended.push(self.by_source[usize::from(link.source)]);
-            } else if link.sockets.len() < were_open {
+            } else if link.connections.len() < were_open {
                 link.refusal = None;
             }
         }
@@ -331,6 +287,19 @@ impl Links {
 }
 
 impl Link {
+    /// False if one must be tried again, as this user has too many descriptors in flight.
+    fn send_greetings(&mut self, own: &Identity) -> bool {
+        self.connections.iter_mut().all(|connection| {
+            match connection.send_greeting(own, self.source) {
+                Poll::Pending => return false,
+                Poll::Ready(Ok(Some(outbound))) => _ = self.outbound.get_or_insert(*outbound),
+                Poll::Ready(Err(error)) if self.outbound.is_none() => self.fate = Some(error),
+                Poll::Ready(_) => {}
+            }
+            true
+        })
+    }
+
     /// Acts on every waiting packet. False if the socket has closed.
     fn hear(&mut self, socket: &Uninherited, own: &Identity, nudged: &mut Nudged) -> bool {
         // The peer may be the first to report the loss, and should not take it for a crash.

@@ -7,6 +7,8 @@
 mod cma;
 mod copies;
 mod distance;
+mod file_limit;
+mod handshake;
 mod inbound;
 mod link;
 mod listener;
@@ -17,6 +19,7 @@ mod numa;
 mod outbound;
 mod packet;
 mod reach;
+mod retry;
 mod ring;
 mod segment;
 mod shared_copy;
@@ -37,6 +40,7 @@ pub(crate) use self::segment::PRIVATE_RINGS;
 pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
+use self::handshake::Identity;
 use self::inbound::Inbound;
 use self::link::{Links, Nudged};
 use self::packet::Packet;
@@ -98,7 +102,8 @@ impl Shm {
         let own_arena = arena.as_ref().map(|arena| arena.as_fd().try_clone_to_owned());
         let own_arena = own_arena.transpose().doing("share the buffers")?;
         let copies = Copies::new(own_arena.map(View::new), regions);
-        let links = Links::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
+        let own = Identity::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
+        let links = Links::new(own, settings.stall_notice)?;
         let is_enabled = settings.shared_memory;
         Ok(Self {
             inbound,

@@ -12,6 +12,7 @@ use rustix::net::{
 use zerocopy::native_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::file_limit;
 use crate::address::PackedName;
 use crate::transport::{VERSION, check_version};
 
@@ -117,7 +118,7 @@ pub(super) fn receive(socket: impl AsFd) -> Received {
         RecvAncillaryMessage::ScmRights(files) => files.collect(),
         _ => Vec::new(),
     });
-    let files = files.collect();
+    let files = files.map(file_limit::renumber).collect();
     if message.flags.contains(ReturnFlags::CTRUNC) {
         return Received::Bad("too many open files; raise `ulimit -n`".into());
     }

@@ -1,11 +1,12 @@
 //! Abstract Unix sockets. They leave no file behind, and a name resolves only within one kernel
 //! and one network namespace, which is how a peer is known to be local.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use super::file_limit;
 use crate::fork::Uninherited;
 use crate::os::random;
 
@@ -31,10 +32,7 @@ impl SocketName {
     fn socket(self, kind: SocketType) -> Result<(Uninherited, SocketAddrUnix), Errno> {
         let digits: String = self.0.iter().map(|byte| format!("{byte:02x}")).collect();
         let address = SocketAddrUnix::new_abstract_name(format!("bytelane-{digits}").as_bytes())?;
-        Ok((
-            Uninherited::new(|| net::socket_with(AddressFamily::UNIX, kind, FLAGS, None))?,
-            address,
-        ))
+        Ok((open(|| net::socket_with(AddressFamily::UNIX, kind, FLAGS, None))?, address))
     }
 
     pub(super) fn listen(self) -> Result<Uninherited, Errno> {
@@ -66,7 +64,11 @@ impl SocketName {
 }
 
 pub(super) fn accept(listening: impl AsFd) -> Result<Uninherited, Errno> {
-    Uninherited::new(|| net::accept_with(listening, FLAGS))
+    open(|| net::accept_with(&listening, FLAGS))
+}
+
+fn open(socket: impl Fn() -> Result<OwnedFd, Errno>) -> Result<Uninherited, Errno> {
+    Uninherited::new(|| file_limit::raising(socket).map(file_limit::renumber))
 }
 
 /// The process at the other end, in this process's namespaces.

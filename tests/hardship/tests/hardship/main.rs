@@ -22,6 +22,7 @@ macro_rules! on_both_faces {
 mod absences;
 mod containers;
 mod deaths;
+mod descriptors;
 mod face;
 mod limits;
 mod neighbours;

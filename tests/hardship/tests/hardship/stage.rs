@@ -1,6 +1,6 @@
 //! A folder for one job, through which a test follows that job and finds its processes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -60,10 +60,9 @@ impl Stage {
 
     /// The launcher and all that it started, whatever their namespaces.
     pub fn processes(&self) -> Vec<Process> {
-        let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| {
-            Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?).map(Process)
-        });
-        pids.filter(|process| process.has_variable("TEST_STAGE", self.name())).collect()
+        numbered_in(Path::new("/proc"))
+            .filter(|process| process.has_variable("TEST_STAGE", self.name()))
+            .collect()
     }
 
     /// The process that has started bytelane as that rank, while it lives.
@@ -96,6 +95,13 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     }
 }
 
+/// The processes or threads in a folder of `/proc`.
+fn numbered_in(folder: &Path) -> impl Iterator<Item = Process> + use<> {
+    fs::read_dir(folder).unwrap().filter_map(|entry| {
+        Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?).map(Process)
+    })
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Process(pub Pid);
 
@@ -111,6 +117,11 @@ impl Process {
 
     fn has_variable(self, name: &str, value: &str) -> bool {
         self.read("environ").split('\0').any(|entry| entry.split_once('=') == Some((name, value)))
+    }
+
+    pub fn thread(self, name: &str) -> Option<Self> {
+        let mut threads = numbered_in(&self.entry("task"));
+        threads.find(|thread| thread.read("comm").trim() == name)
     }
 
     /// For each open file, its link in `/proc` and what that leads to.
