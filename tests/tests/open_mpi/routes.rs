@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, skip, skip_unless_bytelane};
+use bytelane_tests::{
+    Btl, Job, Outcome, TwoHosts, c_program, is_open_mpi_5, skip, skip_unless_bytelane,
+};
 
 use crate::floods;
 
 /// What each host sends in `bulk_transfer`.
 const BULK: u64 = 8 * MESSAGE;
 const MESSAGE: u64 = 4 << 20;
-/// More than the launcher and the kernel send by themselves. Open MPI 5's hands each rank the
-/// topology over `lo`.
-const CHATTER: u64 = 1 << 20;
+/// More than the launcher and the kernel send by themselves.
+const CHATTER: u64 = 64 << 10;
+/// Open MPI 5's launcher also hands each rank the topology, over `lo`.
+const CHATTER_WITH_TOPOLOGY: u64 = 1 << 20;
 
 fn two_links() -> Option<TwoHosts> {
     if skip_unless_bytelane() { None } else { Some(TwoHosts::or_skip()?.with_second_link()) }
@@ -34,6 +37,8 @@ fn assert_carried_by(links: &[&str], outcome: &Outcome) {
     for interface in ["eth1", "eth2", "docker0", "eno1", "lo"] {
         let expected = if links.contains(&interface) {
             fair_share * 3 / 4..2 * fair_share
+        } else if interface == "lo" && is_open_mpi_5() {
+            0..CHATTER_WITH_TOPOLOGY
         } else {
             0..CHATTER
         };
@@ -114,7 +119,8 @@ fn only_a_job_that_spans_hosts_loads_libfabric() {
     let logged = |btl| Job::on(btl, "env").arg("LD_DEBUG=files").arg(c_program("pair"));
     let loads_libfabric = |job: Job| job.run().assert_success().stderr.contains("libfabric.so");
     if loads_libfabric(logged(Btl::Vader)) {
-        return skip("this Open MPI loads libfabric by itself");
+        assert!(is_open_mpi_5(), "Open MPI 4.1 loads libfabric by itself");
+        return skip("this Open MPI 5 loads libfabric by itself");
     }
     assert!(!loads_libfabric(logged(Btl::Bytelane)));
     assert!(loads_libfabric(logged(Btl::Bytelane).across(hosts)));

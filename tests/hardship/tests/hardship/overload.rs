@@ -16,7 +16,7 @@ on_both_faces!(
     sixty_four_ranks_exchange_all_to_all,
     #[ignore = "scripts/test --all runs it"]
     heavy_streams_leave_memory_flat,
-    #[ignore = "takes many minutes"]
+    #[ignore = "takes many minutes; scripts/test-long runs it"]
     a_million_messages_at_every_threshold,
     #[ignore = "needs 9 GiB; scripts/test --all runs it"]
     heavy_messages_beyond_32_bits_arrive,
@@ -55,28 +55,34 @@ fn both_sides_send_100_000_messages_first(face: Face) {
 
 /// 168 MB arrive. With `spin` at 0 a native rank sleeps at every turn, so no wake-up may be lost.
 fn seven_ranks_flood_one_and_go_quiet(face: Face) {
-    let tiny = [
-        ("DESCRIPTORS", "4"),
-        // A ticket keeps its buffer, which rank 0 maps and so counts as its own memory.
-        ("COMPLETION_QUEUE", "8"),
-        ("PRIVATE_RINGS", "0"),
-        ("SET_ASIDE", "1m"),
-        ("SPIN", "0"),
-    ];
-    for path in Path::ALL {
+    const ARRIVING: i64 = 7 * 300 * 80_000;
+    let tiny = [("DESCRIPTORS", "4"), ("PRIVATE_RINGS", "0"), ("SET_ASIDE", "1m"), ("SPIN", "0")];
+    let flood = |path: Path, more: &[(&str, &str)], most| {
         let stage = Stage::new();
         let job = stage.job(face, "flood").ranks(8).args(["quiet", "300", "80000"]);
-        let job =
-            tiny.iter().fold(job, |job, (name, value)| job.env(&format!("BYTELANE_{name}"), value));
-        assert_bounded(&path.run(job), 0, 32 * MIB);
+        let set =
+            |job: Job, (name, value): &(&str, &str)| job.env(&format!("BYTELANE_{name}"), value);
+        assert_bounded(&path.run(tiny.iter().chain(more).fold(job, set)), 0, most);
+    };
+    for path in Path::ALL {
+        if face == Face::OpenMpi || path == Path::Fabric {
+            flood(path, &[], 32 * MIB);
+        } else {
+            // A sender's ticket keeps its buffer. Rank 0 maps that, and so counts it as its own
+            // memory. Only a short queue of tickets shows what rank 0 itself holds.
+            flood(path, &[], 32 * MIB + ARRIVING);
+            flood(path, &[("COMPLETION_QUEUE", "8")], 32 * MIB);
+        }
     }
 }
 
 fn sixty_four_ranks_exchange_all_to_all(face: Face) {
     let stage = Stage::new();
     let job = patient(stage.job(face, "steady")).ranks(64).args(["0", "2000"]);
+    // mpirun would cut up the lines of so many reports. The hard limit leaves no room to raise.
+    let job = job.through_script(r#"ulimit -n 1024; exec "$@" 2>errors.$PMIX_RANK"#);
     let mut shared_bytes = HashMap::new();
-    let outcome = stage.amid(&job, || {
+    let mut outcome = stage.amid(&job, || {
         for (link, target) in stage.processes().into_iter().flat_map(|process| process.files()) {
             if target.contains("memfd:bytelane") {
                 let file = fs::metadata(link).unwrap();
@@ -84,8 +90,12 @@ fn sixty_four_ranks_exchange_all_to_all(face: Face) {
             }
         }
     });
-    // mpirun cuts up the lines of so many reports, so the routes cannot be read.
-    outcome.assert_success();
+    for rank in 0..64 {
+        outcome.stderr += &fs::read_to_string(stage.path(&format!("errors.{rank}"))).unwrap();
+    }
+    Path::SingleCopy.assert_taken(&outcome);
+    let pairs = outcome.routes().iter().filter(|route| route.rank != route.peer).count();
+    assert_eq!(pairs, 64 * 63, "{outcome}");
     let total: i64 = shared_bytes.values().sum();
     assert!((64 * MIB..=64 * 7 * MIB).contains(&total), "{total} bytes are shared");
 }
