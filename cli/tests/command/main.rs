@@ -16,3 +16,4 @@ mod placed_transports;
 mod real_machines;
 mod run;
 mod run_job;
+mod topology_files;

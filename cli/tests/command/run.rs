@@ -60,6 +60,11 @@ pub fn json(command: Command) -> Value {
 }
 
 #[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+#[track_caller]
 pub fn assert_results(document: &Value, sizes: &[u64], unit: &str) {
     let results = document["results"].as_array().expect("a list of results");
     let found: Vec<_> = results.iter().map(|row| row["size"].as_u64().unwrap()).collect();

@@ -1,17 +1,22 @@
 //! Other projects' descriptions of real machines, and the facts that their README lists. They are
-//! not part of this repository, so these tests are skipped without them, in CI too.
+//! not part of this repository, so `scripts/test-long` runs these tests.
+//!
+//! | In `TEST_TOPOLOGIES` | What |
+//! |---|---|
+//! | `hwloc/` | XML from the tests of hwloc, mpibind and NIXL |
+//! | `kfd.tar.gz` | Copies of KFD's folder, from the tests of ROCm's Kubernetes device plugin |
+//! | `mpibind/` | The mappings that mpibind's tests expect |
+//! | `README.md` | Tables of each machine's counts and devices |
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use bytelane_hwloc::{IndexSet, Options, Topology};
-use bytelane_tests::workspace_root;
 use serde_json::{Value, json};
 
-use crate::run::{bytelane, json, run};
+use crate::run::{bytelane, json, list, run};
 
 const ENA: &str = "1d0f:ec20";
 const CONSOLE_CHIP: &str = "1002:515e";
@@ -22,12 +27,9 @@ struct Machines {
 }
 
 impl Machines {
-    fn or_skip() -> Option<Self> {
-        let beside = || workspace_root().join("../shared/topologies");
-        let folder = env::var_os("TEST_TOPOLOGIES").map_or_else(beside, PathBuf::from);
-        let readme = fs::read_to_string(folder.join("README.md"));
-        let skip = |_| writeln!(io::stderr(), "SKIPPED real machines: no {}", folder.display());
-        Some(Self { readme: readme.map_err(skip).ok()?, folder })
+    fn open() -> Self {
+        let folder = PathBuf::from(env::var_os("TEST_TOPOLOGIES").expect("set TEST_TOPOLOGIES"));
+        Self { readme: fs::read_to_string(folder.join("README.md")).unwrap(), folder }
     }
 
     /// The cells of the table under a heading, less its own headings.
@@ -48,17 +50,14 @@ impl Machines {
     }
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
-}
-
 fn numbers(text: &str) -> Vec<u32> {
     text.split(',').map(|number| number.parse().unwrap()).collect()
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn each_file_gives_the_listed_facts() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     let summary = machines.table("# Descriptions");
     assert!(summary.len() >= 10);
     for row in summary {
@@ -80,8 +79,9 @@ fn each_file_gives_the_listed_facts() {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn format_3_is_read_or_called_too_new() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     let outcome = run(machines.command("topo", "dgx2-v100-v3.xml"));
     if outcome.succeeded() {
         assert_eq!(outcome.stdout.matches("\"partition\"").count(), 16);
@@ -91,8 +91,9 @@ fn format_3_is_read_or_called_too_new() {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn each_kfd_copy_gives_the_listed_facts() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     let (copies, mut tar) = (tempfile::tempdir().unwrap(), Command::new("tar"));
     tar.arg("xzf").arg(machines.folder.join("kfd.tar.gz")).current_dir(&copies);
     run(tar).assert_success();
@@ -118,8 +119,9 @@ fn each_kfd_copy_gives_the_listed_facts() {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn p5_gives_each_rank_a_gpu_and_the_four_efas_under_its_switch() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     let devices = machines.table("### hwloc/ec2-p5");
     let addresses =
         |kind| Vec::from_iter(devices.iter().filter(|it| it[0] == kind).map(|it| it[1]));
@@ -130,8 +132,9 @@ fn p5_gives_each_rank_a_gpu_and_the_four_efas_under_its_switch() {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn tioga_pairs_each_gpu_with_the_slingshot_nic_of_its_numa_node() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     let (devices, mut gpus) = (machines.table("### hwloc/tioga"), BTreeSet::new());
     for rank in machines.plan(8, "tioga-mi250x-slingshot.xml") {
         let gpu = devices.iter().find(|it| rank["gpus"] == json!([it[1]])).unwrap();
@@ -142,8 +145,9 @@ fn tioga_pairs_each_gpu_with_the_slingshot_nic_of_its_numa_node() {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn the_ec2_table_groups_as_the_hints_for_nccl_do() {
-    let Some(machines) = Machines::or_skip() else { return };
+    let machines = Machines::open();
     for (instance, hints) in [("p4d.24xlarge", "p4d-24xl"), ("g5.48xlarge", "g5.48xl")] {
         let file = format!("ec2-{instance}.xml");
         let node = json(machines.command(&format!("topo --instance-type {instance}"), &file));
@@ -186,8 +190,9 @@ fn differences(node: &Topology, expected: &Path) -> Vec<usize> {
 }
 
 #[test]
+#[ignore = "needs TEST_TOPOLOGIES"]
 fn plans_differ_from_mpibinds_only_as_the_manual_explains() {
-    let Some(Machines { folder, .. }) = Machines::or_skip() else { return };
+    let folder = Machines::open().folder;
     let found = [
         ("lassen-power9-v100.xml", "expected.coral-lassen"),
         ("quartz-xeon-opa.xml", "expected.cts1-quartz"),

@@ -16,6 +16,7 @@ pub const AMD: Device = "0380 [1002:7408]";
 pub const CONSOLE: Device = "0300 [1a03:2000]";
 pub const EFA: Device = "0200 [1d0f:efa1]";
 pub const INFINIBAND: Device = "0207 [15b3:1021]";
+pub const SLINGSHOT: Device = "0200 [17db:0501]";
 pub const ETHERNET: Device = "0200 [8086:1521]";
 
 /// A NUMA node. Without cores it is memory alone, which belongs to its package.
