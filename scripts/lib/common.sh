@@ -14,6 +14,11 @@ say() {
     printf '==> %s\n' "$*" >&2
 }
 
+step() {
+    say "$*"
+    "$@"
+}
+
 die() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
     exit 1
@@ -64,5 +69,7 @@ component_path() {
     echo "$prefix/lib/openmpi:$own_components"
 }
 
+# shellcheck source=scripts/lib/filters.sh
+source "$ROOT/scripts/lib/filters.sh"
 # shellcheck source=scripts/lib/setup.sh
 source "$ROOT/scripts/lib/setup.sh"

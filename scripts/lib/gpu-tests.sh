@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# The `run` of the folder that scripts/test-gpu makes, so it can use no other script.
+# The `run` of the folder that scripts/test-gpu makes, so it can use only what is there.
 # Its arguments go to each test program, as in `run --skip real_nccl`.
 
 set -uo pipefail
 
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+# shellcheck source=scripts/lib/filters.sh
+source "$here/lib/filters.sh"
 export TEST_GPU=real LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 if ! "$here/bin/gpu_ipc" --check; then
@@ -24,13 +26,13 @@ failed=()
 # A failure does not end the run, since time on a GPU is dear.
 step() {
     echo "==> $*"
-    timeout 300 "$here/bin/$1" "${@:2}" 2>&1 | tee --append "$log" || failed+=("$1")
+    filtered timeout 300 "$here/bin/$1" "${@:2}" 2>&1 | tee --append "$log" || failed+=("$1")
 }
 
 # Each test starts CUDA in processes of its own, and many at once would run out of time.
 step driver --test-threads=4 "$@"
 step gpu --test-threads=4 "$@"
-step plugin --test-threads=1 gpu real_nccl "$@"
+step plugin --test-threads=1 "$@" -- gpu real_nccl
 step gpu_ipc
 
 echo "==> Summary"

@@ -170,7 +170,7 @@ fn window_words_need_no_alignment() {
 }
 
 #[test]
-#[ignore = "Open MPI 4.1 has no such windows"]
+#[ignore = "Open MPI 4.1 has no such windows; scripts/test-long runs it on 5"]
 fn a_window_spans_shared_memory_and_the_tcp_btl() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     for job in each_window("window_transfers") {
