@@ -19,7 +19,7 @@ pub enum Error {
     )]
     Load(String),
     /// libfabric refused a call.
-    #[error("{call} failed: {code}")]
+    #[error("{call} failed: {code}{}", hidden_cause(call, *code))]
     Call {
         /// The function's name in libfabric's manual.
         call: &'static str,
@@ -43,6 +43,11 @@ pub enum Error {
     /// No network serves this process, or none reaches a peer; this holds the cause and the remedy.
     #[error("{0}")]
     NoRoute(String),
+}
+
+/// The TCP providers give `EIO` for a socket that they cannot make, and drop the reason.
+fn hidden_cause(call: &str, code: Code) -> &'static str {
+    if (call, code.0) == ("fi_endpoint", libc::EIO) { "; `ulimit -n` may be too low" } else { "" }
 }
 
 /// One of libfabric's error numbers, which extend `errno`.
