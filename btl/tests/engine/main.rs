@@ -40,7 +40,7 @@ mod process;
 mod quiet_owners;
 #[path = "../common/rerun.rs"]
 mod rerun;
-
+mod signals;
 mod sleeping;
 #[path = "../common/time_limit.rs"]
 mod time_limit;

@@ -34,7 +34,7 @@ impl Outage {
     pub fn begin(network: Changes) -> Self {
         assert!(network == VERBS || env::var_os("ON_OWN_NETWORK").is_some());
         // Soft-RoCE loses its address along with its link, and loops its own packets back whatever
- // the routes. So there only TCP is cut, which leaves a lost peer's connection working.
+        // the routes. So there only TCP is cut, which leaves a lost peer's connection working.
         let (harm, remedy) = match network {
             VERBS => (
                 "route prepend unreachable 10.1.0.1 table local",
