@@ -32,6 +32,8 @@ pub struct Region {
     /// Dropped first, so that closing the region releases its pages at once.
     _cover: Option<Cover>,
     _object: Object<sys::fid_mr>,
+    /// The registration that the descriptor is from, if it is another.
+    _local: Option<Box<Region>>,
     memory: *mut [u8],
     descriptor: *mut c_void,
     key: u64,
@@ -94,8 +96,17 @@ impl Region {
         let bound = endpoint.limits().binds_regions;
         let parent: Parent = if bound { endpoint.object.clone() } else { domain.clone() };
         let (start, len) = (memory.cast::<c_void>(), memory.len());
-        let cache = provider::cache(endpoint.domain.offer().provider());
-        let flags = if cache == Cache::Bypassed { NO_CACHE } else { 0 };
+        let has_flag = provider::cache(endpoint.domain.offer().provider()) == Cache::Bypassed;
+        // The flag makes verbs forget that memory is a GPU's, and copy a short write with the CPU. So
+        // the descriptor comes from the cache, which tells GPU allocations apart by itself. Only a
+        // key that peers learn must be kept out of it.
+        let is_by_gpu_address = gpu.is_some_and(|gpu| gpu.dma_buf.is_none());
+        let bypasses = has_flag && (!is_by_gpu_address || access == Access::Remote);
+        // SAFETY: the caller's promise.
+        let register_locally =
+            || unsafe { Self::register_any(endpoint, (memory, gpu), Access::Local, wanted_key) };
+        let local = (bypasses && is_by_gpu_address).then(register_locally).transpose()?;
+        let flags = if bypasses { NO_CACHE } else { 0 };
         let monitor = endpoint.domain.monitor.filter(|_| gpu.is_none());
         let cover = monitor.map(|monitor| monitor.cover(memory));
         // SAFETY: the caller keeps the memory mapped, and the parent keeps the domain open.
@@ -129,7 +140,16 @@ impl Region {
             return Err(Code::NO_KEY.during("fi_mr_key"));
         }
         let base = if demands(sys::FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
-        Ok(Self { _cover: cover, _object: object, memory, descriptor, key, base })
+        let descriptor = local.as_ref().map_or(descriptor, |local| local.descriptor);
+        Ok(Self {
+            _cover: cover,
+            _object: object,
+            _local: local.map(Box::new),
+            memory,
+            descriptor,
+            key,
+            base,
+        })
     }
 
     /// What peers name the region by.

@@ -216,7 +216,10 @@ impl State {
 
     pub(super) fn nudge_if_overdue(&mut self, peer: Peer) {
         if self.peers[peer].patience.has_run_out() {
-            self.routes.shm.nudge(peer);
+            match self.peers[peer].route {
+                Route::Fabric => self.routes.network().expect_answer(peer),
+                _ => self.routes.shm.nudge(peer),
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Silence is not death, and death does not pass for silence.
 
-use std::io::{self, Read};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ const ABSENCE: Duration = Duration::from_secs(3);
 
 on_each_provider!(
     a_call_outlasts_a_short_outage,
+    a_sender_that_lacks_credit_does_not_wait_for_a_host_that_has_gone,
     a_call_to_a_dead_peer_fails,
     a_child_process_does_not_hide_a_death
 );
@@ -115,9 +116,9 @@ fn a_child_process_does_not_hide_a_death(network: Changes) {
             }
         }
         // This runs no handlers.
-        let _spawned = std::process::Command::new("cat").spawn().unwrap();
+        let mut spawned = Command::new("cat").spawn().unwrap();
         node.send(peer, b"forked");
-        _ = io::stdin().read(&mut [0]);
+        spawned.wait().unwrap();
     });
 }
 
@@ -147,6 +148,26 @@ fn an_idle_link_outlasts_an_outage(network: Changes) {
         drop(outage);
         far.send(back, b"after");
         assert_eq!(near.receive().1, b"after");
+    });
+}
+
+fn a_sender_that_lacks_credit_does_not_wait_for_a_host_that_has_gone(network: Changes) {
+    if ran_on_own_network(network) {
+        return;
+    }
+    limited(move || {
+        let far = Node::start(&[network, &[("set_aside", "0"), ("peer_timeout", "1s")]].concat());
+        let mut near = impatient(network);
+        let peer = near.connect(&far.address());
+        // Until the host has acknowledged all that the credit allows.
+        while near.try_send(peer, &[0; 1000]) || {
+            sleep(ABSENCE / 3);
+            near.try_send(peer, &[0; 1000])
+        } {}
+        let _outage = Outage::begin(network);
+        // SAFETY: the bytes are static.
+        unsafe { near.device.post_send(peer, 0, &[], &[0; 1000], 0) }.unwrap();
+        assert!(matches!(near.event(), Event::PeerGone(_, Error::PeerLost { .. })));
     });
 }
 

@@ -7,7 +7,7 @@ use bytelane::{Error, Tag};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::ranks::builder;
+use crate::ranks::{builder, ranks};
 use crate::registration::{details, with_window};
 use crate::shim::obeying;
 use crate::{CXI, EFA, MIB, NETWORK};
@@ -40,6 +40,34 @@ fn an_idle_link_without_a_connection_never_expires() {
         thread::sleep(Duration::from_secs(2));
         jobs[1].device(0).unwrap().send(0, TAG, b"later").unwrap();
         assert_eq!(jobs[0].device(0).unwrap().recv().unwrap().bytes(), b"later");
+    });
+}
+
+#[test]
+fn a_receiver_that_says_nothing_is_not_lost() {
+    obeying(EFA, || {
+        let jobs = linked("1s");
+        let [mut near, mut far] = [0, 1].map(|rank| jobs[rank].device(0).unwrap());
+        for number in 0..100 {
+            near.send(1, TAG, &[number]).unwrap();
+            assert_eq!(far.recv().unwrap().bytes(), [number]);
+            thread::sleep(Duration::from_millis(25));
+        }
+    });
+}
+
+#[test]
+fn a_sender_that_lacks_credit_waits_for_a_busy_peer() {
+    obeying(EFA, || {
+        let changes = [NETWORK, &[("peer_timeout", "1s"), ("set_aside", "0")]].concat();
+        ranks(2, &changes, |job| {
+            let mut device = job.device(0).unwrap();
+            if job.rank() == 0 {
+                return (0..200).for_each(|_| device.send(1, TAG, &[7; 30_000]).unwrap());
+            }
+            thread::sleep(Duration::from_millis(2500));
+            (0..200).for_each(|_| assert_eq!(device.recv().unwrap().bytes(), [7; 30_000]));
+        });
     });
 }
 

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use bytelane::Result;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-/// Has an operation that fails then count as done. Peers leave while this rank still polls, and
-/// what it has left for them is what they never asked for.
+/// Has a send that fails then count as done. Peers leave while this rank still polls, and what it has
+/// left for them is what they never asked for.
 #[inline(always)]
 pub(crate) fn excuse<T>(result: Result<T>, done: T) -> Result<T> {
     result.or_else(|error| if has_begun() { Ok(done) } else { Err(error) })

@@ -77,6 +77,12 @@ fn fail_on_tag(tag: u16) -> ! {
 fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> Guard<'a, Lane> {
     let error = match event {
         Event::Message(message) => return deliver(lock, lane, message),
+        // It never completes, since a session that outlives `MPI_Finalize` would trust its bytes.
+        Event::Completion(Completion { context, result: Err(_), .. })
+            if context & TRANSFER_MARK != 0 && finalize::has_begun() =>
+        {
+            return lane;
+        }
         Event::Completion(Completion { context, result, .. }) => {
             match finalize::excuse(result, 0) {
                 Ok(value) => return complete(lock, lane, context, value),

@@ -71,7 +71,9 @@ impl Transfer {
         let pending = Box::into_raw(spare);
         // SAFETY: Open MPI keeps both ends' memory valid until the callback.
         let posted = unsafe { lane.device.post(peer, operation, pending as u64 | TRANSFER_MARK) };
-        let result = match finalize::excuse(posted, Posted::Done(0)) {
+        let result = match posted {
+            // As in `progress`, it never completes.
+            Err(_) if finalize::has_begun() => return OPAL_SUCCESS,
             Ok(Posted::Pending) => {
                 lane.transfers += 1;
                 return OPAL_SUCCESS;

@@ -1,12 +1,11 @@
 //! How links end: by goodbyes, or by a loss.
 //!
 //! Each end says goodbye last and closes only after hearing the other's, so no socket is reset with
-//! data in it. A peer that is lost may still be running, and would wait for ever, so it is rejected.
+//! data in it.
 
 use std::fmt::Display;
 
-use zerocopy::IntoBytes;
-
+use super::fencing::Fence;
 use super::link::{LinkId, Phase};
 use super::mailbox::Mail;
 use super::port::Port;
@@ -15,31 +14,19 @@ use crate::Error;
 
 impl Port {
     pub(super) fn lose(&mut self, id: LinkId, reason: &dyn Display) {
-        let link = &mut self.links[id];
-        let peer = link.name;
-        match link.phase {
+        match self.links[id].phase {
             Phase::Ended(_) => {}
-            Phase::Parting => self.end(id, Error::PeerLeft { peer }),
-            _ => {
-                (link.is_lost, link.owes_rejection) = (true, true);
-                if !link.is_dead {
-                    self.revoke_keys(id);
-                }
-                self.end(id, Error::PeerLost { peer, reason: reason.to_string() });
-            }
+            // It starts nothing after its goodbye.
+            Phase::Parting => self.links[id].fence = Some(Fence::default()),
+            _ => self.begin_fencing(id),
         }
+        self.end(id, reason);
     }
 
+    /// Only its transfers remain to be ended.
     pub(super) fn lose_to_death(&mut self, id: LinkId) {
-        self.links[id].is_dead = true;
-        self.lose(id, &"its process has ended");
-    }
-
-    pub(super) fn send_rejection(&mut self, id: LinkId) {
-        let link = &self.links[id];
-        if let Some(far) = link.far.filter(|_| link.owes_rejection && !link.is_dead) {
-            self.links[id].owes_rejection = !self.signal(id, 0, far.as_bytes());
-        }
+        self.links[id].fence = Some(Fence::default());
+        self.end(id, &"its process has ended");
     }
 
     pub(super) fn hear_rejection(&mut self, id: LinkId) {
@@ -48,14 +35,19 @@ impl Port {
             None => "it refused the connection; see its output",
         };
         self.lose(id, &reason);
-        self.links[id].owes_rejection = false;
+        self.links[id].fence.iter_mut().for_each(|fence| fence.owes_rejection = false);
     }
 
-    fn end(&mut self, id: LinkId, why: Error) {
+    fn end(&mut self, id: LinkId, reason: &dyn Display) {
         let link = &mut self.links[id];
+        let why = match link.phase {
+            Phase::Ended(_) => return,
+            Phase::Parting => Error::PeerLeft { peer: link.name },
+            _ => Error::PeerLost { peer: link.name, reason: reason.to_string() },
+        };
         link.phase = Phase::Ended(Some(why));
         (link.greetings, link.notes, link.ready, link.early, link.leases) = Default::default();
-        link.forget_liveness();
+        link.paths.iter_mut().for_each(|path| path.liveness.stop_probing());
         self.lender.forget(id);
         self.list(id);
     }
@@ -91,8 +83,7 @@ impl Port {
         let link = &mut self.links[id];
         if let Phase::Ended(why @ Some(_)) = &mut link.phase {
             self.transfers.retain(|_, transfer| transfer.link != id);
-            // The engine will reuse memory once it hears of the loss.
-            if link.revoked.iter().any(|keys| keys.strong_count() > 0) {
+            if link.fence.as_ref().is_some_and(|fence| !fence.is_complete()) {
                 return false;
             }
             let gone = Mail::Gone(link.peer, why.take().expect("it was just matched"));

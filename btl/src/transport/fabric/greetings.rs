@@ -109,8 +109,13 @@ impl Port {
                 Ok(paths) => self.links[id].open(head.handle, paths),
                 Err(error) => self.lose(id, &error),
             }
-        } else if self.links[id].is_lost {
-            self.reject(&greeting);
+        } else if self.links[id].fence.is_some() {
+            if self.links[id].far.is_none()
+                && let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint)
+            {
+                (self.links[id].far, self.links[id].paths) = (Some(head.handle), vec![path]);
+            }
+            self.links[id].fence.iter_mut().for_each(|fence| fence.owes_rejection = true);
         }
         if self.links[id].is_open() {
             let paths = &self.links[id].paths;

@@ -5,7 +5,7 @@
 //! make the provider drop the connection, so none is ever used.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytelane_fabric::Access;
 
@@ -45,15 +45,6 @@ impl Lender {
             loan.borrowers.remove(&link);
             loan.recalled.remove(&link);
         }
-    }
-
-    /// Ends a recalled region's registration. False while a peer has its lease.
-    pub(super) fn retire(&mut self, key: Key) -> bool {
-        let is_free = self.regions.get(&key).is_none_or(|loan| loan.borrowers.is_empty());
-        if is_free {
-            self.regions.remove(&key);
-        }
-        is_free
     }
 }
 
@@ -154,14 +145,27 @@ impl Port {
 
     /// A NIC has one key to a region for all peers. So a peer that is lost, and may yet go on, is shut
     /// out by registering anew all that it has borrowed.
-    pub(super) fn revoke_keys(&mut self, link: LinkId) {
-        let mut shared = Vec::new();
+    pub(super) fn revoke_keys(&mut self, link: LinkId) -> Vec<Weak<Pinned>> {
+        let (mut revoked, mut shared) = (Vec::new(), Vec::new());
         for (&key, loan) in &mut self.lender.regions {
             let Some(pinned) = loan.borrowers.remove(&link) else { continue };
-            self.links[link].revoked.push(Arc::downgrade(&pinned));
+            revoked.push(Arc::downgrade(&pinned));
             shared.extend(loan.shared.take_if(|it| Arc::ptr_eq(it, &pinned)).map(|_| key));
         }
         shared.into_iter().for_each(|key| self.recall(key));
+        revoked
+    }
+
+    /// Ends a recalled region's registration. False while a peer has its lease, or a lost one may
+    /// still be writing.
+    pub(super) fn retire(&mut self, key: Key) -> bool {
+        let Some(loan) = self.lender.regions.get(&key) else { return true };
+        let mut fences = self.links.iter().filter_map(|link| link.fence.as_ref());
+        let is_free = loan.borrowers.is_empty() && !fences.any(|fence| fence.is_draining);
+        if is_free {
+            self.lender.regions.remove(&key);
+        }
+        is_free
     }
 }
 

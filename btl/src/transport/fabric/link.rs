@@ -1,15 +1,15 @@
 //! One end of the connection between two devices.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Weak;
 
 use bytelane_fabric::{self as fabric, Route};
 use bytelane_modex::Cookie;
 
 use super::at_exit::Confirmation;
 use super::credit::Credit;
-use super::liveness::{Gap, Liveness};
-use super::pins::Pinned;
+use super::fencing::Fence;
+use super::heartbeat::Gap;
+use super::liveness::Liveness;
 use super::transfers::TransferId;
 use super::wire::{Handle, Lease, Note};
 use crate::transport::Key;
@@ -70,11 +70,8 @@ pub(super) struct Link {
     pub(super) owes_frame: bool,
     /// The far end, once it has answered.
     pub(super) far: Option<Handle>,
-    /// It ended with no goodbye, and whether that is because the peer's process has.
-    pub(super) is_lost: bool,
-    pub(super) is_dead: bool,
-    /// The peer has been given up, and may not know.
-    pub(super) owes_rejection: bool,
+    /// Present once the link has ended.
+    pub(super) fence: Option<Fence>,
     /// This end starts no more chunks.
     pub(super) is_leaving: bool,
     pub(super) said_goodbye: bool,
@@ -92,8 +89,6 @@ pub(super) struct Link {
     pub(super) leases: HashMap<Key, Lease>,
     /// Regions whose leases go back once no transfer is using them.
     pub(super) recalled: Vec<Key>,
-    /// Registrations whose keys the peer had when it was lost. Others are still returning them.
-    pub(super) revoked: Vec<Weak<Pinned>>,
     /// Transfers that have a lease, and chunks to post.
     pub(super) ready: VecDeque<TransferId>,
     /// How many of the paths' chunks are atomics.
@@ -126,9 +121,7 @@ impl Link {
             questions: 0,
             owes_frame: false,
             far: None,
-            is_lost: false,
-            is_dead: false,
-            owes_rejection: false,
+            fence: None,
             is_leaving: false,
             said_goodbye: false,
             confirmation: Confirmation::Unasked,
@@ -138,7 +131,6 @@ impl Link {
             early: HashMap::new(),
             credit: Credit::default(),
             gap: Gap::default(),
-            revoked: Vec::new(),
             leases: HashMap::new(),
             recalled: Vec::new(),
             ready: VecDeque::new(),
@@ -164,7 +156,7 @@ impl Link {
 
     /// Whether something here waits for the peer's process to act, other than to send a message.
     pub(super) fn awaits_peer(&self) -> bool {
-        self.is_live() && (!self.is_open() || self.questions > 0 || self.frames > 0)
+        self.is_live() && (!self.is_open() || self.questions > 0)
     }
 
     /// Whether the provider may be touching the memory of a transfer. An atomic touches only its

@@ -3,14 +3,16 @@
 //! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. Two devices
 //! exchange [`greetings`] to open a [`link`], and then frames of messages, within their [`credit`].
 //! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
-//! A heartbeat checks each link's [`liveness`].
+//! The [`heartbeat`] checks each link's [`liveness`], and sees to the [`fencing`] of lost peers.
 
 mod at_exit;
 mod burst;
 mod chunks;
 mod credit;
 mod endings;
+mod fencing;
 mod greetings;
+mod heartbeat;
 mod leases;
 mod link;
 mod liveness;
@@ -147,6 +149,14 @@ impl Fabric {
     pub(crate) fn holds_back(&mut self, peer: Peer, len: usize) -> bool {
         let polls = self.polls;
         self.line(peer).as_mut().is_some_and(|line| line.burst.holds(len, polls, Instant::now()))
+    }
+
+    /// An answer from `peer` is overdue, so its host's silence counts.
+    pub(crate) fn expect_answer(&mut self, peer: Peer) {
+        if let Some(Line { link, .. }) = *self.line(peer) {
+            let mut port = self.port.lock();
+            port.links[link].paths.iter_mut().take(1).for_each(|it| it.liveness.is_held_up = true);
+        }
     }
 
     pub(crate) fn has_mail(&self) -> bool {

@@ -9,7 +9,7 @@ use bytelane_fabric::platform::Demands;
 use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
-use super::liveness::Heartbeat;
+use super::heartbeat::Heartbeat;
 use super::port::SharedPort;
 use super::wire::{Greeting, MAX_FRAME};
 use super::{Fabric, NAME};
@@ -144,11 +144,7 @@ impl Network {
         let Ok(mut beat) = self.heartbeat.try_lock() else {
             return Instant::now() + Duration::from_millis(20);
         };
-        if beat.begin(self.home.connections()) {
-            let ports = self.open_ports().filter_map(SharedPort::lock_briefly);
-            ports.for_each(|mut port| port.heartbeat(&beat));
-        }
-        beat.next()
+        beat.keep(self.home.connections(), self.open_ports())
     }
 
     /// Returns once no peer can reach a region that has left the table, or is still at work on it.
@@ -156,7 +152,7 @@ impl Network {
         self.open_ports().for_each(|port| port.lock().recall(key));
         self.drive(|port| {
             let mut port = port.lock();
-            port.lender.retire(key) || {
+            port.retire(key) || {
                 port.poll_rails(true);
                 false
             }

@@ -91,8 +91,8 @@ impl Pinned {
     ) -> Result<Self> {
         if gpu.is_none() && rails[0].endpoint.domain().may_keep_registrations() {
             return Err(Error::Network(
-                "another library controls libfabric's registration cache; \
-                 start bytelane before it"
+                "another library controls libfabric's registration cache, \
+                 so host memory is copied"
                     .into(),
             ));
         }

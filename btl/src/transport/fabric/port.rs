@@ -141,6 +141,7 @@ impl Port {
             Duty::Frame(link) => {
                 self.rails[rail].slots.give_back(slot);
                 self.links[link].frames -= 1;
+                self.links[link].paths[0].liveness.has_delivered = result.is_ok();
                 self.mailbox_of(link).rouse();
                 if let Err(code) = result {
                     self.lose(link, &format!("a send failed: {code}"));

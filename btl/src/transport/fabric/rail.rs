@@ -149,7 +149,8 @@ impl Rail {
     /// A slot for a link that has `held` others for the same purpose; or none until an operation has
     /// ended. A rail that cannot register more makes do with fewer.
     pub(super) fn take_slot(&mut self, held: usize) -> Option<SlotIndex> {
-        (held == 0 || self.slots.in_use() < RECEIVES + SHARED_OPERATIONS).then_some(())?;
+        let has_room = held == 0 || self.slots.in_use() < RECEIVES + SHARED_OPERATIONS;
+        (has_room && self.gate.is_open()).then_some(())?;
         self.slots.take(&self.endpoint).inspect_err(|error| tracing::info!("{error}")).ok()?
     }
 
@@ -160,10 +161,7 @@ impl Rail {
         duty: Duty,
         post: impl FnOnce(&Endpoint, Pin<&Context>) -> fabric::Result<Posted>,
     ) -> Result<bool> {
-        let posted = match self.gate.is_open() {
-            true => post(&self.endpoint, self.slots.context(slot)),
-            false => Ok(Posted::Again),
-        };
+        let posted = post(&self.endpoint, self.slots.context(slot));
         match posted {
             Ok(Posted::Accepted) => self.duties[slot] = Some(duty),
             _ => self.slots.give_back(slot),
@@ -183,8 +181,8 @@ impl Rail {
     ) -> Result<bool> {
         self.slots.give_back(slot);
         // SAFETY: the caller's promise.
-        let inject = || unsafe { self.endpoint.inject(to, &*self.bytes(slot, len)) };
-        Ok(self.gate.is_open() && inject()? == Posted::Accepted)
+        let posted = unsafe { self.endpoint.inject(to, &*self.bytes(slot, len)) };
+        Ok(posted? == Posted::Accepted)
     }
 
     /// Sends a few bytes whose loss does no harm. False if the provider does not take them.

@@ -38,7 +38,7 @@ impl Port {
             Phase::Open | Phase::Calling if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
                 link.early.insert(sequence, frame.to_vec());
             }
-            _ => link.owes_rejection = link.is_lost,
+            _ => link.fence.iter_mut().for_each(|fence| fence.owes_rejection = true),
         }
     }
 

@@ -107,16 +107,18 @@ impl Port {
             note.encode(|label, bytes| frame.add_record(&Outgoing::new(label, bytes, &[])))
         };
         let notes = link.notes.iter().take_while(&mut add_note).count();
-        let (mut sent, mut spent) = (0, 0);
+        let (mut sent, mut spent, mut lacks_credit) = (0, 0, false);
         for message in messages.take_while(|_| link.is_open() && notes == link.notes.len()) {
             let total = spent + weight(message.len());
-            if total > link.credit.available() || !frame.add_record(&message) {
+            lacks_credit = total > link.credit.available();
+            if lacks_credit || !frame.add_record(&message) {
                 break;
             }
             (sent, spent) = (sent + 1, total);
         }
         if sent + notes == 0 && !link.owes_frame {
             self.rails[link.paths[0].rail].slots.give_back(frame.slot);
+            self.links[id].paths[0].liveness.is_held_up |= lacks_credit;
             return None;
         }
         // The goodbye's completion shows that all before it has left too.

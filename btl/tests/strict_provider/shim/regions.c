@@ -69,6 +69,7 @@ void *check_local(struct endpoint *endpoint, const void *start, size_t len, void
             "a descriptor is another endpoint's");
     REQUIRE(!region->shift || endpoint->avoids_cuda || is_provider("verbs"),
             "the provider was left free to call CUDA");
+    REQUIRE(!region->is_taken_for_host_memory, "the CPU may copy from GPU memory");
     return (char *)start + region->shift;
 }
 
@@ -217,6 +218,7 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
 {
     REQUIRE(rules.hmem && attr->iface == FI_HMEM_CUDA && attr->iov_count == 1,
             "GPU memory was registered wrongly");
+    const bool bypasses_cache = flags & NO_CACHE;
     flags &= ~NO_CACHE;
     if (flags == 0 ? rules.dma_buf : rules.no_import)
         return -FI_EFAULT;
@@ -230,6 +232,7 @@ static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
         struct region *region = (struct region *)*out;
         LOCK_LISTS;
         region->start = (uintptr_t)range.iov_base;
+        region->is_taken_for_host_memory = bypasses_cache;
         region->shift = bytes - (char *)range.iov_base;
     }
     return status;

@@ -80,6 +80,7 @@ struct region {
     struct domain *domain;
     struct endpoint *bound_to;
     bool enabled;
+    bool is_taken_for_host_memory; /* as verbs does with whatever bypasses its cache */
     uintptr_t start;
     size_t len;
     uint64_t access, key;
