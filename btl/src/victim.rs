@@ -40,7 +40,7 @@ pub(crate) fn new_name() -> ProcessName {
     ProcessName { job: 1, rank: RANKS.fetch_add(1, Ordering::Relaxed) }
 }
 
-pub(crate) fn settings(changes: Changes) -> Settings {
+pub(crate) fn settings(changes: &[(&str, &str)]) -> Settings {
     let mut settings = Settings::default();
     changes.iter().for_each(|(name, text)| settings.set(name, text, Source::Program).unwrap());
     settings
@@ -54,7 +54,7 @@ pub(crate) struct Victim {
 }
 
 impl Victim {
-    pub(crate) fn start(changes: Changes) -> Self {
+    pub(crate) fn start(changes: &[(&str, &str)]) -> Self {
         let engine = Engine::builder(new_name(), settings(changes)).start().unwrap();
         let mut memory = vec![UNTOUCHED; 3 * REGION.len()];
         let start = memory.as_mut_ptr().wrapping_add(REGION.start).cast();
