@@ -30,7 +30,6 @@
 
 mod address;
 mod arena;
-mod background;
 mod buffer;
 mod device;
 mod error;

@@ -19,6 +19,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod background;
 mod cookie;
 mod detect;
 mod encoding;
@@ -35,6 +36,8 @@ mod record;
 mod traits;
 mod watchdog;
 
+#[doc(hidden)]
+pub use background::spawn_background;
 pub use cookie::Cookie;
 pub use detect::{detect, detected_kind};
 pub use error::{Error, Result};

@@ -1,9 +1,10 @@
 //! Ends a rank whose launcher has died, since nothing else would.
 
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{io, ptr, thread};
+use std::{io, thread};
+
+use crate::spawn_background;
 
 /// An MPI library's own handler goes first, and so does a launcher that is ending the job itself.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
@@ -19,8 +20,7 @@ pub(crate) fn start(wait_for_loss: impl FnOnce() + Send + 'static) -> io::Result
         thread::sleep(GRACE_PERIOD);
         end_process_unless_left();
     };
-    let thread = thread::Builder::new().name("bytelane-watch".into());
-    with_signals_blocked(|| thread.spawn(watch)).map(drop)
+    spawn_background("bytelane-watch", watch).map(drop)
 }
 
 /// The rank is leaving its job, and may outlive the launcher.
@@ -43,18 +43,4 @@ pub(crate) fn end_process_unless_left() {
         libc::write(libc::STDERR_FILENO, notice.as_ptr().cast(), notice.len());
         libc::_exit(1)
     }
-}
-
-/// A thread inherits the mask, and so never takes a signal that is meant for the program.
-fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: the call above has filled `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned
 }

@@ -1,11 +1,15 @@
 //! Waiting for the other ranks at the end, without keeping any of them from getting there.
 
+use std::panic;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
-use super::Job;
+use bytelane_modex::spawn_background;
+
+use super::{Job, Roster};
 use crate::Result;
+use crate::device::Garage;
 use crate::error::Doing;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(2);
@@ -14,25 +18,29 @@ impl Job {
     /// Device 0 does the waiting. A peer may be blocked in a send to any other, so a thread empties
     /// those meanwhile.
     pub(super) fn wait_for_all_to_leave(&self) -> Result<()> {
-        thread::scope(|threads| {
-            let (_waiting, over) = mpsc::channel::<()>();
-            let sweep = move || {
-                while over.recv_timeout(SWEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    self.discard_messages_beyond_device_0();
-                }
-            };
-            if self.devices() > 1 {
-                thread::Builder::new().spawn_scoped(threads, sweep).doing("start a thread")?;
-            }
-            self.device(0)?.wait_for_all_to_leave()
-        })
-    }
-
-    /// A peer's end, or a message that is lost, matters to nobody now.
-    fn discard_messages_beyond_device_0(&self) {
-        let open = (1..self.devices()).filter(|&index| self.roster.engine.is_open(index));
-        for mut device in open.flat_map(|index| self.device(index)) {
-            _ = device.try_recv_batch(usize::MAX, |_| {});
+        let wait = || self.device(0)?.wait_for_all_to_leave();
+        if self.devices() == 1 {
+            return wait();
         }
+        let (waiting, over) = mpsc::channel::<()>();
+        let (roster, garage) = (self.roster.clone(), self.garage.clone());
+        let sweep = move || {
+            while over.recv_timeout(SWEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
+                discard_messages_beyond_device_0(&roster, &garage);
+            }
+        };
+        let sweeper = spawn_background("bytelane-leave", sweep).doing("start a thread")?;
+        let waited = wait();
+        drop(waiting);
+        sweeper.join().unwrap_or_else(|failure| panic::resume_unwind(failure));
+        waited
+    }
+}
+
+/// A peer's end, or a message that is lost, matters to nobody now.
+fn discard_messages_beyond_device_0(roster: &Arc<Roster>, garage: &Arc<Garage>) {
+    let open = (1..roster.engine.record().devices).filter(|&index| roster.engine.is_open(index));
+    for mut device in open.flat_map(|index| garage.take(roster, index)) {
+        _ = device.try_recv_batch(usize::MAX, |_| {});
     }
 }

@@ -7,15 +7,17 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use bytelane_modex::spawn_background;
+
 use super::engine::Core;
 use super::state::State;
 use super::station::{Errand, Station};
 use super::watch::Verdict;
 use super::{handover, stalls};
+use crate::Result;
 use crate::error::{Doing, abort_on_panic};
 use crate::os::{Poller, wait_readable};
 use crate::transport::shm::Listener;
-use crate::{Result, background};
 
 const FASTEST_TICK: Duration = Duration::from_millis(1);
 const SLOWEST_TICK: Duration = Duration::from_millis(16);
@@ -52,7 +54,7 @@ pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()
     let mut service =
         Service { core, listener, tick: FASTEST_TICK, next_tick, next_heartbeat, last_stall_look };
     // Without this thread peers would hang, which is worse than a crash.
-    background::spawn("bytelane", move || abort_on_panic(|| service.run()))
+    spawn_background("bytelane", move || abort_on_panic(|| service.run()))
         .doing("start the service thread")
 }
 

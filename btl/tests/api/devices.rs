@@ -1,7 +1,7 @@
 //! Several devices to a rank.
 
 use std::collections::HashSet;
-use std::thread;
+use std::{fs, thread};
 
 use bytelane::{Device, Endpoint, Error, Job, Tag};
 
@@ -109,6 +109,34 @@ fn the_next_holder_inherits_no_time_out() {
         });
         expect(&mut jobs[1].device(0).unwrap(), b"late");
         sender.join().unwrap();
+    });
+}
+
+/// The signals that the thread of this name blocks, once there is one.
+fn mask_of(name: &str) -> u64 {
+    loop {
+        let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+        let mut statuses = threads.flat_map(|it| fs::read_to_string(it.path().join("status")));
+        if let Some(status) = statuses.find(|it| it.starts_with(&format!("Name:\t{name}\n"))) {
+            let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t"));
+            return u64::from_str_radix(mask.unwrap(), 16).unwrap();
+        }
+        thread::yield_now();
+    }
+}
+
+#[test]
+fn no_thread_of_the_library_takes_the_programs_signals() {
+    processes(1, &[], &[], |_job| {
+        let mut jobs = Job::builder().devices(2).in_process(2).unwrap();
+        let (first, last) = (jobs.remove(0), jobs.remove(0));
+        let leaving = thread::spawn(|| first.leave());
+        for name in ["bytelane", "bytelane-watch", "bytelane-leave"] {
+            let blocks = |signal: i32| mask_of(name) >> (signal - 1) & 1 == 1;
+            assert!(blocks(libc::SIGALRM) && !blocks(libc::SIGSEGV), "{name}");
+        }
+        last.leave().unwrap();
+        leaving.join().unwrap().unwrap();
     });
 }
 

@@ -6,7 +6,8 @@ use std::{io, mem, ptr, slice};
 
 const STACK: usize = 2 << 20;
 
-pub(crate) fn spawn(
+/// Every thread of bytelane's libraries starts here.
+pub fn spawn_background(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
