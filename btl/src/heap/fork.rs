@@ -1,8 +1,9 @@
 //! Gives a forked child the heap as it is at the instant of the fork.
 //!
 //! Only the kernel can do that while other threads write, and only for private memory. So the live
-//! blocks become [private](super::private) first. If a device [may have pinned them](super::pinning)
-//! they must stay as they are, and the child gets a [`Snapshot`].
+//! blocks become [private](super::private) first. Pages that bytelane has
+//! [registered](super::pins), or that anyone else [may have pinned](super::pinning), must stay as they
+//! are, and the child gets a [`Snapshot`] of those.
 
 use std::cell::Cell;
 use std::mem::{self, ManuallyDrop};
@@ -42,22 +43,24 @@ pub(super) fn watch() -> bool {
 }
 
 impl Heap {
-    fn prepare_for_child(&mut self, may_be_pinned: bool) -> ForChild {
+    fn prepare_for_child(&mut self) -> ForChild {
         while let Some(used) = self.blocks.take_oldest() {
             // SAFETY: it has been given back.
             unsafe { self.empty(used) };
         }
         self.private.collect(&self.pages, &mut self.blocks.empty);
-        if !may_be_pinned {
-            for run in self.shared_in_use().iter() {
-                // SAFETY: nothing is pinned.
-                if unsafe { self.pages.make_private(run.clone()) } {
-                    self.private.add(run, &mut self.blocks.empty);
-                }
+        let in_use = self.shared_in_use();
+        // The look at the devices comes last, so that hardly any time is left for one to be opened.
+        self.pages.header().pins.freeze(|endpoints, pinned| {
+            if !pinning::is_possible_beyond(endpoints) {
+                in_use.iter().for_each(|run| self.private.add(run, &mut self.blocks.empty));
+                // SAFETY: nothing else is pinned.
+                unsafe { self.private.remap(&self.pages, &pinned) };
             }
-        }
+        });
+        let shared = self.shared_in_use().iter().chain(self.private.still_shared()).collect();
         ForChild {
-            snapshot: Snapshot::new(&self.pages, self.shared_in_use()),
+            snapshot: Snapshot::new(&self.pages, shared),
             lock: self.private.lock_for_child(&self.pages),
         }
     }
@@ -72,10 +75,8 @@ impl Heap {
 }
 
 extern "C" fn before() {
-    // It may allocate a large block.
-    let may_be_pinned = pinning::is_possible();
     let forking = heap().map(|mut heap| Forking {
-        for_child: (!heap.is_inherited).then(|| heap.prepare_for_child(may_be_pinned)),
+        for_child: (!heap.is_inherited).then(|| heap.prepare_for_child()),
         heap,
     });
     FORKING.set(forking.map(ManuallyDrop::new));

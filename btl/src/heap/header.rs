@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
+use super::pins::Pins;
+
 /// The heap's addresses.
 pub(super) const RESERVED: usize = 1 << 40;
 
-/// The heap grows by granules, and each is either shared or private. The first is the header's.
+/// The heap grows by granules, and peers use all of one or none. The first is the header's.
 pub(super) const GRANULE: usize = 16 << 20;
 
 /// Whole pages, of any size.
@@ -20,6 +22,7 @@ pub(super) struct Header {
     /// A sequence lock: odd while granules are being made private.
     sequence: AtomicU64,
     is_private: [AtomicU8; RESERVED / GRANULE],
+    pub(super) pins: Pins,
 }
 
 impl Header {
@@ -35,19 +38,15 @@ impl Header {
         self.flags(granules).iter().for_each(|is_private| is_private.store(0, Ordering::Relaxed));
     }
 
-    /// Marks granules private, if `remap` succeeds in making them so. It waits for no peer.
-    pub(super) fn mark_private(
-        &self,
-        granules: Range<usize>,
-        remap: impl FnOnce() -> bool,
-    ) -> bool {
+    /// Marks the granules that `range` touches, if `remap` makes it private. It waits for no peer.
+    pub(super) fn mark_private(&self, range: Range<usize>, remap: impl FnOnce() -> bool) -> bool {
         self.sequence.fetch_add(1, Ordering::Relaxed);
         // Pairs with the fence in `unless_remapped`: a peer's bytes are in the file by now, or else
         // it will see the new sequence.
         fence(Ordering::SeqCst);
         let is_remapped = remap();
-        for is_private in self.flags(granules) {
-            is_private.store(is_remapped.into(), Ordering::Relaxed);
+        if is_remapped {
+            self.flags(range).iter().for_each(|is_private| is_private.store(1, Ordering::Relaxed));
         }
         // Release: pairs with the first load in `unless_remapped`.
         self.sequence.fetch_add(1, Ordering::Release);

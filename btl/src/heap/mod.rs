@@ -9,6 +9,7 @@ mod fork;
 mod header;
 mod pages;
 mod pinning;
+mod pins;
 mod private;
 mod runs;
 mod snapshot;
@@ -23,6 +24,7 @@ use rustix::param::page_size;
 
 use self::blocks::Blocks;
 use self::pages::Pages;
+pub(crate) use self::pins::Entry;
 use self::private::Private;
 pub(crate) use self::view::{View, find_file};
 
@@ -43,9 +45,10 @@ const SMALLEST_BLOCK: usize = 32 << 10;
 /// to the system, but for the latest 64 MiB. `fork` makes the blocks that are live private, so that
 /// parent and child never see each other's writes. They then move like any other memory.
 ///
-/// A process that has an RDMA NIC or a GPU open copies them for the child instead. That child must
-/// neither use nor drop a large block that another thread was writing during the call, even under a
-/// lock: its copy may be out of date.
+/// A block that a NIC or a GPU may be using is copied for the child instead. That is every block,
+/// unless the only devices open are this library's own on verbs. The child must neither use nor drop
+/// such a block if another thread was writing it during the call, even under a lock: its copy may be
+/// out of date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocator;
 

@@ -94,14 +94,14 @@ impl Pages {
         unsafe { self.advise(range, libc::MADV_DONTNEED) }
     }
 
-    /// Makes shared granules copy-on-write, in one step that loses no other thread's write.
+    /// Makes shared pages copy-on-write, in one step that loses no other thread's write.
     ///
     /// # Safety
     /// No device may have pinned them.
-    pub(super) unsafe fn make_private(&self, granules: Range<usize>) -> bool {
+    pub(super) unsafe fn make_private(&self, range: Range<usize>) -> bool {
         // SAFETY: the new mapping shows the same bytes. Peers are told, and there are no other users.
-        let remap = || unsafe { self.map(granules.clone(), libc::MAP_PRIVATE) };
-        self.header().mark_private(granules.clone(), remap)
+        let remap = || unsafe { self.map(range.clone(), libc::MAP_PRIVATE) };
+        self.header().mark_private(range.clone(), remap)
     }
 
     /// Makes private granules shared again, and all zeros.

@@ -3,6 +3,8 @@
 //! A private page shows the file's until it is written, here and in each child. So the file's must
 //! not change while a child may read it. No new block goes into a private granule, and one that has
 //! lost its last block and its last child is shared again.
+//!
+//! Pages that were registered with a NIC at the fork stay mapped as they were, inside such a granule.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -20,18 +22,40 @@ pub(super) struct Private {
     granules: Runs,
     /// Their parts that hold no block.
     free: Runs,
+    /// Their parts that have not been remapped, whose only copy is the file's.
+    still_shared: Runs,
     /// Granules that went to a child without a lock, so that its end cannot be seen.
     unlocked: Runs,
     next_collection: Option<Instant>,
 }
 
 impl Private {
-    /// Takes over granules that have just been made private, and their part of the `empty` runs.
+    /// Takes over shared granules that are to be [remapped](Self::remap), and their part of the `empty` runs.
     pub(super) fn add(&mut self, granules: Range<usize>, empty: &mut Runs) {
         empty.within(granules.clone()).for_each(|part| self.free.insert(part));
         empty.remove(granules.clone());
-        self.granules.insert(granules);
-        self.next_collection = Some(Instant::now() + COLLECT_EVERY);
+        self.granules.insert(granules.clone());
+        self.still_shared.insert(granules);
+        self.put_off_collection();
+    }
+
+    /// Makes private all that is still shared, but for the `pinned` pages.
+    ///
+    /// # Safety
+    /// No device may have pinned any others.
+    pub(super) unsafe fn remap(&mut self, pages: &Pages, pinned: &Runs) {
+        let unpinned = Runs::from_iter(self.still_shared().flat_map(|run| pinned.gaps(run)));
+        for run in unpinned.iter() {
+            // SAFETY: the caller's promise.
+            if unsafe { pages.make_private(run.clone()) } {
+                self.still_shared.remove(run);
+                self.put_off_collection();
+            }
+        }
+    }
+
+    pub(super) fn still_shared(&self) -> impl Iterator<Item = Range<usize>> {
+        self.still_shared.iter()
     }
 
     pub(super) fn holds(&self, range: Range<usize>) -> bool {
@@ -71,6 +95,7 @@ impl Private {
             if self.free.covers(granule.clone()) && unsafe { pages.make_shared(granule.clone()) } {
                 self.granules.remove(granule.clone());
                 self.free.remove(granule.clone());
+                self.still_shared.remove(granule.clone());
                 empty.insert(granule);
             }
         }
@@ -78,13 +103,18 @@ impl Private {
         for data in own.iter().flat_map(|run| pages.file.data(run)) {
             self.free.within(data.clone()).for_each(|part| _ = pages.file.punch(part));
             if is_due {
-                self.free.gaps(data).for_each(|blocks| detach(pages, blocks));
+                let remapped = self.free.gaps(data).flat_map(|live| self.still_shared.gaps(live));
+                remapped.for_each(|blocks| detach(pages, blocks));
             }
         }
         if is_due {
             let has_any = self.each().next().is_some();
             self.next_collection = has_any.then(|| Instant::now() + COLLECT_EVERY);
         }
+    }
+
+    fn put_off_collection(&mut self) {
+        self.next_collection = Some(Instant::now() + COLLECT_EVERY);
     }
 
     fn each(&self) -> impl Iterator<Item = Range<usize>> {

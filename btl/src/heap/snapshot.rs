@@ -1,4 +1,4 @@
-//! A forked child's copy of the granules that stay shared in its parent.
+//! A forked child's copy of the pages that stay shared in its parent.
 
 use std::ptr;
 

@@ -1,12 +1,12 @@
 //! A process's heap, as its own engine finds it and a peer's maps it.
 
 use std::fs::{self, File};
-use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::{io, ptr};
 
 use super::file::FILE_NAME;
 use super::header::{HEADER_LEN, Header, RESERVED};
@@ -20,6 +20,13 @@ pub(crate) fn find_file() -> Option<OwnedFd> {
         .filter_map(|path| File::options().read(true).write(true).open(path).ok())
         .find(|file| is_in_place(file).unwrap_or(false))
         .map(OwnedFd::from)
+}
+
+/// The header of that heap, where this process has it.
+pub(super) fn find_header() -> Option<&'static Header> {
+    let start = start_of(&find_file()?.into()).ok()?;
+    // SAFETY: the file is mapped there for as long as the process lasts, and the header is all atomics.
+    Some(unsafe { &*ptr::with_exposed_provenance(start as usize) })
 }
 
 /// The heaps of peers are open here too, and in a forked child that of its parent.

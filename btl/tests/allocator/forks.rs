@@ -7,12 +7,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
 use std::time::Duration;
-use std::{ptr, thread};
 
-use bytelane::Job;
 use bytelane::raw::Posted;
 use bytelane::transport::{Key, Operation};
+use bytelane::{Job, Peer};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::launcher::processes;
@@ -21,7 +21,7 @@ use crate::ranks::Changes;
 use crate::{MIB, NO_KERNEL, TAG, fallbacks, pattern, swap};
 
 /// Runs `child` in a forked process, and `parent` meanwhile.
-fn fork<T>(mut state: T, child: impl FnOnce(&mut T) -> bool, parent: impl FnOnce(&mut T)) -> T {
+pub fn fork<T>(mut state: T, child: impl FnOnce(&mut T) -> bool, parent: impl FnOnce(&mut T)) -> T {
     // SAFETY: no other thread holds a lock that the children need, and they end without unwinding.
     let Some(pid) = Pid::from_raw(unsafe { libc::fork() }) else {
         let failed = !child(&mut state);
@@ -131,22 +131,28 @@ static DELAY_FORKS: extern "C" fn() = {
     register
 };
 
+pub fn counters() -> Vec<AtomicU64> {
+    Vec::from_iter((0..MIB / 8).map(|_| AtomicU64::new(0)))
+}
+
+/// Forks while another thread counts at both ends of `words`.
+pub fn assert_children_see_one_instant(words: &[AtomicU64]) {
+    let counters = [&words[0], &words[words.len() - 1], &ROUNDS];
+    counters.iter().for_each(|counter| counter.store(1, Ordering::SeqCst));
+    let read = || counters.map(|counter| counter.load(Ordering::SeqCst));
+    let count = || _ = counters.map(|counter| counter.fetch_add(1, Ordering::SeqCst));
+    let is_whole = |(): &mut ()| {
+        let [first, last, rounds] = read();
+        [first, last].iter().all(|end| (rounds..=rounds + 1).contains(end))
+    };
+    meanwhile(count, || (0..2).for_each(|_| fork((), is_whole, |()| {})));
+    assert_eq!(read()[..2], [ROUNDS.swap(0, Ordering::SeqCst); 2]);
+}
+
 #[test]
 fn a_child_sees_one_instant_and_the_parent_loses_no_write() {
     processes(1, &[], &[], |_job| {
-        for _ in 0..10 {
-            let words = Vec::from_iter((0..MIB / 8).map(|_| AtomicU64::new(1)));
-            ROUNDS.store(1, Ordering::SeqCst);
-            let counters = [&words[0], &words[words.len() - 1], &ROUNDS];
-            let read = || counters.map(|counter| counter.load(Ordering::SeqCst));
-            let count = || _ = counters.map(|counter| counter.fetch_add(1, Ordering::SeqCst));
-            let is_whole = |(): &mut ()| {
-                let [first, last, rounds] = read();
-                [first, last].iter().all(|end| (rounds..=rounds + 1).contains(end))
-            };
-            meanwhile(count, || (0..2).for_each(|_| fork((), is_whole, |()| {})));
-            assert_eq!(read(), [ROUNDS.load(Ordering::SeqCst); 3]);
-        }
+        (0..10).for_each(|_| assert_children_see_one_instant(&counters()));
     });
 }
 
@@ -209,42 +215,47 @@ fn messages_are_right_after_and_during_forks_without_the_kernel() {
     blocks_move_both_ways_after_a_fork(NO_KERNEL);
 }
 
-/// The target writes to each page after a fork, and so stops seeing what is put into the file.
+/// # Safety
+/// The operation's memory must be valid at both ends.
+pub unsafe fn complete(origin: &mut Node, peer: Peer, operation: Operation) {
+    // SAFETY: the caller's promise, and the operation is waited for.
+    if let Posted::Pending = unsafe { origin.device.post(peer, operation, 0) }.unwrap() {
+        origin.completion().result.unwrap();
+    }
+}
+
+/// Each page is written after a fork. If it is private, it then stops showing what is put into the file.
+pub fn put_and_get_during_forks(origin: &mut Node, target: &Node, len: usize, seed: usize) {
+    let (peer, local_key) = (origin.connect(&target.address()), Key::ADDRESS_SPACE);
+    // SAFETY: the operations lie in these blocks.
+    let mut run = |operation| unsafe { complete(origin, peer, operation) };
+    let (mut block, mut got, bytes) = (vec![1u8; len], vec![0; len], pattern(seed, len));
+    // SAFETY: the block outlives its registration.
+    let region = unsafe { target.engine.register(&raw mut block[..]) }.unwrap();
+    let addresses = [&mut block, &mut got].map(|block| block.as_mut_ptr().expose_provenance());
+    let fork_and_write = || {
+        fork_briefly();
+        for address in addresses {
+            // SAFETY: this advice changes no contents.
+            unsafe { libc::madvise(address as *mut _, len, libc::MADV_POPULATE_WRITE) };
+        }
+    };
+    meanwhile(fork_and_write, || {
+        for bytes in [&vec![2; len], &bytes].repeat(2) {
+            run(Operation::Put { from: &bytes[..], local_key, to: region.start() });
+            run(Operation::Get { from: region.start(), to: &mut got[..], local_key });
+            assert!(got == *bytes);
+        }
+    });
+    drop(region);
+    assert!(block == bytes);
+}
+
 #[test]
 fn puts_and_gets_are_right_after_and_during_forks() {
-    const LEN: usize = 4 * MIB;
     processes(1, &[], &[], |_job| {
         let (mut origin, target) = (Node::start(&[]), Node::start(&[]));
-        let peer = origin.connect(&target.address());
-        let mut run = |operation| {
-            // SAFETY: the operation is waited for, and lies in the registered block.
-            if let Posted::Pending = unsafe { origin.device.post(peer, operation, 0) }.unwrap() {
-                origin.completion().result.unwrap();
-            }
-        };
-        for round in 0..20 {
-            let (mut block, mut got, local_key) =
-                (vec![1u8; LEN], vec![0; LEN], Key::ADDRESS_SPACE);
-            let (start, bytes) = (block.as_mut_ptr(), pattern(round, LEN));
-            // SAFETY: the block outlives its registration.
-            let region =
-                unsafe { target.engine.register(ptr::slice_from_raw_parts_mut(start, LEN)) };
-            let (region, address) = (region.unwrap(), start.expose_provenance());
-            let fork_and_write = || {
-                fork_briefly();
-                // SAFETY: this advice changes no contents.
-                unsafe { libc::madvise(address as *mut _, LEN, libc::MADV_POPULATE_WRITE) };
-            };
-            meanwhile(fork_and_write, || {
-                for bytes in [&vec![2; LEN], &bytes].repeat(2) {
-                    run(Operation::Put { from: &bytes[..], local_key, to: region.start() });
-                    run(Operation::Get { from: region.start(), to: &mut got[..], local_key });
-                    assert!(got == *bytes);
-                }
-            });
-            drop(region);
-            assert!(block == bytes);
-        }
+        (0..20).for_each(|seed| put_and_get_during_forks(&mut origin, &target, 4 * MIB, seed));
     });
 }
 
@@ -278,28 +289,30 @@ fn a_block_that_outlives_the_child_is_not_kept_twice() {
     });
 }
 
-/// A pipe that is given pages stands in for a device that has pinned them, and a folder under
-/// `/dev` for its driver.
+/// A pipe that is given pages stands in for a device that another library has had pin them.
+pub fn assert_pinned_pages_stay_the_parents(driver: &str) {
+    let earlier = fork(pattern(1, MIB), |_| true, |_| {});
+    let (_driver, (mut device, pins)) = (File::open(driver).unwrap(), pipe().unwrap());
+    let mut pinned = pattern(2, MIB);
+    let page = libc::iovec { iov_base: pinned.as_mut_ptr().cast(), iov_len: 8 };
+    // SAFETY: the block outlives the pipe's use of it.
+    assert_eq!(unsafe { libc::vmsplice(pins.as_raw_fd(), &page, 1, 0) }, 8);
+
+    let (mut written, mut tell) = pipe().unwrap();
+    let child = |blocks: &mut [Vec<u8>; 2]| {
+        written.read(&mut [0]).is_ok() && *blocks == [pattern(1, MIB), pattern(2, MIB)]
+    };
+    let _blocks = fork([earlier, pinned], child, |blocks| {
+        blocks.iter_mut().for_each(|block| block.fill(9));
+        tell.write_all(&[0]).unwrap();
+    });
+    let mut seen = [0; 8];
+    device.read_exact(&mut seen).unwrap();
+    assert_eq!(seen, [9; 8], "beside {driver}");
+}
+
+/// A folder under `/dev` stands in for the driver.
 #[test]
 fn pages_that_a_device_may_have_pinned_stay_the_parents() {
-    processes(1, &[], &[], |_job| {
-        let earlier = fork(pattern(1, MIB), |_| true, |_| {});
-        let (_driver, (mut device, pins)) = (File::open("/dev/pts").unwrap(), pipe().unwrap());
-        let mut pinned = pattern(2, MIB);
-        let page = libc::iovec { iov_base: pinned.as_mut_ptr().cast(), iov_len: 8 };
-        // SAFETY: the block outlives the pipe's use of it.
-        assert_eq!(unsafe { libc::vmsplice(pins.as_raw_fd(), &page, 1, 0) }, 8);
-
-        let (mut written, mut tell) = pipe().unwrap();
-        let child = |blocks: &mut [Vec<u8>; 2]| {
-            written.read(&mut [0]).is_ok() && *blocks == [pattern(1, MIB), pattern(2, MIB)]
-        };
-        let _blocks = fork([earlier, pinned], child, |blocks| {
-            blocks.iter_mut().for_each(|block| block.fill(9));
-            tell.write_all(&[0]).unwrap();
-        });
-        let mut seen = [0; 8];
-        device.read_exact(&mut seen).unwrap();
-        assert_eq!(seen, [9; 8]);
-    });
+    processes(1, &[], &[], |_job| assert_pinned_pages_stay_the_parents("/dev/pts"));
 }

@@ -1,6 +1,8 @@
 //! Programs that use `bytelane::Allocator`. Each test has processes of its own, since they share
 //! one heap otherwise.
 
+#[cfg(feature = "mpi")]
+mod component;
 mod forks;
 #[allow(dead_code)]
 #[path = "../api/launcher.rs"]
@@ -15,6 +17,7 @@ mod ranks;
 mod rerun;
 #[path = "../common/time_limit.rs"]
 mod time_limit;
+mod verbs;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;

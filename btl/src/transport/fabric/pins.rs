@@ -13,7 +13,7 @@ use super::rail::Rail;
 use super::wire::Lease;
 use crate::os::random;
 use crate::raw::regions::{GpuRegion, Hold};
-use crate::{Error, Result};
+use crate::{Error, Result, heap};
 
 /// # Safety
 /// As for [`Region::register`].
@@ -77,6 +77,8 @@ unsafe fn register_gpu(
 pub(super) struct Pinned {
     range: Range<u64>,
     regions: Vec<Region>,
+    /// Keeps a fork from remapping the range, until the regions have been dropped.
+    _heap_entry: Option<heap::Entry>,
 }
 
 impl Pinned {
@@ -96,6 +98,8 @@ impl Pinned {
                     .into(),
             ));
         }
+        let is_verbs = rails[0].endpoint.limits().connections == fabric::Connections::Rdma;
+        let _heap_entry = is_verbs.then(|| heap::Entry::registration(range.clone())).flatten();
         let len = (range.end - range.start) as usize;
         let memory = std::ptr::slice_from_raw_parts_mut(range.start as *mut u8, len);
         // SAFETY: the caller's promise.
@@ -105,7 +109,7 @@ impl Pinned {
                 None => register(&rail.endpoint, (memory, None), access),
             }
         });
-        Ok(Self { range, regions: regions.collect::<Result<_>>()? })
+        Ok(Self { range, regions: regions.collect::<Result<_>>()?, _heap_entry })
     }
 
     pub(super) fn lease(&self) -> Lease {

@@ -17,7 +17,7 @@ use super::link::LinkId;
 use super::slots::{SlotIndex, Slots};
 use super::transfers::Chunk;
 use super::wire::MAX_FRAME;
-use crate::{Result, memory};
+use crate::{Result, heap, memory};
 
 /// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
 const RECEIVES: usize = 16;
@@ -46,6 +46,8 @@ pub(super) struct Ended {
 }
 
 pub(super) struct Rail {
+    /// Tells a fork that the NIC's descriptors are bytelane's. Dropped before the endpoint.
+    _heap_entry: Option<heap::Entry>,
     pub(super) endpoint: Endpoint,
     pub(super) name: Vec<u8>,
     pub(super) interface: String,
@@ -76,6 +78,9 @@ impl Rail {
         let (queue, endpoint, listener) = open_endpoint(&domain, &table, slots)?;
         let name = endpoint.name()?;
         let mut rail = Self {
+            _heap_entry: (limits.connections == Connections::Rdma)
+                .then(heap::Entry::endpoint)
+                .flatten(),
             socket: socket_of(&endpoint, &name),
             sockets: HashMap::new(),
             listener,
