@@ -45,10 +45,10 @@ const SMALLEST_BLOCK: usize = 32 << 10;
 /// to the system, but for the latest 64 MiB. `fork` makes the blocks that are live private, so that
 /// parent and child never see each other's writes. They then move like any other memory.
 ///
-/// A block that a NIC or a GPU may be using is copied for the child instead. That is every block,
-/// unless the only devices open are this library's own on verbs. The child must neither use nor drop
-/// such a block if another thread was writing it during the call, even under a lock: its copy may be
-/// out of date.
+/// A block that a device may be using is copied for the child instead. With a NIC or a GPU open that
+/// is every block, but on this library's own verbs only those that are registered. The child must
+/// neither use nor drop such a block if another thread was writing it during the call, even under a
+/// lock: its copy may be out of date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocator;
 

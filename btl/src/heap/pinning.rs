@@ -61,7 +61,7 @@ fn has_pinning_file(endpoints: u64) -> io::Result<bool> {
             }
             file => file.is_ok_and(|file| is_driver(&file) && !own.take(file)),
         };
-        if pins {
+        if pins || is_direct(&fd.file_name()) {
             return Ok(true);
         }
     }
@@ -94,6 +94,14 @@ impl OwnFiles {
             _ => false,
         }
     }
+}
+
+/// A read with `O_DIRECT` pins its buffer until the disk has answered, and nothing counts that.
+fn is_direct(fd: &OsStr) -> bool {
+    // SAFETY: this only reads flags, and fails if the descriptor has been closed.
+    let flags = |fd| unsafe { libc::fcntl(fd, libc::F_GETFL) };
+    let flags = fd.to_str().and_then(|fd| fd.parse().ok()).map(flags);
+    flags.is_some_and(|flags| flags >= 0 && flags & libc::O_DIRECT != 0)
 }
 
 fn has_fixed_buffers(ring: &OsStr) -> bool {

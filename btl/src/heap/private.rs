@@ -14,7 +14,7 @@ use super::pages::Pages;
 use super::runs::Runs;
 use crate::transport::shm::mapping::Mapping;
 
-/// It is also the time that I/O which began on the file's pages gets to finish with them.
+/// It is also the time that a copy which the kernel began on the file's pages gets to finish.
 const COLLECT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::hint::black_box;
-use std::io::{Read, Write, pipe};
+use std::io::{self, Read, Write, pipe};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytelane::raw::Posted;
 use bytelane::transport::{Key, Operation};
 use bytelane::{Job, Peer};
+use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::launcher::processes;
@@ -290,9 +291,9 @@ fn a_block_that_outlives_the_child_is_not_kept_twice() {
 }
 
 /// A pipe that is given pages stands in for a device that another library has had pin them.
-pub fn assert_pinned_pages_stay_the_parents(driver: &str) {
+pub fn assert_pinned_pages_stay_the_parents<T>(open_sign: impl FnOnce() -> io::Result<T>) {
     let earlier = fork(pattern(1, MIB), |_| true, |_| {});
-    let (_driver, (mut device, pins)) = (File::open(driver).unwrap(), pipe().unwrap());
+    let (_sign, (mut device, pins)) = (open_sign().unwrap(), pipe().unwrap());
     let mut pinned = pattern(2, MIB);
     let page = libc::iovec { iov_base: pinned.as_mut_ptr().cast(), iov_len: 8 };
     // SAFETY: the block outlives the pipe's use of it.
@@ -308,11 +309,18 @@ pub fn assert_pinned_pages_stay_the_parents(driver: &str) {
     });
     let mut seen = [0; 8];
     device.read_exact(&mut seen).unwrap();
-    assert_eq!(seen, [9; 8], "beside {driver}");
+    assert_eq!(seen, [9; 8]);
 }
 
 /// A folder under `/dev` stands in for the driver.
 #[test]
 fn pages_that_a_device_may_have_pinned_stay_the_parents() {
-    processes(1, &[], &[], |_job| assert_pinned_pages_stay_the_parents("/dev/pts"));
+    processes(1, &[], &[], |_job| assert_pinned_pages_stay_the_parents(|| File::open("/dev/pts")));
+}
+
+/// A pipe takes the flag, which not every file system does.
+#[test]
+fn pages_that_direct_io_may_have_pinned_stay_the_parents() {
+    let open = || pipe().inspect(|(end, _)| fcntl_setfl(end, OFlags::DIRECT).unwrap());
+    processes(1, &[], &[], move |_job| assert_pinned_pages_stay_the_parents(open));
 }

@@ -1,5 +1,6 @@
 //! Forks in a process that has verbs endpoints open.
 
+use std::fs::File;
 use std::hint::black_box;
 use std::io::{Read, Write, pipe};
 use std::time::Duration;
@@ -59,7 +60,7 @@ fn on_verbs() {
         let (mut origin, target) = (Node::start(VERBS), Node::start(VERBS));
         fork_around_a_registration(&mut origin, &target);
         (0..2).for_each(|seed| put_and_get_during_forks(&mut origin, &target, LEN, seed));
-        assert_pinned_pages_stay_the_parents("/dev/infiniband/rdma_cm");
-        assert_pinned_pages_stay_the_parents("/dev/infiniband/uverbs0");
+        assert_pinned_pages_stay_the_parents(|| File::open("/dev/infiniband/rdma_cm"));
+        assert_pinned_pages_stay_the_parents(|| File::open("/dev/infiniband/uverbs0"));
     });
 }
