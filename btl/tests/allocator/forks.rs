@@ -14,7 +14,7 @@ use bytelane::raw::Posted;
 use bytelane::transport::{Key, Operation};
 use bytelane::{Job, Peer};
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 
 use crate::launcher::processes;
 use crate::node::{Node, wait_for};
@@ -25,6 +25,7 @@ use crate::{MIB, NO_KERNEL, TAG, fallbacks, pattern, swap};
 pub fn fork<T>(mut state: T, child: impl FnOnce(&mut T) -> bool, parent: impl FnOnce(&mut T)) -> T {
     // SAFETY: no other thread holds a lock that the children need, and they end without unwinding.
     let Some(pid) = Pid::from_raw(unsafe { libc::fork() }) else {
+        _ = set_parent_process_death_signal(Some(Signal::KILL));
         let failed = !child(&mut state);
         // SAFETY: always.
         unsafe { libc::_exit(failed.into()) }
