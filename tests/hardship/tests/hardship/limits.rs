@@ -86,6 +86,8 @@ fn a_window_beyond_the_control_groups_limit_is_refused() {
     let mounts = "mount -t tmpfs tmpfs /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && \
         echo 50000000 | tee /sys/fs/cgroup/memory.max >/sys/fs/cgroup/memory/memory.limit_in_bytes";
     let job = |len| Face::Native.job("huge_window").arg(len).with_private_mounts(mounts);
-    assert_names(&job("60000000").run(), "the limit in /sys/fs/cgroup/memory");
+    // mpirun would kill the rank that says why, if the other failed first.
+    let too_long = job("60000000").through_script(r#""$@" || { sleep 1; false; }"#);
+    assert_names(&too_long.run(), "the limit in /sys/fs/cgroup/memory");
     job("40000000").assert_passes();
 }
