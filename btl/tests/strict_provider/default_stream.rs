@@ -12,8 +12,9 @@ use bytelane::transport::{Key, Operation, Remote};
 use bytelane::{Address, Settings};
 use bytelane_cuda_stand_in::{self as stand_in, Kernel};
 
+use crate::gpu_direct::LONG;
 use crate::shim::obeying;
-use crate::{EFA, MIB, NETWORK};
+use crate::{EFA, NETWORK};
 
 fn start(rank: u32) -> (Engine, Device) {
     let mut settings = Settings::default();
@@ -34,7 +35,8 @@ fn address_of(buffer: &Buffer) -> Remote {
 }
 
 fn operation(local: &Buffer, remote: &Buffer, is_put: bool) -> Operation {
-    let (bytes, local_key) = (slice_from_raw_parts_mut(local.as_ptr(), MIB), address_of(local).key);
+    let (bytes, local_key) =
+        (slice_from_raw_parts_mut(local.as_ptr(), LONG), address_of(local).key);
     match is_put {
         true => Operation::Put { from: bytes, local_key, to: address_of(remote) },
         false => Operation::Get { from: address_of(remote), to: bytes, local_key },
@@ -64,7 +66,7 @@ fn a_nic_waits_for_the_default_stream_at_either_end() {
         for kinds in [[device, device], [device, host], [host, device]] {
             for is_put in [false, true] {
                 let [mut local, mut remote] =
-                    kinds.map(|kind| Buffer::new(gpu, kind, MIB).unwrap());
+                    kinds.map(|kind| Buffer::new(gpu, kind, LONG).unwrap());
                 let transfer = operation(&local, &remote, is_put);
                 let (from, to) = if is_put { (&mut local, &remote) } else { (&mut remote, &local) };
                 let (kernel, copied) = (Kernel::launch(), stand_in::counts().unwrap());
@@ -72,10 +74,10 @@ fn a_nic_waits_for_the_default_stream_at_either_end() {
                 unsafe {
                     match from.as_mut_slice() {
                         Some(bytes) => bytes.fill(1),
-                        None => kernel.then_fill(from.as_ptr(), 1, MIB),
+                        None => kernel.then_fill(from.as_ptr(), 1, LONG),
                     }
                     if to.kind() == device {
-                        kernel.then_fill(to.as_ptr(), 2, MIB);
+                        kernel.then_fill(to.as_ptr(), 2, LONG);
                     }
                     assert_eq!(initiator.post(peer, transfer, 0).unwrap(), Posted::Pending);
                 }
@@ -85,7 +87,7 @@ fn a_nic_waits_for_the_default_stream_at_either_end() {
                 let now = stand_in::counts().unwrap();
                 assert_eq!(now.host_to_device, copied.host_to_device, "{:?}", origin.report());
                 assert_eq!(now.device_to_host, copied.device_to_host, "{:?}", target.report());
-                assert!(to.to_vec().unwrap() == [1; MIB]);
+                assert!(to.to_vec().unwrap() == [1; LONG]);
             }
         }
     });

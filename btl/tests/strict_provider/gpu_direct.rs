@@ -11,7 +11,7 @@ use crate::shim::obeying;
 use crate::{CXI, EFA, MIB, NETWORK, VERBS};
 
 /// Worth registering for one transfer.
-const LONG: usize = 2 * MIB;
+pub const LONG: usize = 2 * MIB;
 
 fn pattern(seed: usize, len: usize) -> Vec<u8> {
     (0..len).map(|at| ((at + seed) % 251) as u8).collect()

@@ -208,8 +208,8 @@ impl Port {
         let (sockets, connections) = (self.sockets(id, index), self.connections());
         let link = &mut self.links[id];
         let Some((_, far)) = sockets else {
-            // Its service thread answers.
-            if link.is_open() && link.notes.is_empty() {
+            // Its service thread answers, which must not hide a chunk that never ends.
+            if link.is_open() && link.notes.is_empty() && link.paths[index].chunks == 0 {
                 self.tell(id, Note::Ping);
             }
             return None;
