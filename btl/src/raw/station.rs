@@ -57,12 +57,13 @@ impl Station {
                 (true, false)
             }
             Errand::Attend => (true, state.routes.shm.attend()),
-            Errand::Tend => (std::mem::take(&mut state.refused), false),
+            Errand::Tend => (state.refused, false),
         };
         let moved = work(&mut state, wanted);
         let rest = state.routes.rest();
         if news || moved || state.routes.fabric_has_mail() || state.routes.shm.has_message() {
-            state.routes.shm.wake_owner();
+            // An owner who is about to sleep has tried too early, and is woken by the next visit.
+            state.refused &= !state.routes.shm.wake_owner();
         }
         let must_poll = |readiness: Option<_>| readiness.is_none() || state.set_aside_is_full();
         self.watch.visited(

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use super::fork;
 use super::socket::{self, Socket};
@@ -91,5 +92,19 @@ impl Survey {
 
     fn between(&self, near: SocketAddr, far: SocketAddr) -> impl Iterator<Item = &Socket> {
         self.with_host(far).filter(move |socket| socket.peer == Some(far) || socket.near == near)
+    }
+}
+
+/// Sets new sockets to close on `exec`, ahead of the next survey. It takes a survey's time, so amid
+/// a large job's start it skips calls, and the more the longer that is.
+pub fn close_on_exec() {
+    const CHEAP: Duration = Duration::from_millis(1);
+    static NOT_BEFORE: Mutex<Option<Instant>> = Mutex::new(None);
+    let start = Instant::now();
+    if let Ok(mut not_before) = NOT_BEFORE.try_lock()
+        && not_before.is_none_or(|at| at <= start)
+    {
+        Survey::take();
+        *not_before = Some(start + 20 * start.elapsed().saturating_sub(CHEAP));
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use bytelane_tests::{Job, c_program, mpicc, run_with_time_limit, work_dir, workspace_root};
+use bytelane_tests::{
+    Job, c_program, is_open_mpi_5, mpicc, run_with_time_limit, work_dir, workspace_root,
+};
 
 /// Loopback reports no speed, like the NICs of many virtual machines.
 fn on_each_transport(job: Job) -> [Job; 2] {
@@ -12,7 +14,12 @@ fn on_each_transport(job: Job) -> [Job; 2] {
 
 #[test]
 fn traps_timers_thread_local_data_and_exit_handlers_work() {
-    let [local, remote] = on_each_transport(Job::new(c_program("habits")).ranks(4));
+    let mut job = Job::new(c_program("habits")).ranks(4);
+    if is_open_mpi_5() {
+        // Its own PMIx starts libxml2, which traps.
+        job = job.env("HWLOC_LIBXML", "0");
+    }
+    let [local, remote] = on_each_transport(job);
     local.assert_passes();
     remote.assert_passes();
     // Then its destructor runs before the component's.
@@ -26,7 +33,10 @@ fn thread_sanitizer_reports_nothing() {
     compiler.args(["-g", "-fsanitize=thread", "-o"]).args([&program, &source]);
     run_with_time_limit(compiler, Duration::from_secs(60)).assert_success();
     // Older sanitizers fail under newer kernels' address randomisation.
-    for job in on_each_transport(Job::new("setarch").arg("-R").arg(&program).ranks(3)) {
-        job.assert_passes();
+    let mut job = Job::new("setarch").arg("-R").arg(&program).ranks(3);
+    if is_open_mpi_5() {
+        // Its own PMIx wants an address that the sanitizer has taken.
+        job = job.env("PMIX_MCA_gds", "hash");
     }
+    on_each_transport(job).iter().for_each(Job::assert_passes);
 }

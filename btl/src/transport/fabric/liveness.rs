@@ -15,8 +15,8 @@ use super::link::{Link, LinkId};
 use super::port::Port;
 use super::wire::{KEEPALIVE, Note};
 
-/// A path that has waited for this many heartbeats is probed.
-const HEARTBEATS_BEFORE_PROBE: u32 = 2;
+/// A path that has waited for this many heartbeats is pinged, and then probed.
+const HEARTBEATS_BEFORE_ASKING: u32 = 2;
 
 /// An idle link that must be probed at all is probed once in this many, or more in a large job.
 const HEARTBEATS_PER_PROBE: usize = 3;
@@ -148,10 +148,10 @@ impl Port {
         liveness.silence = if is_waiting { liveness.silence.saturating_add(1) } else { 0 };
         // Nothing shows that an RDMA connection has closed, and traffic would break it in an outage.
         let is_watched = (connections == Connections::Rdma && index == 0)
-            || liveness.unsurveyed.is_some_and(|age| age >= HEARTBEATS_BEFORE_PROBE);
+            || liveness.unsurveyed.is_some_and(|age| age >= HEARTBEATS_BEFORE_ASKING);
         is_refused
             || liveness.seems_dead
-            || liveness.silence >= HEARTBEATS_BEFORE_PROBE
+            || liveness.silence >= HEARTBEATS_BEFORE_ASKING
             || ((is_waiting || is_watched) && liveness.probe.is_some())
             || (is_watched && liveness.quiet % period == id % period)
     }
@@ -203,25 +203,28 @@ impl Port {
         (has_sent || has_frames) && !has_delivered
     }
 
-    /// Asks the peer's host, or without connections the peer. Returns why a probe failed.
+    /// Asks the peer, and then its host if the provider has connections. Returns why a probe failed.
     fn ask(&mut self, id: LinkId, index: usize, probes: &mut Probes) -> Option<io::Error> {
         let (sockets, connections) = (self.sockets(id, index), self.connections());
         let link = &mut self.links[id];
-        let Some((_, far)) = sockets else {
-            // Its service thread answers, which must not hide a chunk that never ends.
-            if link.is_open() && link.notes.is_empty() && link.paths[index].chunks == 0 {
+        let (is_open, path) = (link.is_open(), &mut link.paths[index]);
+        // A running peer's service thread answers. That must not hide a chunk that never ends.
+        let may_ping = is_open && index == 0 && path.chunks == 0 && link.notes.is_empty();
+        let liveness = &mut path.liveness;
+        let is_first = liveness.silence == HEARTBEATS_BEFORE_ASKING && liveness.probe.is_none();
+        let Some((_, far)) = sockets.filter(|_| !(may_ping && is_first)) else {
+            if may_ping {
                 self.tell(id, Note::Ping);
             }
             return None;
         };
-        let (is_open, liveness) = (link.is_open(), &mut link.paths[index].liveness);
         let mut probe = liveness.probe.take().or_else(|| {
             probes.room = probes.room.checked_sub(1)?;
             Some(Probe::default())
         });
         let Some(answer) = probe.as_mut().map(|probe| probe.poll(far)) else {
             // A host that has not been asked has not been silent.
-            liveness.silence = liveness.silence.min(HEARTBEATS_BEFORE_PROBE);
+            liveness.silence = liveness.silence.min(HEARTBEATS_BEFORE_ASKING + 1);
             return None;
         };
         match answer {

@@ -6,7 +6,7 @@ use std::{mem, thread};
 
 use bytelane_cuda::Gpu;
 use bytelane_fabric::platform::Demands;
-use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes};
+use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes, tcp};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::heartbeat::Heartbeat;
@@ -130,7 +130,12 @@ impl Network {
 
     /// The greetings that have come since the last call, each with the right cookie.
     pub(crate) fn greetings(&self) -> Vec<Greeting> {
-        mem::take(&mut self.home.greetings.lock().unwrap_or_else(PoisonError::into_inner))
+        let greetings =
+            mem::take(&mut *self.home.greetings.lock().unwrap_or_else(PoisonError::into_inner));
+        if !greetings.is_empty() && self.home.connections() == Connections::Tcp {
+            tcp::close_on_exec();
+        }
+        greetings
     }
 
     /// Turns away a caller whose device cannot be opened.

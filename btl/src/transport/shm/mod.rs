@@ -205,11 +205,13 @@ impl Shm {
         idle
     }
 
-    /// Wakes this device's owner, if it sleeps.
-    pub(crate) fn wake_owner(&self) {
-        if self.inbound.segment.claim_wake_up() {
+    /// Wakes this device's owner, if it sleeps, and says whether it did.
+    pub(crate) fn wake_owner(&self) -> bool {
+        let was_asleep = self.inbound.segment.claim_wake_up();
+        if was_asleep {
             self.doorbell.ring();
         }
+        was_asleep
     }
 
     /// Tells the peers that what follows is no crash.
