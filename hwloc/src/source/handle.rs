@@ -12,7 +12,7 @@ use std::sync::{Mutex, PoisonError};
 pub(super) use hwlocality::Topology as Handle;
 use hwlocality_sys as sys;
 
-use super::{Attempt, snapshot};
+use super::{Attempt, snapshot, traps};
 use crate::{Source, Topology};
 
 unsafe extern "C" {
@@ -59,11 +59,11 @@ impl Input<'_> {
 pub(super) fn load(input: Input<'_>) -> io::Result<Handle> {
     let mut raw = ptr::null_mut();
     // SAFETY: the topology is initialised first, and then either loaded and wrapped, or destroyed.
-    unsafe {
+    traps::masked(|| unsafe {
         check(sys::hwloc_topology_init(&mut raw))?;
         let loaded = configure(raw, input).and_then(|()| check(sys::hwloc_topology_load(raw)));
         loaded.inspect_err(|_| sys::hwloc_topology_destroy(raw)).map(|()| wrap(raw))
-    }
+    })
 }
 
 /// # Safety

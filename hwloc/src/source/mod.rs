@@ -3,6 +3,8 @@
 #[allow(unsafe_code)]
 mod handle;
 mod snapshot;
+#[allow(unsafe_code)]
+mod traps;
 mod xml;
 
 use std::ffi::CStr;
