@@ -28,37 +28,33 @@
 //! | `pmix` | Yes | Joining under `mpirun` and `srun --mpi=pmix` | PMIx's headers, and none of MPI's |
 //! | `mpi` | No | `Job::join_mpi`, for an rsmpi communicator | An MPI library |
 
-mod address;
-mod arena;
-mod buffer;
-mod device;
-mod error;
-mod fork;
-pub mod gpu;
-mod heap;
-mod job;
+// The layers. Each uses only those before it, which `tests/layers.rs` checks.
+mod base;
+
+mod sys;
+
 mod memory;
-#[cfg(doctest)]
-mod misuse;
-mod os;
-mod parcels;
-pub mod raw;
-mod region;
-pub mod settings;
-mod sync;
+
 pub mod transport;
-mod valgrind;
+
+pub mod raw;
+
+mod api;
+
 #[cfg(test)]
 mod victim;
 
-pub use address::{Address, DeviceName};
-pub use buffer::Buffer;
+pub use api::device::{
+    Device, Endpoint, Envelope, Failed, Message, Outcome, Scope, Tag, Ticket, Waker,
+};
+pub use api::gpu;
+pub use api::job::{Job, JobBuilder};
+pub use api::region::{Region, Span, Window};
+pub use base::address::{Address, DeviceName};
+pub use base::error::{Error, Result};
+pub use base::peer::Peer;
+pub use base::settings::{self, Settings};
 pub use bytelane_modex as modex;
-pub use device::{Device, Endpoint, Envelope, Failed, Message, Outcome, Scope, Tag, Ticket, Waker};
-pub use error::{Error, Result};
-pub use heap::Allocator;
-pub use job::{Job, JobBuilder};
-pub use raw::peers::Peer;
-pub use region::{Region, Span, Window};
-pub use settings::Settings;
+pub use memory::buffer::Buffer;
+pub use memory::heap::Allocator;
 pub use transport::AtomicOp;

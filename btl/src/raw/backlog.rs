@@ -4,7 +4,7 @@ use super::descriptors::{Descriptor, DescriptorIndex, MAX_HEAD, Stage, Work};
 use super::event::Posted;
 use super::routes::Route;
 use super::state::{BATCH, State};
-use crate::transport::{Label, Operation, Outgoing, Remote, Started, shm};
+use crate::transport::{Label, Operation, Outgoing, Remote, Started, Transport, shm};
 use crate::{Error, Peer, Result};
 
 /// Where an operation stands after an attempt to move it on.
@@ -50,7 +50,7 @@ impl State {
         let entry = &self.peers[peer];
         entry.route == Route::Fabric
             && entry.fate.is_none()
-            && self.routes.network().holds_back(peer, len)
+            && self.routes.network().defers(peer, len)
     }
 
     /// The usual case of [`send`](Self::send). False says nothing about the others.
@@ -92,7 +92,7 @@ impl State {
         if self.peers[peer].fate.is_some() || !self.drain_sends(peer) {
             return 0;
         }
-        let sent = self.routes.network().send_together(peer, messages.clone());
+        let sent = self.routes.network().send_batch(peer, &|n| messages.clone().nth(n));
         messages
             .take(sent)
             .for_each(|message| self.ledger.of(Route::Fabric).sent.add(message.len()));
@@ -238,7 +238,10 @@ impl State {
             let messages = sends.iter().map(|&index| self.descriptors[index].message());
             let Some(first) = messages.clone().next() else { return true };
             let sent = match route {
-                Route::Fabric => self.routes.network().send_together(peer, messages),
+                Route::Fabric => self
+                    .routes
+                    .network()
+                    .send_batch(peer, &|n| Some(self.descriptors[*sends.get(n)?].message())),
                 _ => self.routes.get(route).send(peer, &first).into(),
             };
             self.note_attempt(route, sent > 0);

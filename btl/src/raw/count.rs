@@ -5,7 +5,7 @@ use std::{fs, process};
 use crate::{Error, Result, Settings};
 
 /// The most devices that a process can have.
-pub const MAX_DEVICES: u16 = 128;
+pub const MAX_DEVICES: u16 = crate::settings::MAX_DEVICES;
 
 const USUAL_PID_MAX: u32 = 32768;
 

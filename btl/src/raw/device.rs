@@ -9,11 +9,11 @@ use super::counters::Counters;
 use super::descriptors::MAX_HEAD;
 use super::engine::Engine;
 use super::event::{Event, Glance, Message, Place, Posted};
-use super::handover::Entered;
 use super::routes::Route;
 use super::state::State;
-use super::station::Station;
-use crate::os::Doorbell;
+use super::worker::Worker;
+use crate::sys::Doorbell;
+use crate::sys::handover::Entered;
 use crate::transport::{Label, Operation, Outgoing, shm};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
@@ -22,24 +22,24 @@ use crate::{Address, DeviceName, Error, Peer, Result};
 /// No method blocks. Those that take a [`Peer`] may panic if it is another device's.
 pub struct Device {
     // Dropped before the engine, so that the transports close when the engine does.
-    station: Arc<Station>,
+    worker: Arc<Worker>,
     engine: Engine,
     index: u16,
 }
 
 impl Device {
-    pub(super) fn take(engine: Engine, station: Arc<Station>, index: u16) -> Result<Self> {
+    pub(super) fn take(engine: Engine, worker: Arc<Worker>, index: u16) -> Result<Self> {
         // Acquire: pairs with the store in `drop`, so the last owner's work is visible.
-        if station.owned.swap(true, Ordering::Acquire) {
+        if worker.owned.swap(true, Ordering::Acquire) {
             return Err(Error::device_in_use(index));
         }
-        Ok(Self { station, engine, index })
+        Ok(Self { worker, engine, index })
     }
 
     #[inline(always)]
     fn fast_path(&mut self) -> Entered<'_, State> {
         // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
-        unsafe { self.station.state.enter() }
+        unsafe { self.worker.state.enter() }
     }
 
     #[inline(always)]
@@ -255,7 +255,7 @@ impl Device {
     /// Asks for [`as_fd`](AsFd::as_fd) to become readable when it is worth polling again, or
     /// retrying a refused send. False if that is so already. Call it anew before each sleep.
     pub fn arm(&mut self) -> bool {
-        self.station.doorbell.clear();
+        self.worker.doorbell.clear();
         self.state().arm()
     }
 
@@ -285,20 +285,20 @@ impl Device {
 
     /// Ringing it makes the file descriptor readable, until the next [`arm`](Self::arm).
     pub(crate) fn doorbell(&self) -> Arc<Doorbell> {
-        self.station.doorbell.clone()
+        self.worker.doorbell.clone()
     }
 }
 
 impl AsFd for Device {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.station.wakers.as_fd()
+        self.worker.wakers.as_fd()
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
         // Release: pairs with the swap in `take`.
-        self.station.owned.store(false, Ordering::Release);
+        self.worker.owned.store(false, Ordering::Release);
     }
 }
 

@@ -16,10 +16,11 @@ use super::event::{Event, Place};
 use super::gpu::{DECLINED, DELEGATED_GET, DELEGATED_PUT, FAILED};
 use super::routes::Route;
 use super::state::{BATCH, State};
+use crate::sys;
 use crate::transport::{
     Arrival, Atomic, AtomicOp, Label, MIN_MESSAGE, Operation, OperationId, Outgoing, Remote, Width,
 };
-use crate::{Error, Peer, memory};
+use crate::{Error, Peer};
 
 const CHANNEL: u8 = Label::EMULATION_CHANNEL;
 
@@ -197,9 +198,7 @@ impl State {
                 let fits = piece.len() <= to.len() - *received;
                 (fits && answer.value.get() == *received as u64).then_some(())?;
                 // SAFETY: the piece fits in the get's buffer, which is valid until the completion.
-                unsafe {
-                    memory::copy(piece.as_ptr(), to.cast::<u8>().add(*received), piece.len())
-                };
+                unsafe { sys::copy(piece.as_ptr(), to.cast::<u8>().add(*received), piece.len()) };
                 *received += piece.len();
                 if *received < to.len() {
                     return Some(());
@@ -216,10 +215,7 @@ impl State {
 
     pub(super) fn nudge_if_overdue(&mut self, peer: Peer) {
         if self.peers[peer].patience.has_run_out() {
-            match self.peers[peer].route {
-                Route::Fabric => self.routes.network().expect_answer(peer),
-                _ => self.routes.shm.nudge(peer),
-            }
+            self.routes.get(self.peers[peer].route).remind(peer);
         }
     }
 
@@ -260,9 +256,8 @@ impl State {
                 let offset = usize::try_from(arguments[0]).ok()?;
                 let left = len.checked_sub(offset)?.checked_sub(piece.len())?;
                 // SAFETY: the piece lies within the range, which lies within a region.
-                let write = |to: *mut u8| unsafe {
-                    memory::copy(piece.as_ptr(), to.add(offset), piece.len())
-                };
+                let write =
+                    |to: *mut u8| unsafe { sys::copy(piece.as_ptr(), to.add(offset), piece.len()) };
                 let value = self.regions.with(at, len, write).map(|()| 0);
                 if left > 0 {
                     return Some(());

@@ -2,29 +2,30 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, thread};
 
+use antidote::Mutex;
 use bytelane_fabric::platform::Demands;
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::count::IdLayout;
 use super::counters::Counters;
 use super::device::Device;
-use super::handover::Handover;
-use super::regions::{Regions, Registration};
 use super::report::PeerReport;
 use super::routes::Routes;
 use super::service;
 use super::state::{Limits, State};
-use super::station::Station;
 use super::watch::Watch;
-use crate::arena::Arena;
-use crate::error::Doing;
-use crate::fork::Maker;
-use crate::os::{Doorbell, Poller, host_name};
+use super::worker::Worker;
+use crate::base::error::Doing;
+use crate::memory::arena::Arena;
+use crate::memory::regions::{Regions, Registration};
+use crate::sys::fork::Maker;
+use crate::sys::handover::Handover;
+use crate::sys::{Doorbell, Poller, host_name};
 use crate::transport::fabric::{self, Network};
 use crate::transport::loopback::{self, Loopback};
 use crate::transport::shm::{self, Listener, Shm};
@@ -115,14 +116,14 @@ impl Builder {
             network: OnceLock::new(),
             regions,
             arena,
-            stations: (0..devices).map(|_| OnceLock::new()).collect(),
+            workers: (0..devices).map(|_| OnceLock::new()).collect(),
             opening: Mutex::new(()),
             poller: Poller::new()?,
             doorbell: Arc::new(Doorbell::new()?),
             stopping: AtomicBool::new(false),
         });
         // Whatever would keep devices from opening should stop the start.
-        core.station(0)?;
+        core.worker(0)?;
         if core.settings.values.fabric.unwrap_or(!core.settings.values.shared_memory) {
             core.join_network()?;
         }
@@ -172,7 +173,7 @@ impl Engine {
 
     /// Takes a device, which nobody else can until it is dropped. Its peers and queues outlast that.
     pub fn device(&self, index: u16) -> Result<Device> {
-        Device::take(self.clone(), self.0.core.station(index)?.clone(), index)
+        Device::take(self.clone(), self.0.core.worker(index)?.clone(), index)
     }
 
     pub(super) fn device_id(&self, index: u16) -> u32 {
@@ -182,7 +183,7 @@ impl Engine {
     /// Whether a device has been opened, by [`device`](Self::device) or for a peer that called it.
     #[inline]
     pub fn is_open(&self, index: u16) -> bool {
-        self.0.core.stations.get(usize::from(index)).is_some_and(|station| station.get().is_some())
+        self.0.core.workers.get(usize::from(index)).is_some_and(|worker| worker.get().is_some())
     }
 
     /// Offers `memory` to peers.
@@ -238,16 +239,14 @@ impl Engine {
     pub fn report(&self) -> Vec<PeerReport> {
         let core = &self.0.core;
         let own = |index| crate::DeviceName { process: core.record.name, index };
-        core.stations()
-            .flat_map(|(index, station)| station.state.visit().report(own(index)))
-            .collect()
+        core.workers().flat_map(|(index, worker)| worker.state.visit().report(own(index))).collect()
     }
 
     /// What each open device has done so far.
     pub fn counters(&self) -> Vec<Counters> {
         let core = &self.0.core;
         let own = |index| crate::DeviceName { process: core.record.name, index };
-        core.stations().map(|(index, station)| station.state.visit().counters(own(index))).collect()
+        core.workers().map(|(index, worker)| worker.state.visit().counters(own(index))).collect()
     }
 
     /// False in a forked child, which may only drop it.
@@ -269,8 +268,8 @@ impl Drop for Running {
             mem::forget((self.core.clone(), self.service.take()));
             return;
         }
-        for (_, station) in self.core.stations() {
-            while !station.state.visit().wind_down() {
+        for (_, worker) in self.core.workers() {
+            while !worker.state.visit().wind_down() {
                 thread::sleep(Duration::from_micros(20));
             }
         }
@@ -279,9 +278,7 @@ impl Drop for Running {
         if let Some(service) = self.service.take() {
             _ = service.join();
         }
-        self.core
-            .stations()
-            .for_each(|(_, station)| station.state.visit().routes.shm.say_goodbye());
+        self.core.workers().for_each(|(_, worker)| worker.state.visit().routes.shm.say_goodbye());
         self.core.network.get().inspect(|network| network.leave());
     }
 }
@@ -297,7 +294,7 @@ pub(super) struct Core {
     pub(super) network: OnceLock<Arc<Network>>,
     regions: Arc<Regions>,
     arena: Option<Arc<Arena>>,
-    stations: Box<[OnceLock<Arc<Station>>]>,
+    workers: Box<[OnceLock<Arc<Worker>>]>,
     opening: Mutex<()>,
     /// What the service thread waits on.
     pub(super) poller: Poller,
@@ -307,32 +304,32 @@ pub(super) struct Core {
 
 impl Core {
     /// The devices that are open.
-    pub(super) fn stations(&self) -> impl Iterator<Item = (u16, &Arc<Station>)> {
-        (0..).zip(&self.stations).filter_map(|(index, station)| Some((index, station.get()?)))
+    pub(super) fn workers(&self) -> impl Iterator<Item = (u16, &Arc<Worker>)> {
+        (0..).zip(&self.workers).filter_map(|(index, worker)| Some((index, worker.get()?)))
     }
 
     /// A device, which is opened if need be.
-    pub(super) fn station(&self, index: u16) -> Result<&Arc<Station>> {
-        if let Some(station) = self.stations.get(usize::from(index)).and_then(OnceLock::get) {
-            return Ok(station);
+    pub(super) fn worker(&self, index: u16) -> Result<&Arc<Worker>> {
+        if let Some(worker) = self.workers.get(usize::from(index)).and_then(OnceLock::get) {
+            return Ok(worker);
         }
         let address = Address::new(&self.record, index)?;
-        let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
-        let cell = &self.stations[usize::from(index)];
+        let _opening = self.opening.lock();
+        let cell = &self.workers[usize::from(index)];
         if cell.get().is_none() {
-            let station = self.open(&address)?;
-            self.network.get().map(|network| self.attach(index, &station, network)).transpose()?;
-            _ = cell.set(Arc::new(station));
+            let worker = self.open(&address)?;
+            self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
+            _ = cell.set(Arc::new(worker));
         }
-        let station = cell.get().expect("just opened");
+        let worker = cell.get().expect("just opened");
         if !self.drivers.is_empty() || self.network.get().is_some() {
-            station.watch.unfinished();
+            worker.watch.unfinished();
         }
-        Ok(station)
+        Ok(worker)
     }
 
     fn join_network(&self) -> Result<()> {
-        let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        let _opening = self.opening.lock();
         let values = &self.settings.values;
         if self.network.get().is_some() || values.fabric == Some(false) {
             return Ok(());
@@ -346,29 +343,29 @@ impl Core {
             service,
         )?;
         Address::new(&network.record, 0)?;
-        self.stations().try_for_each(|(index, station)| self.attach(index, station, &network))?;
+        self.workers().try_for_each(|(index, worker)| self.attach(index, worker, &network))?;
         let network = self.network.get_or_init(|| Arc::new(network));
         network.finish_at_exit();
-        _ = self.regions.network.set(Arc::downgrade(network));
+        _ = self.regions.exporter.set(Arc::<Network>::downgrade(network));
         self.doorbell.ring();
         Ok(())
     }
 
     /// Gives a device its share of the network.
-    fn attach(&self, index: u16, station: &Station, network: &Network) -> Result<()> {
+    fn attach(&self, index: u16, worker: &Worker, network: &Network) -> Result<()> {
         let fabric = network.attach(index)?;
         for signal in fabric.signals().flatten() {
-            station.wakers.add(signal, 0)?;
+            worker.wakers.add(signal, 0)?;
             service::enrol_signal(&self.poller, index, signal)?;
         }
-        let mut state = station.state.visit();
+        let mut state = worker.state.visit();
         state.routes.fabric = Some(Box::new(fabric));
         state.stir();
         state.update_watch();
         Ok(())
     }
 
-    fn open(&self, address: &Address) -> Result<Station> {
+    fn open(&self, address: &Address) -> Result<Worker> {
         let (name, values) = (address.device(), &self.settings.values);
         let doorbell = Arc::new(Doorbell::new()?);
         let registered = self.drivers.iter().map(|driver| {
@@ -405,7 +402,7 @@ impl Core {
         let mut state = State::new(routes, self.regions.clone(), watch.clone(), &limits);
         state.gpu.follows_default_stream = self.follows_default_stream;
         service::enrol(&self.poller, name.index, &state)?;
-        Ok(Station {
+        Ok(Worker {
             state: Handover::new(state),
             watch,
             owned: AtomicBool::new(false),

@@ -7,22 +7,7 @@ use super::descriptors::DescriptorIndex;
 use super::emulation::{Patience, Reply};
 use super::routes::Route;
 use super::stalls::Stall;
-use crate::{DeviceName, Error};
-
-/// Another device, as one device knows it. It means nothing to any other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer(u32);
-
-impl Peer {
-    #[cfg(test)]
-    pub(crate) const FIRST: Self = Self(0);
-
-    /// A device numbers its peers from 0 without gaps, so this can index a table.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
+use crate::{DeviceName, Error, Peer};
 
 pub(crate) struct Entry {
     pub(super) name: DeviceName,
@@ -49,6 +34,7 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Peers {
     entries: Vec<Entry>,
+    pub(super) admitting: Route,
     by_name: HashMap<DeviceName, Peer>,
 }
 
@@ -100,5 +86,15 @@ impl IndexMut<Peer> for Peers {
     #[inline(always)]
     fn index_mut(&mut self, peer: Peer) -> &mut Entry {
         &mut self.entries[peer.index()]
+    }
+}
+
+impl crate::transport::Directory for Peers {
+    fn admit(&mut self, device: DeviceName) -> Peer {
+        self.find(device).unwrap_or_else(|| self.add(device, self.admitting))
+    }
+
+    fn locate(&mut self, peer: Peer, host: String) {
+        self[peer].host.get_or_insert(host);
     }
 }

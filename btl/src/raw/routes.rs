@@ -8,8 +8,9 @@ use crate::transport::loopback::{self, Loopback};
 use crate::transport::shm::{self, Shm};
 
 /// Which transport leads to a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Route {
+    #[default]
     Shm,
     Loopback,
     Registered(u8),

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use bytelane_modex::spawn_background;
 
 use super::engine::Core;
+use super::stalls;
 use super::state::State;
-use super::station::{Errand, Station};
 use super::watch::Verdict;
-use super::{handover, stalls};
+use super::worker::{Errand, Worker};
 use crate::Result;
-use crate::error::{Doing, abort_on_panic};
-use crate::os::{Poller, wait_readable};
+use crate::base::error::{Doing, abort_on_panic};
+use crate::sys::handover;
+use crate::sys::{Poller, wait_readable};
 use crate::transport::shm::Listener;
 
 const FASTEST_TICK: Duration = Duration::from_millis(1);
@@ -103,13 +104,13 @@ impl Service {
         let limit = self.core.settings.values.stall_notice;
         if !limit.is_zero() && self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
             self.last_stall_look = Instant::now();
-            let watched = self.core.stations().filter(|(_, station)| station.watch.is_on());
-            watched.for_each(|(_, station)| station.state.visit().look_for_stalls(limit));
+            let watched = self.core.workers().filter(|(_, worker)| worker.watch.is_on());
+            watched.for_each(|(_, worker)| worker.state.visit().look_for_stalls(limit));
         }
     }
 
     fn schedule(&mut self, helped: bool) {
-        if !self.core.stations().any(|(_, station)| station.watch.is_on()) {
+        if !self.core.workers().any(|(_, worker)| worker.watch.is_on()) {
             (self.tick, self.next_tick) = (FASTEST_TICK, None);
         } else if helped {
             (self.tick, self.next_tick) = (FASTEST_TICK / 2, Some(Instant::now()));
@@ -128,10 +129,10 @@ impl Service {
                 return self.greet();
             }
         };
-        self.core.station(device).is_ok_and(|station| {
+        self.core.worker(device).is_ok_and(|worker| {
             // A visit for each message would get in the way of an owner who is polling.
-            let is_covered = kind == READINESS && station.watch.is_on();
-            !is_covered && self.visit(device, station, errand)
+            let is_covered = kind == READINESS && worker.watch.is_on();
+            !is_covered && self.visit(device, worker, errand)
         })
     }
 
@@ -140,8 +141,8 @@ impl Service {
         let mut helped = false;
         for greeting in network.greetings() {
             let device = greeting.device();
-            match self.core.station(device) {
-                Ok(station) => helped |= self.visit(device, station, Errand::Greet(greeting)),
+            match self.core.worker(device) {
+                Ok(worker) => helped |= self.visit(device, worker, Errand::Greet(greeting)),
                 Err(error) => {
                     tracing::warn!("cannot answer a peer on the network: {error}");
                     network.reject(&greeting);
@@ -154,8 +155,8 @@ impl Service {
     fn accept(&mut self) -> bool {
         let mut helped = false;
         for caller in self.listener.callers() {
-            match self.core.station(caller.device) {
-                Ok(station) => helped |= self.visit(caller.device, station, Errand::Accept(caller)),
+            match self.core.worker(caller.device) {
+                Ok(worker) => helped |= self.visit(caller.device, worker, Errand::Accept(caller)),
                 Err(error) => caller.refuse(error),
             }
         }
@@ -163,17 +164,17 @@ impl Service {
     }
 
     fn look_round(&self) -> bool {
-        let stations = self.core.stations();
-        let neglected = stations.filter(|(_, station)| station.watch.tick() == Verdict::Neglected);
-        neglected.fold(false, |helped, (device, station)| {
-            helped | self.visit(device, station, Errand::Tend)
+        let workers = self.core.workers();
+        let neglected = workers.filter(|(_, worker)| worker.watch.tick() == Verdict::Neglected);
+        neglected.fold(false, |helped, (device, worker)| {
+            helped | self.visit(device, worker, Errand::Tend)
         })
     }
 
-    fn visit(&self, device: u16, station: &Station, errand: Errand) -> bool {
-        station.run(errand, |state| {
+    fn visit(&self, device: u16, worker: &Worker, errand: Errand) -> bool {
+        worker.run(errand, |state| {
             // While the device is watched, ticks cover its transports, and these stay silent.
-            if !station.watch.is_on() {
+            if !worker.watch.is_on() {
                 for fd in state.routes.readiness().flatten() {
                     self.core.poller.report_once(fd, token(READINESS, device));
                 }

@@ -9,14 +9,15 @@ use super::descriptors::{DescriptorIndex, Descriptors, Stage, Work};
 use super::emulation;
 use super::event::{Completion, Event, Glance, Message, Place};
 use super::gpu::GpuWork;
-use super::host::{Host, Notice};
 use super::peers::Peers;
-use super::regions::Regions;
 use super::routes::{Route, Routes};
 use super::watch::Watch;
-use crate::parcels::Parcels;
+use crate::memory::BounceBuffers;
+use crate::memory::regions::Regions;
 use crate::transport::fabric::Rest;
+use crate::transport::shm::Peek;
 use crate::transport::{Arrival, Outgoing, Transport};
+use crate::transport::{Host, Notice};
 use crate::{Address, Error, Peer, Result};
 
 /// Messages that one call handles for the engine's own sake, so that it returns soon.
@@ -38,7 +39,7 @@ pub(super) struct State {
     /// Operations that are incomplete or whose completion is unpolled, and the limit on them.
     pub(super) unreported: usize,
     pub(super) unreported_limit: usize,
-    set_aside: Parcels,
+    set_aside: BounceBuffers,
     pub(super) set_aside_limit: usize,
     /// The position of the route that is polled first.
     first_route: usize,
@@ -76,7 +77,7 @@ impl State {
             events: VecDeque::new(),
             unreported: 0,
             unreported_limit: limits.completions,
-            set_aside: Parcels::default(),
+            set_aside: BounceBuffers::default(),
             set_aside_limit: limits.set_aside,
             first_route: 0,
             calm: false,
@@ -87,7 +88,10 @@ impl State {
 
     #[inline(always)]
     pub(super) fn host(&mut self, route: Route) -> (&mut Routes, Host<'_>) {
-        (&mut self.routes, Host { route, peers: &mut self.peers, notices: &mut self.notices })
+        (&mut self.routes, {
+            self.peers.admitting = route;
+            Host { peers: &mut self.peers, notices: &mut self.notices }
+        })
     }
 
     pub(super) fn connect(&mut self, address: &Address) -> Result<Peer> {
@@ -124,12 +128,12 @@ impl State {
             self.calm = self.routes.fabric.is_none();
         }
         match self.routes.shm.glance() {
-            Glance::Nothing => Glance::Nothing,
-            Glance::Message(arrival) => {
+            Peek::Nothing => Glance::Nothing,
+            Peek::Message(arrival) => {
                 self.ledger.shm.received.add(arrival.bytes.len());
                 Glance::Message(message(Route::Shm, arrival))
             }
-            Glance::Poll => Glance::Poll,
+            Peek::Other => Glance::Poll,
         }
     }
 
@@ -228,7 +232,7 @@ impl State {
             let Some(message) = self.receive() else { return };
             // SAFETY: the message has not been released.
             let original = unsafe { Outgoing::from_raw(message.label, &[], message.bytes) };
-            let parcel = self.set_aside.store(&original);
+            let parcel = original.store_in(&mut self.set_aside);
             self.release(message.place);
             let place = Place::SetAside(message.place.route(), parcel);
             let bytes = self.set_aside.bytes(parcel) as _;

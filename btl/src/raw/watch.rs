@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use crate::os::Doorbell;
+use crate::sys::Doorbell;
 
 /// The service thread is not looking.
 const OFF: u8 = 0;

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport, shm};
-use crate::parcels::Parcels;
-use crate::raw::regions::Regions;
+use super::{
+    Arrival, Capabilities, Host, Label, Operation, OperationId, Outgoing, Started, Transport, shm,
+};
+use crate::memory::BounceBuffers;
+use crate::memory::regions::Regions;
 use crate::{Address, DeviceName, Error, Peer};
 
 pub(crate) const NAME: &str = "self";
@@ -17,13 +19,19 @@ pub(crate) struct Loopback {
     device: DeviceName,
     regions: Arc<Regions>,
     queue: VecDeque<(Peer, Label, usize)>,
-    parcels: Parcels,
+    buffers: BounceBuffers,
     used: bool,
 }
 
 impl Loopback {
     pub(crate) fn new(device: DeviceName, regions: Arc<Regions>) -> Self {
-        Self { device, regions, queue: VecDeque::new(), parcels: Parcels::default(), used: false }
+        Self {
+            device,
+            regions,
+            queue: VecDeque::new(),
+            buffers: BounceBuffers::default(),
+            used: false,
+        }
     }
 
     #[inline]
@@ -32,10 +40,14 @@ impl Loopback {
     }
 }
 
-// SAFETY: a parcel stays put until it is discarded, and operations finish inside `start`.
+// SAFETY: a bounce buffer stays put until it is discarded, and operations finish inside `start`.
 unsafe impl Transport for Loopback {
     fn max_message(&self) -> usize {
         shm::MAX_MESSAGE
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::of_memory()
     }
 
     fn connect(&mut self, _: Peer, address: &Address) -> Result<(), String> {
@@ -44,20 +56,20 @@ unsafe impl Transport for Loopback {
 
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         self.used = true;
-        let has_room = self.parcels.weight() < CAPACITY;
+        let has_room = self.buffers.weight() < CAPACITY;
         if has_room {
-            self.queue.push_back((peer, message.label(), self.parcels.store(message)));
+            self.queue.push_back((peer, message.label(), message.store_in(&mut self.buffers)));
         }
         has_room
     }
 
     fn receive(&mut self, _: &mut Host<'_>) -> Option<Arrival> {
-        let (peer, label, parcel) = self.queue.pop_front()?;
-        Some(Arrival::new(peer, label, self.parcels.bytes(parcel), parcel as u64))
+        let (peer, label, buffer) = self.queue.pop_front()?;
+        Some(Arrival::new(peer, label, self.buffers.bytes(buffer), buffer as u64))
     }
 
     fn release(&mut self, slot: u64) {
-        self.parcels.discard(slot as usize);
+        self.buffers.discard(slot as usize);
     }
 
     unsafe fn start(&mut self, _: Peer, operation: &Operation, _: OperationId) -> Started {

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use crate::{Peer, memory};
+use crate::Peer;
+use crate::memory::BounceBuffers;
+use crate::sys;
 
 /// Travels with a message and says what it is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,9 +97,15 @@ impl<'a> Outgoing<'a> {
     pub unsafe fn copy_to(&self, place: *mut u8) {
         // SAFETY: head and body are readable for `'a`, and the caller vouches for `place`.
         unsafe {
-            memory::copy(self.head.as_ptr(), place, self.head.len());
-            memory::copy(self.body.cast(), place.add(self.head.len()), self.body.len());
+            sys::copy(self.head.as_ptr(), place, self.head.len());
+            sys::copy(self.body.cast(), place.add(self.head.len()), self.body.len());
         }
+    }
+
+    /// Copies it to a bounce buffer, and returns that one's index.
+    pub(crate) fn store_in(&self, buffers: &mut BounceBuffers) -> usize {
+        // SAFETY: the room is as long as the message.
+        buffers.store(self.len(), |room| unsafe { self.copy_to(room.as_mut_ptr()) })
     }
 
     /// Copies it to the end of `buffer`.

@@ -3,8 +3,12 @@
 //! A transport need only carry short messages, reliably and in order. The engine supplies what it
 //! lacks: a backlog, and put, get and atomics over messages. [`conformance`] checks the result.
 
+mod capabilities;
+// It drives whole engines, so its files are a layer of their own.
+#[path = "../conformance/mod.rs"]
 pub mod conformance;
 pub(crate) mod fabric;
+mod host;
 pub(crate) mod loopback;
 mod message;
 mod rma;
@@ -12,10 +16,13 @@ pub(crate) mod shm;
 
 use std::os::fd::BorrowedFd;
 
+pub use capabilities::{Capabilities, Locality};
+pub use host::Host;
+pub(crate) use host::{Directory, Notice};
 pub use message::{Arrival, Label, Outgoing};
-pub use rma::{Atomic, AtomicOp, Key, Operation, OperationId, Remote, Started, Width};
+pub use rma::{Atomic, AtomicOp, Operation, OperationId, Started, Width};
 
-pub use crate::raw::host::Host;
+pub use crate::memory::{Key, Remote};
 use crate::{Address, Peer, Result};
 
 /// The least that [`Transport::max_message`] may return.
@@ -56,6 +63,11 @@ pub unsafe trait Transport: Send {
     /// The longest message that [`send`](Self::send) takes; at least [`MIN_MESSAGE`].
     fn max_message(&self) -> usize;
 
+    /// What it can do, and at what cost. The engine asks once.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
     /// Takes on the device at `address`, which is `peer` from now on, or says why it cannot.
     /// The connection itself may be made later.
     fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String>;
@@ -64,19 +76,49 @@ pub unsafe trait Transport: Send {
     /// arrive, after the earlier ones, with no further call to this transport.
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool;
 
+    /// Sends as many of the messages `nth(0)`, `nth(1)` and so on as can go together now, and
+    /// returns how many. The default sends at most the first.
+    fn send_batch<'a>(&mut self, peer: Peer, nth: &dyn Fn(usize) -> Option<Outgoing<'a>>) -> usize {
+        nth(0).is_some_and(|first| self.send(peer, &first)).into()
+    }
+
+    /// Whether a message of `len` bytes that can wait should, to go in a batch with later ones.
+    fn defers(&mut self, peer: Peer, len: usize) -> bool {
+        let _ = (peer, len);
+        false
+    }
+
     /// The next message, if one has arrived.
     fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival>;
 
     /// Takes back an [`Arrival`]'s slot. Slots come back in any order.
     fn release(&mut self, slot: u64);
 
-    /// Starts a put, get or atomic, on host memory. The default leaves them all to the engine.
+    /// Starts a put, get or atomic, on host memory unless it
+    /// [reaches a GPU's](Capabilities::reaches_gpu). The default leaves them all to the engine.
     ///
     /// # Safety
     /// The operation's local memory must stay valid until it has finished.
     unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
         let _ = (peer, operation, id);
         Started::Unsupported
+    }
+
+    /// The next message to `peer` asks it to get `len` bytes at `start`. A transport whose gets
+    /// need a key can send that along, and save `peer` from asking for it.
+    fn share_key(&mut self, peer: Peer, start: Remote, len: usize) {
+        let _ = (peer, start, len);
+    }
+
+    /// `peer` is done with a range of [`share_key`](Self::share_key), whether or not it read it.
+    /// The memory may be freed once this returns.
+    fn withdraw_key(&mut self, peer: Peer, start: Remote, len: usize) {
+        let _ = (peer, start, len);
+    }
+
+    /// An answer from `peer`'s engine is overdue. The transport may wake that, or start a deadline.
+    fn remind(&mut self, peer: Peer) {
+        let _ = peer;
     }
 
     /// Advances connections and started operations, and reports on them to `host`.

@@ -9,8 +9,13 @@ mod shared_copy;
 
 mod copy_models;
 mod ring_models;
-mod sync;
+pub(crate) mod sync;
 mod weakening;
+
+/// The path by which the crate's files know [`sync`].
+mod sys {
+    pub(crate) use crate::sync;
+}
 
 /// Makes a test of each model, and lists them all for [`weakening`].
 macro_rules! models {

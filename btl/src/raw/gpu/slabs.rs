@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytelane_cuda::{Buffer, Context, Kind};
 
 use crate::Result;
-use crate::raw::regions::{Regions, Registration};
+use crate::memory::regions::{Regions, Registration};
 use crate::transport::Remote;
 
 /// Long enough to hide the cost of starting a copy, and short enough to overlap within a few MiB.

@@ -7,15 +7,16 @@
 //! goodbye is said.
 
 use std::mem;
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Once, Weak};
 
+use antidote::Mutex;
 use rustix::thread::{Pid, gettid};
 
 use super::Network;
 use super::link::LinkId;
 use super::port::Port;
 use super::wire::Note;
-use crate::fork::Maker;
+use crate::sys::fork::Maker;
 
 static NETWORKS: Mutex<Vec<(Maker, Weak<Network>)>> = Mutex::new(Vec::new());
 
@@ -36,7 +37,7 @@ impl Network {
         });
         // The linker keeps only what is referred to.
         std::hint::black_box(&DESTRUCTOR);
-        let mut networks = NETWORKS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut networks = NETWORKS.lock();
         networks.retain(|(_, network)| network.strong_count() > 0);
         networks.push((Maker::default(), Arc::downgrade(self)));
     }

@@ -10,8 +10,9 @@ use super::rail::{Duty, Rail};
 use super::transfers::{Chunk, Local, Transfer, TransferId};
 use super::wire::MAX_MESSAGE;
 use super::write_order::ORDERED_UNIT;
+use crate::Result;
+use crate::sys;
 use crate::transport::{Atomic, AtomicOp, Operation, Width};
-use crate::{Result, memory};
 
 /// A shorter transfer is not worth spreading over several paths.
 const SMALLEST_STRIPE: usize = 64 << 10;
@@ -130,7 +131,7 @@ fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Resu
         match transfer.operation {
             Operation::Put { .. } if chunk.step == Step::Move => {
                 if let Local::Staged = transfer.local {
-                    memory::copy(local_part(transfer, chunk).cast(), frame, chunk.len);
+                    sys::copy(local_part(transfer, chunk).cast(), frame, chunk.len);
                 }
                 endpoint.write(remote, buffer, context)
             }
@@ -160,7 +161,7 @@ pub(super) unsafe fn unstage(transfer: &Transfer, chunk: Chunk, frame: *const u8
             }
             (Operation::Atomic { .. }, _) => return frame.cast::<u64>().add(2).read(),
             (Operation::Get { .. }, Local::Staged) => {
-                memory::copy(frame, local_part(transfer, chunk).cast(), chunk.len);
+                sys::copy(frame, local_part(transfer, chunk).cast(), chunk.len);
             }
             _ => {}
         }

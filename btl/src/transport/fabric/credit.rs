@@ -1,10 +1,7 @@
 //! Bounds the memory that one peer's unreleased messages can take.
 
 /// Enough for a long stream not to wait for its credit to come back.
-const WINDOW: u32 = 1 << 20;
-
-/// What a message costs beyond its bytes, so that empty ones count too.
-const OVERHEAD: u32 = 128;
+pub(super) const WINDOW: u32 = 1 << 20;
 
 /// Running totals of weight, which wrap round.
 #[derive(Default)]
@@ -17,7 +14,7 @@ pub(super) struct Credit {
 }
 
 pub(super) fn weight(len: usize) -> u32 {
-    len as u32 + OVERHEAD
+    crate::memory::weight(len) as u32
 }
 
 impl Credit {

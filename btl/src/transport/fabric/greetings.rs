@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::link::{Link, LinkId, Path, Phase};
 use super::port::Port;
 use super::wire::{Greeting, GreetingHead, Handle, Way};
-use crate::os::{host_name, random};
+use crate::sys::{host_name, random};
 use crate::transport::{VERSION, check_version};
 use crate::{DeviceName, Error, Peer, Result};
 

@@ -14,8 +14,9 @@ use super::pins::Pinned;
 use super::port::Port;
 use super::transfers::TransferId;
 use super::wire::{Lease, Note};
+use crate::Result;
+use crate::sys::valgrind;
 use crate::transport::{Key, Remote};
-use crate::{Result, valgrind};
 
 #[derive(Default)]
 pub(super) struct Lender {

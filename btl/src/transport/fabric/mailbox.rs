@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::link::LinkId;
-use crate::os::Doorbell;
-use crate::parcels::Parcels;
-use crate::transport::{Arrival, Label, OperationId, Outgoing};
+use crate::memory::BounceBuffers;
+use crate::sys::Doorbell;
+use crate::transport::{Arrival, Label, OperationId};
 use crate::{Error, Peer, Result};
 
 /// What must reach the engine in order.
@@ -32,13 +32,13 @@ pub(super) struct Mailbox {
     /// Someone may be asleep on the bell.
     awaited: bool,
     bell: Doorbell,
-    parcels: Parcels,
+    buffers: BounceBuffers,
 }
 
 impl Mailbox {
     pub(super) fn new(bell: Doorbell) -> Self {
-        let (mail, reports, parcels) = Default::default();
-        Self { mail, reports, has_news: false, awaited: false, bell, parcels }
+        let (mail, reports, buffers) = Default::default();
+        Self { mail, reports, has_news: false, awaited: false, bell, buffers }
     }
 
     pub(super) fn rouse(&mut self) {
@@ -68,16 +68,16 @@ impl Mailbox {
 
     /// Copies a message out of its frame, so that the receive can be posted again at once.
     pub(super) fn deliver(&mut self, (link, peer): (LinkId, Peer), label: Label, bytes: &[u8]) {
-        let parcel = self.parcels.store(&Outgoing::new(label, &[], bytes));
-        let slot = (link as u64) << 32 | parcel as u64;
-        self.post(Mail::Message(Arrival::new(peer, label, self.parcels.bytes(parcel), slot)));
+        let buffer = self.buffers.store(bytes.len(), |room| room.copy_from_slice(bytes));
+        let slot = (link as u64) << 32 | buffer as u64;
+        self.post(Mail::Message(Arrival::new(peer, label, self.buffers.bytes(buffer), slot)));
     }
 
     /// Returns the message's link and length.
     pub(super) fn discard(&mut self, slot: u64) -> (LinkId, usize) {
-        let parcel = slot as u32 as usize;
-        let len = self.parcels.bytes(parcel).len();
-        self.parcels.discard(parcel);
+        let buffer = slot as u32 as usize;
+        let len = self.buffers.bytes(buffer).len();
+        self.buffers.discard(buffer);
         ((slot >> 32) as LinkId, len)
     }
 }

@@ -48,9 +48,11 @@ use self::burst::Burst;
 use self::link::{LinkId, Phase};
 use self::mailbox::{Mail, Mailbox, Report};
 use self::port::SharedPort;
-use super::{Arrival, Host, Operation, OperationId, Outgoing, Started, Transport};
-use crate::error::Doing;
-use crate::os::Doorbell;
+use super::{
+    Arrival, Capabilities, Host, Locality, Operation, OperationId, Outgoing, Started, Transport,
+};
+use crate::base::error::Doing;
+use crate::sys::Doorbell;
 use crate::{Address, DeviceName, Peer, Result};
 
 pub(crate) const NAME: &str = "fabric";
@@ -136,29 +138,6 @@ impl Fabric {
         }
     }
 
-    /// Sends as many of the first `messages` as one frame can take now, and returns how many.
-    pub(crate) fn send_together<'a>(
-        &mut self,
-        peer: Peer,
-        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
-    ) -> usize {
-        self.use_link(peer).map_or(0, |link| self.port.lock().send(link, messages))
-    }
-
-    /// Whether a message that can wait should, in order to share a frame with those that follow.
-    pub(crate) fn holds_back(&mut self, peer: Peer, len: usize) -> bool {
-        let polls = self.polls;
-        self.line(peer).as_mut().is_some_and(|line| line.burst.holds(len, polls, Instant::now()))
-    }
-
-    /// An answer from `peer` is overdue, so its host's silence counts.
-    pub(crate) fn expect_answer(&mut self, peer: Peer) {
-        if let Some(Line { link, .. }) = *self.line(peer) {
-            let mut port = self.port.lock();
-            port.links[link].paths.iter_mut().take(1).for_each(|it| it.liveness.is_held_up = true);
-        }
-    }
-
     pub(crate) fn has_mail(&self) -> bool {
         !self.mail.is_empty()
     }
@@ -192,11 +171,23 @@ impl Fabric {
     }
 }
 
-// SAFETY: a message lies in a parcel until it is released. A transfer is reported, and its link
+// SAFETY: a message lies in a bounce buffer until it is released. A transfer is reported, and its link
 // lost, only once the provider has ended all of its chunks; the engine closes the ports on leaving.
 unsafe impl Transport for Fabric {
     fn max_message(&self) -> usize {
         MAX_MESSAGE
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            locality: Locality::Network,
+            reaches_gpu: true,
+            needs_polling: true,
+            batches: true,
+            // Each piece costs a system call or a doorbell.
+            piece_len: MAX_MESSAGE,
+            in_flight: credit::WINDOW as usize,
+        }
     }
 
     fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
@@ -212,7 +203,26 @@ unsafe impl Transport for Fabric {
     }
 
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
-        self.send_together(peer, iter::once(*message)) == 1
+        self.use_link(peer)
+            .is_some_and(|link| self.port.lock().send(link, iter::once(*message)) == 1)
+    }
+
+    /// They share a frame.
+    fn send_batch<'a>(&mut self, peer: Peer, nth: &dyn Fn(usize) -> Option<Outgoing<'a>>) -> usize {
+        self.use_link(peer).map_or(0, |link| self.port.lock().send(link, (0..).map_while(nth)))
+    }
+
+    fn defers(&mut self, peer: Peer, len: usize) -> bool {
+        let polls = self.polls;
+        self.line(peer).as_mut().is_some_and(|line| line.burst.holds(len, polls, Instant::now()))
+    }
+
+    /// From now on, the silence of `peer`'s host counts.
+    fn remind(&mut self, peer: Peer) {
+        if let Some(Line { link, .. }) = *self.line(peer) {
+            let mut port = self.port.lock();
+            port.links[link].paths.iter_mut().take(1).for_each(|it| it.liveness.is_held_up = true);
+        }
     }
 
     fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {

@@ -1,9 +1,10 @@
 //! A process's presence on the network: its choice of NICs, and its ports.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use antidote::Mutex;
 use bytelane_cuda::Gpu;
 use bytelane_fabric::platform::Demands;
 use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes, tcp};
@@ -13,10 +14,10 @@ use super::heartbeat::Heartbeat;
 use super::port::SharedPort;
 use super::wire::{Greeting, MAX_FRAME};
 use super::{Fabric, NAME};
-use crate::job::print_line;
-use crate::os::Doorbell;
-use crate::raw::regions::Regions;
+use crate::base::print_line;
+use crate::memory::regions::{Exporter, Regions};
 use crate::settings::Values;
+use crate::sys::Doorbell;
 use crate::transport::Key;
 use crate::{Error, Result, Settings};
 
@@ -36,7 +37,7 @@ impl Home {
     }
 
     pub(super) fn announce(&self, greeting: Greeting) {
-        self.greetings.lock().unwrap_or_else(PoisonError::into_inner).push(greeting);
+        self.greetings.lock().push(greeting);
         self.service.ring();
     }
 }
@@ -130,8 +131,7 @@ impl Network {
 
     /// The greetings that have come since the last call, each with the right cookie.
     pub(crate) fn greetings(&self) -> Vec<Greeting> {
-        let greetings =
-            mem::take(&mut *self.home.greetings.lock().unwrap_or_else(PoisonError::into_inner));
+        let greetings = mem::take(&mut *self.home.greetings.lock());
         if !greetings.is_empty() && self.home.connections() == Connections::Tcp {
             tcp::close_on_exec();
         }
@@ -150,18 +150,6 @@ impl Network {
             return Instant::now() + Duration::from_millis(20);
         };
         beat.keep(self.home.connections(), self.open_ports())
-    }
-
-    /// Returns once no peer can reach a region that has left the table, or is still at work on it.
-    pub(crate) fn recall(&self, key: Key) {
-        self.open_ports().for_each(|port| port.lock().recall(key));
-        self.drive(|port| {
-            let mut port = port.lock();
-            port.retire(key) || {
-                port.poll_rails(true);
-                false
-            }
-        });
     }
 
     /// Sees off what has been sent, and closes the endpoints.
@@ -200,5 +188,18 @@ impl Network {
                  check that it is running"
             ));
         }
+    }
+}
+
+impl Exporter for Network {
+    fn recall(&self, key: Key) {
+        self.open_ports().for_each(|port| port.lock().recall(key));
+        self.drive(|port| {
+            let mut port = port.lock();
+            port.retire(key) || {
+                port.poll_rails(true);
+                false
+            }
+        });
     }
 }

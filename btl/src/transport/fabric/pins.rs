@@ -11,9 +11,10 @@ use bytelane_fabric::{self as fabric, Access, Buffer, Code, Endpoint, GpuMemory,
 
 use super::rail::Rail;
 use super::wire::Lease;
-use crate::os::random;
-use crate::raw::regions::{GpuRegion, Hold};
-use crate::{Error, Result, heap};
+use crate::memory::heap;
+use crate::memory::regions::{GpuRegion, Hold};
+use crate::sys::random;
+use crate::{Error, Result};
 
 /// # Safety
 /// As for [`Region::register`].

@@ -4,10 +4,11 @@
 //! and make progress; what it finds goes to the devices' mailboxes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use antidote::{Mutex, MutexGuard};
 use bytelane_fabric::Connections;
 
 use super::leases::Lender;
@@ -61,7 +62,7 @@ impl SharedPort {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Port> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// A signal's handler that calls `exit` may have interrupted the port's holder for good.
@@ -71,8 +72,7 @@ impl SharedPort {
         while start.elapsed() < LONGEST_HOLD {
             match self.0.try_lock() {
                 Ok(port) => return Some(port),
-                Err(TryLockError::Poisoned(port)) => return Some(port.into_inner()),
-                Err(TryLockError::WouldBlock) => thread::yield_now(),
+                Err(_) => thread::yield_now(),
             }
         }
         None

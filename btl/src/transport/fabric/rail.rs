@@ -17,7 +17,9 @@ use super::link::LinkId;
 use super::slots::{SlotIndex, Slots};
 use super::transfers::Chunk;
 use super::wire::MAX_FRAME;
-use crate::{Result, heap, memory};
+use crate::Result;
+use crate::memory::heap;
+use crate::sys;
 
 /// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
 const RECEIVES: usize = 16;
@@ -203,7 +205,7 @@ impl Rail {
         // SAFETY: the bytes fit the slot, which is the provider's until its end is read. Every
         // address that a port has for a rail is from that rail's table.
         let posted = self.post(slot, Duty::Signal(path), |endpoint, context| unsafe {
-            memory::copy(bytes.as_ptr(), frame.cast(), bytes.len());
+            sys::copy(bytes.as_ptr(), frame.cast(), bytes.len());
             endpoint.send(to, buffer, context)
         });
         posted.unwrap_or(false)

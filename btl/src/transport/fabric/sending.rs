@@ -8,7 +8,7 @@ use super::port::Port;
 use super::rail::Duty;
 use super::slots::SlotIndex;
 use super::wire::{Header, MAX_FRAME, Note, RecordHead};
-use crate::memory;
+use crate::sys;
 use crate::transport::Outgoing;
 
 /// So that a peer which has stopped cannot take all of a rail's slots.
@@ -25,7 +25,7 @@ impl Frame {
     fn append(&mut self, bytes: &[u8]) {
         assert!(bytes.len() <= MAX_FRAME - self.len);
         // SAFETY: they fit, and the slot is ours.
-        unsafe { memory::copy(bytes.as_ptr(), self.start.add(self.len), bytes.len()) };
+        unsafe { sys::copy(bytes.as_ptr(), self.start.add(self.len), bytes.len()) };
         self.len += bytes.len();
     }
 

@@ -9,7 +9,8 @@ use rustix::param::page_size;
 
 use super::pins::register;
 use super::wire::MAX_FRAME;
-use crate::{Result, valgrind};
+use crate::Result;
+use crate::sys::valgrind;
 
 pub(super) type SlotIndex = usize;
 

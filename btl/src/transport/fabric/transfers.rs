@@ -11,9 +11,10 @@ use super::pins::Pinned;
 use super::port::Port;
 use super::slots::SlotIndex;
 use super::wire::{Lease, Note};
-use crate::raw::regions::GpuRegion;
+use crate::memory::regions::GpuRegion;
+use crate::sys::valgrind;
 use crate::transport::{Key, Operation, OperationId, Remote, Started};
-use crate::{Error, Result, valgrind};
+use crate::{Error, Result};
 
 /// Memory outside the regions is registered for each transfer, at both ends and on every rail. Below
 /// this many bytes to a rail, it is copied instead.

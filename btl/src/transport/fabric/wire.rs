@@ -10,7 +10,7 @@ use bytelane_fabric::MAX_NICS;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::address::PackedName;
+use crate::base::address::PackedName;
 use crate::transport::{Key, Label, Remote};
 
 /// Open MPI's tcp BTL sends this much eagerly, and programs have come to rely on it.

@@ -14,8 +14,8 @@ use super::reach::Reach;
 use super::segment::{Layout, SHARED_COPIES};
 use super::shared_copy::{MAX_CHUNKS, SharedCopy, Step};
 use crate::Peer;
-use crate::arena::View;
-use crate::raw::regions::Regions;
+use crate::memory::arena::View;
+use crate::memory::regions::Regions;
 use crate::transport::{Host, Operation, OperationId, Outgoing, Remote, Started};
 
 const PAGE: usize = 4096;
@@ -211,7 +211,7 @@ impl Copies {
         let plan = Plan { direction, local, remote, len };
         let is_shared = plan.is_worth_sharing(&mut outbound.reach)
             && plan.is_within(&mut outbound.reach)
-            && (len > STINT || !outbound.solitude.keeps_next_copy());
+            && (len > STINT || !outbound.copy_backoff.keeps_next_copy());
         if !is_shared {
             // SAFETY: the caller's promise.
             let copied = unsafe { plan.copy(&mut outbound.reach) };
@@ -231,7 +231,7 @@ impl Copies {
         outbound.send(&Outgoing::new(INVITATION, invitation.as_bytes(), &[]));
         let mut copy = Initiated { peer, id, plan, slot, failed: false };
         let started = copy.advance(&own.copies[slot], &mut outbound.reach);
-        outbound.solitude.note_invitation(own.copies[slot].has_had_help(chunks));
+        outbound.copy_backoff.note_invitation(own.copies[slot].has_had_help(chunks));
         if matches!(started, Started::Pending) {
             self.free_slots.pop();
             self.initiated.push(copy);

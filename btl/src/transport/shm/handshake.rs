@@ -12,11 +12,13 @@ use super::file_limit;
 use super::outbound::Outbound;
 use super::packet::{self, Callee, Card, Introduction, Packet};
 use super::socket::peer_credentials;
-use crate::arena::Arena;
-use crate::error::Doing;
-use crate::fork::Uninherited;
-use crate::os::{Doorbell, random};
-use crate::{DeviceName, Result, heap, valgrind};
+use crate::base::error::Doing;
+use crate::memory::arena::Arena;
+use crate::memory::heap;
+use crate::sys::fork::Uninherited;
+use crate::sys::valgrind;
+use crate::sys::{Doorbell, random};
+use crate::{DeviceName, Result};
 
 /// What this device shows its peers.
 pub(super) struct Identity {

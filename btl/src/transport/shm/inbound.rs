@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
-use super::mapping;
 use super::ring::{Cursor, Header, INLINE, Record};
-use super::segment::{INBOXES, Layout, PRIVATE_RINGS, Reader, Segment};
-use crate::{Result, memory};
+use super::segment::{INBOXES, Layout, Reader, Segment};
+use crate::Result;
+use crate::settings::PRIVATE_RINGS;
+use crate::sys;
+use crate::sys::mapping;
 
 /// Messages read from one ring before the others get a look.
 const BURST: u32 = 32;
@@ -65,7 +67,7 @@ impl Inbound {
             self.take_turns(position);
         }
         let (reader, ring) = (&mut self.readers[ring], &self.segment.rings[ring]);
-        memory::prefetch(reader.coming_slot(ring, PREFETCH).cast());
+        sys::prefetch(reader.coming_slot(ring, PREFETCH).cast());
         let record = reader.read(ring, header);
         if record.bytes.len() > INLINE {
             prefetch_start(record.bytes);
@@ -142,7 +144,7 @@ impl Inbound {
 #[inline(never)]
 fn prefetch_start(bytes: *const [u8]) {
     for offset in (0..bytes.len().min(4 << 10)).step_by(64) {
-        memory::prefetch(bytes.cast::<u8>().wrapping_add(offset));
+        sys::prefetch(bytes.cast::<u8>().wrapping_add(offset));
     }
 }
 

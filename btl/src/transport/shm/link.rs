@@ -19,9 +19,9 @@ use super::outbound::Outbound;
 use super::packet::{self, Callee, Introduction, Packet, Received};
 use super::retry::Retry;
 use super::socket::{SocketName, peer_credentials};
-use crate::error::Doing;
-use crate::fork::Uninherited;
-use crate::os::Poller;
+use crate::base::error::Doing;
+use crate::sys::Poller;
+use crate::sys::fork::Uninherited;
 use crate::transport::Remote;
 use crate::{DeviceName, Error, Peer, Result};
 

@@ -9,9 +9,9 @@ use rustix::io::Errno;
 use super::packet::{self, Introduction, Packet, Received};
 use super::socket::{self, SocketName};
 use crate::Result;
-use crate::error::Doing;
-use crate::fork::Uninherited;
-use crate::os::{Doorbell, Poller};
+use crate::base::error::Doing;
+use crate::sys::fork::Uninherited;
+use crate::sys::{Doorbell, Poller};
 
 const LISTENING: u64 = u64::MAX;
 

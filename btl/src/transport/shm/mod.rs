@@ -6,6 +6,7 @@
 
 mod cma;
 mod copies;
+mod copy_backoff;
 mod distance;
 mod file_limit;
 mod handshake;
@@ -14,7 +15,6 @@ mod link;
 mod listener;
 #[cfg(test)]
 mod malformed;
-pub(crate) mod mapping;
 mod numa;
 mod outbound;
 mod packet;
@@ -24,7 +24,6 @@ mod ring;
 mod segment;
 mod shared_copy;
 mod socket;
-mod solitude;
 mod streaming;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -36,7 +35,6 @@ use rustix::io::Errno;
 
 pub(crate) use self::listener::{Caller, Listener};
 pub(crate) use self::ring::INLINE;
-pub(crate) use self::segment::PRIVATE_RINGS;
 pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
@@ -47,13 +45,14 @@ use self::packet::Packet;
 use self::ring::{Cursor, Record};
 use self::segment::{INBOXES, Layout, Ring};
 use self::socket::SocketName;
-use super::{Arrival, Host, Label, Operation, OperationId, Outgoing, Started, Transport};
-use crate::arena::{Arena, View};
-use crate::error::Doing;
-use crate::os::{Doorbell, host_name};
-use crate::raw::Glance;
-use crate::raw::regions::Regions;
+use super::{
+    Arrival, Capabilities, Host, Label, Operation, OperationId, Outgoing, Started, Transport,
+};
+use crate::base::error::Doing;
+use crate::memory::arena::{Arena, View};
+use crate::memory::regions::Regions;
 use crate::settings::Values;
+use crate::sys::{Doorbell, host_name};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
 pub(crate) const NAME: &str = "shm";
@@ -73,6 +72,14 @@ const IN_FLIGHT: Duration = Duration::from_micros(2);
 
 /// Where in a slot token the ring's index lies, above the cursor.
 const RING_SHIFT: u32 = 48;
+
+/// What [`Shm::glance`] saw.
+pub(crate) enum Peek {
+    Nothing,
+    Message(Arrival),
+    /// Something that only [`Transport::receive`] can take.
+    Other,
+}
 
 pub(crate) struct Shm {
     inbound: Inbound,
@@ -151,11 +158,6 @@ impl Shm {
         self.links.attend(|source| self.inbound.evict(source))
     }
 
-    /// Has `peer`'s service thread look at its rings, since its owner seems not to.
-    pub(crate) fn nudge(&self, peer: Peer) {
-        self.links.get(peer).inspect(|link| link.tell(&Packet::Nudge));
-    }
-
     pub(crate) fn has_message(&self) -> bool {
         self.inbound.peek().is_some()
     }
@@ -172,16 +174,16 @@ impl Shm {
 
     /// The next message if it is the program's, and in a private ring.
     #[inline(always)]
-    pub(crate) fn glance(&mut self) -> Glance<Arrival> {
-        let Some(found) = self.inbound.peek() else { return Glance::Nothing };
+    pub(crate) fn glance(&mut self) -> Peek {
+        let Some(found) = self.inbound.peek() else { return Peek::Nothing };
         match self.links.peer_of(found.header.source) {
             Some(peer)
                 if found.ring >= INBOXES && !Label::from_bits(found.header.label).is_reserved() =>
             {
                 self.streaming = false;
-                Glance::Message(arrival(peer, found.ring, &self.inbound.read(found)))
+                Peek::Message(arrival(peer, found.ring, &self.inbound.read(found)))
             }
-            _ => Glance::Poll,
+            _ => Peek::Other,
         }
     }
 
@@ -297,6 +299,10 @@ unsafe impl Transport for Shm {
         MAX_MESSAGE
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::of_memory()
+    }
+
     fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
         if !self.is_enabled {
             return Err("the shared_memory setting is off".into());
@@ -353,6 +359,11 @@ unsafe impl Transport for Shm {
                 .map_or(Started::Unsupported, Started::Failed),
             started => started,
         }
+    }
+
+    /// Has `peer`'s service thread look at its rings, since its owner seems not to.
+    fn remind(&mut self, peer: Peer) {
+        self.links.get(peer).inspect(|link| link.tell(&Packet::Nudge));
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {

@@ -3,7 +3,7 @@
 use std::ffi::c_ulong;
 use std::ptr;
 
-use super::mapping::Mapping;
+use crate::sys::mapping::Mapping;
 
 /// Has each page of the mapping's file come from the node of the thread that reserves it, which for
 /// a ring is the reader, even in a process under `numactl --interleave`.

@@ -4,17 +4,18 @@ use std::os::fd::OwnedFd;
 
 use super::SWITCH;
 use super::cma::Cma;
+use super::copy_backoff::CopyBackoff;
 use super::distance::Distance;
 use super::packet::Introduction;
 use super::reach::Reach;
 use super::ring::{Header, INLINE, Writer};
 use super::segment::{Layout, Ring, Segment};
-use super::solitude::Solitude;
 use super::streaming;
-use crate::arena::View;
-use crate::os::Doorbell;
+use crate::Result;
+use crate::memory::arena::View;
+use crate::memory::heap;
+use crate::sys::Doorbell;
 use crate::transport::Outgoing;
-use crate::{Result, heap};
 
 /// Tries at a held inbox turn. A turn is short unless its holder was descheduled.
 const TURN_ATTEMPTS: usize = 64;
@@ -30,7 +31,7 @@ pub(super) struct Outbound {
     distance: Distance,
     doorbell: Doorbell,
     pub(super) reach: Reach,
-    pub(super) solitude: Solitude,
+    pub(super) copy_backoff: CopyBackoff,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ impl Outbound {
             source: peer.card.source.get(),
             refusal: None,
             distance: Distance::default(),
-            solitude: Solitude::default(),
+            copy_backoff: CopyBackoff::default(),
             doorbell: Doorbell::from(peer.doorbell),
             reach: Reach {
                 cma,

@@ -13,7 +13,7 @@ use zerocopy::native_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::file_limit;
-use crate::address::PackedName;
+use crate::base::address::PackedName;
 use crate::transport::{VERSION, check_version};
 
 const MAX_PACKET: usize = 1024;

@@ -1,9 +1,10 @@
 //! The direct ways into a peer's memory: mappings of its arena and heap, and cross-memory attach.
 
 use super::cma::{Cma, Direction};
-use crate::arena::{Miss, View};
+use crate::memory::arena::{Miss, View};
+use crate::memory::heap;
+use crate::sys;
 use crate::transport::{Atomic, Remote};
-use crate::{heap, memory};
 
 pub(super) struct Reach {
     pub(super) cma: Cma,
@@ -40,7 +41,7 @@ impl Reach {
             let (from, to) =
                 if direction == Direction::Read { (mapped, local) } else { (local, mapped) };
             // SAFETY: the caller vouches for `local`, and the view for `mapped`.
-            unsafe { memory::copy(from, to, len) }
+            unsafe { sys::copy(from, to, len) }
         };
         if !remote.key.is_mappable() {
             let mut copy_either_way = |mapped: Option<*mut u8>| {

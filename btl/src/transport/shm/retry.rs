@@ -13,7 +13,7 @@ use rustix::time::{
 };
 
 use crate::Result;
-use crate::error::Doing;
+use crate::base::error::Doing;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);

@@ -7,7 +7,7 @@
 //! Several writers can share a ring by taking turns. The turn names its holder, so the reader can
 //! take it back from one that died.
 
-use crate::sync::{AtomicU32, AtomicU64, Bytes, Ordering, fence};
+use crate::sys::sync::{AtomicU32, AtomicU64, Bytes, Ordering, fence};
 
 /// The longest message that fits in a slot.
 pub(crate) const INLINE: usize = 56;

@@ -5,9 +5,10 @@ use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::mapping::{self, Mapping};
 use super::ring;
 use super::shared_copy::SharedCopy;
+use crate::settings::PRIVATE_RINGS;
+use crate::sys::mapping::{self, Mapping};
 use crate::{Error, Result};
 
 const SLOTS: usize = 512;
@@ -19,9 +20,6 @@ pub(super) type Reader = ring::Reader<SLOTS, BYTES>;
 /// Rings that any peer may write. There are several, so that a writer that is descheduled during
 /// its turn holds up few others.
 pub(super) const INBOXES: usize = 4;
-
-/// Rings that are each granted to one busy peer.
-pub(crate) const PRIVATE_RINGS: usize = 20;
 
 pub(super) const SHARED_COPIES: usize = 64;
 

@@ -4,7 +4,7 @@
 //! back, so each end keeps to the same bytes from one transfer to the next. A helper that is busy
 //! elsewhere claims none, and delays nothing.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::sys::sync::{AtomicU64, Ordering};
 
 const CHUNK_BITS: u32 = 12;
 

@@ -7,8 +7,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::file_limit;
-use crate::fork::Uninherited;
-use crate::os::random;
+use crate::sys::fork::Uninherited;
+use crate::sys::random;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 

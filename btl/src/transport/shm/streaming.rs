@@ -29,7 +29,7 @@ pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
     use std::arch::asm;
     use std::sync::LazyLock;
 
-    use crate::memory;
+    use crate::sys;
 
     const LINE: usize = 64;
     // Only AMD's processors have this extension.
@@ -42,12 +42,12 @@ pub(super) unsafe fn copy(message: Outgoing<'_>, place: *mut u8) {
             return message.copy_to(place);
         }
         let (head, body) = message.parts();
-        memory::copy(head.as_ptr(), place, head.len());
+        sys::copy(head.as_ptr(), place, head.len());
         let (from, to) = (body.cast::<u8>(), place.add(head.len()));
         let start = to.align_offset(LINE).min(body.len());
         let end = start + (body.len() - start) / LINE * LINE;
-        memory::copy(from, to, start);
-        memory::copy(from.add(end), to.add(end), body.len() - end);
+        sys::copy(from, to, start);
+        sys::copy(from.add(end), to.add(end), body.len() - end);
         // Assembly, since the body may lie in a window that peers are changing.
         asm!(
             "jmp 3f",

@@ -1,0 +1,13 @@
+//! Memory that transfers use: regions and their keys, buffers, and what local peers can map.
+
+pub(crate) mod arena;
+mod bounce;
+pub(crate) mod buffer;
+pub(crate) mod heap;
+mod key;
+mod local;
+pub(crate) mod regions;
+
+pub(crate) use self::bounce::{BounceBuffers, weight};
+pub use self::key::{Key, Remote};
+pub(crate) use self::local::{Memory, check_range};
