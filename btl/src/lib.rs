@@ -37,6 +37,10 @@ mod memory;
 
 pub mod transport;
 
+mod messaging;
+
+mod matching;
+
 pub mod raw;
 
 mod api;

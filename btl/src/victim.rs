@@ -73,9 +73,11 @@ impl Victim {
     }
 
     pub(crate) fn send(&mut self, peer: Peer, label: Label, bytes: &[u8]) {
-        wait_for(|| match self.device.send_labelled(peer, &Outgoing::new(label, bytes, &[])) {
-            Err(Error::Full) => None,
-            sent => Some(sent),
+        wait_for(|| {
+            match self.device.state().messenger.send(peer, &Outgoing::new(label, bytes, &[])) {
+                Err(Error::Full) => None,
+                sent => Some(sent),
+            }
         })
         .unwrap();
     }

@@ -37,6 +37,30 @@ pub enum Error {
         limit: usize,
     },
 
+    /// A matched message is longer than its receive's buffer, which holds its start.
+    #[error("a message of {len} bytes was cut to {limit}; give its receive a longer buffer")]
+    Truncated {
+        /// The message's length.
+        len: usize,
+        /// The buffer's.
+        limit: usize,
+    },
+
+    /// A matched send or receive was cancelled before it matched.
+    #[error("the operation was cancelled")]
+    Cancelled,
+
+    /// Ranks wait for each other, since one has no room for more unreceived messages.
+    #[error(
+        "deadlock: this rank waits for {peer}, and no rank that it waits for can go on, since unreceived messages have reached the set_aside limit of {limit} bytes; receive before sending more, or raise BYTELANE_SET_ASIDE"
+    )]
+    Deadlock {
+        /// One of those that this device waits for.
+        peer: DeviceName,
+        /// The `set_aside` setting of a device that has reached it.
+        limit: usize,
+    },
+
     /// No transport leads to a peer.
     #[error("cannot reach {peer}: {reason}")]
     Unreachable {

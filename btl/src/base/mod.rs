@@ -1,9 +1,11 @@
 //! What every layer speaks of: errors, names, addresses and settings.
 
 pub(crate) mod address;
+pub(crate) mod envelope;
 pub(crate) mod error;
 pub(crate) mod peer;
 pub mod settings;
+pub(crate) mod stalls;
 
 use std::io::{self, Write};
 

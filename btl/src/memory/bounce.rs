@@ -1,7 +1,11 @@
 //! Private copies of messages, whose memory is used again.
 
+use rustix::io::Errno;
 use slab::Slab;
 use zerocopy::IntoBytes;
+
+use crate::Result;
+use crate::base::error::Doing;
 
 /// Buffers kept for reuse; the rest go back to the allocator after a burst.
 const SPARE_BUFFERS: usize = 256;
@@ -30,9 +34,24 @@ impl BounceBuffers {
         self.in_use.insert((words, len))
     }
 
+    /// Like [`store`](Self::store), for a length that a peer has named.
+    pub(crate) fn try_allocate(&mut self, len: usize) -> Result<usize> {
+        let mut words = self.spare.pop().unwrap_or_default();
+        let missing = len.div_ceil(size_of::<u64>()).saturating_sub(words.len());
+        words.try_reserve_exact(missing).map_err(|_| Errno::NOMEM).doing("set a message aside")?;
+        self.spare.push(words);
+        Ok(self.store(len, |_| {}))
+    }
+
     pub(crate) fn bytes(&self, index: usize) -> &[u8] {
         let (words, len) = &self.in_use[index];
         &words.as_bytes()[..*len]
+    }
+
+    /// For a transfer to fill.
+    pub(crate) fn room(&mut self, index: usize) -> *mut [u8] {
+        let (words, len) = &mut self.in_use[index];
+        std::ptr::slice_from_raw_parts_mut(words.as_mut_ptr().cast(), *len)
     }
 
     pub(crate) fn discard(&mut self, index: usize) {

@@ -5,11 +5,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use antidote::{Mutex, MutexGuard};
+use antidote::Mutex;
 
 use crate::Result;
 use crate::memory::arena::{Arena, Extent, Purpose};
-use crate::memory::{Key, Remote};
+use crate::memory::{Key, Memory, Remote};
 
 const SMALLEST: usize = 64;
 
@@ -34,15 +34,18 @@ pub struct Buffer {
 
 impl Buffer {
     /// The bytes, with no claim to be their only user.
-    pub(crate) fn memory(&self) -> *mut [u8] {
+    #[inline]
+    pub(crate) fn bytes(&self) -> *mut [u8] {
         ptr::slice_from_raw_parts_mut(self.start.address as *mut u8, self.len)
     }
 
-    /// Its first byte, as peers must name it. Those of another job could not.
-    pub(crate) fn start_in(&self, arena: &Arc<Arena>) -> Remote {
-        let key =
-            if Arc::ptr_eq(&self.pool.arena, arena) { self.start.key } else { Key::ADDRESS_SPACE };
-        Remote { key, ..self.start }
+    /// Those, as the peers of the job that has `pool` must name them.
+    pub(crate) fn memory_in(&self, pool: &Pool) -> Memory {
+        let is_own = Arc::ptr_eq(&self.pool.arena, &pool.arena);
+        Memory {
+            bytes: self.bytes(),
+            key: if is_own { self.start.key } else { Key::ADDRESS_SPACE },
+        }
     }
 }
 
@@ -52,7 +55,7 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the block is this buffer's alone, and peers use it only while a device holds it.
-        unsafe { &*self.memory() }
+        unsafe { &*self.bytes() }
     }
 }
 
@@ -60,14 +63,14 @@ impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above.
-        unsafe { &mut *self.memory() }
+        unsafe { &mut *self.bytes() }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let Some(block) = self.block.take() {
-            self.pool.spares().keep(capacity_for(self.len), block);
+            self.pool.spares.lock().keep(capacity_for(self.len), block);
         }
     }
 }
@@ -107,13 +110,9 @@ impl Pool {
 
     /// A buffer that may hold what an earlier one did.
     pub(crate) fn take(self: &Arc<Self>, len: usize) -> Result<Buffer> {
-        let block = self.spares().take(capacity_for(len), &self.arena)?;
+        let block = self.spares.lock().take(capacity_for(len), &self.arena)?;
         let start = block.extent.start().offset(block.offset);
         Ok(Buffer { block: Some(block), start, len, pool: self.clone() })
-    }
-
-    fn spares(&self) -> MutexGuard<'_, Spares> {
-        self.spares.lock()
     }
 }
 

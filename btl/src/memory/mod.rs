@@ -10,4 +10,5 @@ pub(crate) mod regions;
 
 pub(crate) use self::bounce::{BounceBuffers, weight};
 pub use self::key::{Key, Remote};
-pub(crate) use self::local::{Memory, check_range};
+pub use self::local::Memory;
+pub(crate) use self::local::check_range;

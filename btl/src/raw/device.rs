@@ -3,18 +3,19 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use super::counters::Counters;
-use super::descriptors::MAX_HEAD;
+use super::deadlock;
 use super::engine::Engine;
-use super::event::{Event, Glance, Message, Place, Posted};
-use super::routes::Route;
+use super::event::{Event, Glance, Message, Posted};
+use super::stalls::Awaited;
 use super::state::State;
 use super::worker::Worker;
+use crate::messaging::{Channel, Counters, Limits, MAX_HEAD, Owner};
 use crate::sys::Doorbell;
 use crate::sys::handover::Entered;
-use crate::transport::{Label, Operation, Outgoing, shm};
+use crate::transport::{Locality, Operation, Outgoing};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
 /// One thread's way into the job, with its own queues, descriptors and peers. `&mut` is its lock.
@@ -23,7 +24,7 @@ use crate::{Address, DeviceName, Error, Peer, Result};
 pub struct Device {
     // Dropped before the engine, so that the transports close when the engine does.
     worker: Arc<Worker>,
-    engine: Engine,
+    pub(super) engine: Engine,
     index: u16,
 }
 
@@ -36,22 +37,28 @@ impl Device {
         Ok(Self { worker, engine, index })
     }
 
+    /// For what leaves nothing to be polled but the rings.
     #[inline(always)]
-    fn fast_path(&mut self) -> Entered<'_, State> {
+    pub(crate) fn fast_path(&mut self) -> Entered<'_, State> {
         // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
         unsafe { self.worker.state.enter() }
     }
 
     #[inline(always)]
-    fn state(&mut self) -> Entered<'_, State> {
+    pub(crate) fn state(&mut self) -> Entered<'_, State> {
         let mut state = self.fast_path();
-        state.stir();
+        state.is_calm = false;
         state
     }
 
     /// This device's name.
     pub fn name(&self) -> DeviceName {
         DeviceName { process: self.engine.record().name, index: self.index }
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> u16 {
+        self.index
     }
 
     /// The pid and this device's index, in one number. Pids repeat across nodes and namespaces, so
@@ -62,45 +69,42 @@ impl Device {
 
     /// Picks the transport that leads to `address`. The connection is made when it is first used.
     pub fn connect(&mut self, address: &Address) -> Result<Peer> {
-        self.state().connect(address)
-    }
-
-    pub(crate) fn peers(&mut self) -> impl Iterator<Item = Peer> + use<> {
-        self.state().peers.all()
+        self.state().messenger.connect(address)
     }
 
     /// Who `peer` is.
     pub fn peer_name(&mut self, peer: Peer) -> DeviceName {
-        self.state().peers[peer].name
+        self.fast_path().messenger.peers[peer].name
     }
 
-    /// Who `peer` is and where, for a person to read.
-    pub(crate) fn whereabouts(&mut self, peer: Peer) -> String {
-        self.state().whereabouts(peer)
+    /// The name of `peer`'s host, if its address or its connection has told.
+    pub fn peer_host(&mut self, peer: Peer) -> Option<String> {
+        self.fast_path().messenger.peers[peer].host.clone()
     }
 
     /// What this device has done so far.
     pub fn counters(&mut self) -> Counters {
-        let name = self.name();
-        self.state().counters(name)
+        Counters::of(self.name(), &self.fast_path().messenger)
     }
 
     /// Whether `peer` is reached through the network.
     pub fn is_remote(&mut self, peer: Peer) -> bool {
-        self.state().peers[peer].route == Route::Fabric
+        self.fast_path().messenger.peers[peer].route.capabilities.locality == Locality::Network
     }
 
-    /// The longest message, head and body together, that can go to `peer`.
+    /// The longest plain message, head and body together, that can go to `peer`.
     pub fn max_message(&mut self, peer: Peer) -> usize {
-        let mut state = self.state();
-        let route = state.peers[peer].route;
-        state.routes.get(route).max_message()
+        self.fast_path().messenger.peers[peer].route.max_message
     }
 
-    /// Sends `head` and `body` as one message, at once or not at all ([`Error::Full`]).
+    /// Sends `head` and `body` as one plain message, at once or not at all ([`Error::Full`]).
     #[inline(always)]
     pub fn send(&mut self, peer: Peer, tag: u16, head: &[u8], body: &[u8]) -> Result<()> {
-        self.send_labelled(peer, &Outgoing::new(Label { channel: 0, tag }, head, body))
+        let message = Outgoing::new(Channel::Plain.label(tag), head, body);
+        if self.fast_path().messenger.send_quickly(peer, &message) {
+            return Ok(());
+        }
+        self.send_slowly(peer, &message.spill(), false)
     }
 
     /// [`send`](Self::send), for callers that would otherwise [`post_send`](Self::post_send). It
@@ -113,28 +117,21 @@ impl Device {
         head: &[u8],
         body: &[u8],
     ) -> Result<()> {
-        let message = Outgoing::new(Label { channel: 0, tag }, head, body);
-        self.fast_path().send_unless_bursting(peer, &message)
+        let message = Outgoing::new(Channel::Plain.label(tag), head, body);
+        if self.fast_path().messenger.send_quickly(peer, &message) {
+            return Ok(());
+        }
+        self.send_slowly(peer, &message.spill(), true)
     }
 
-    #[inline(always)]
-    pub(crate) fn send_labelled(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
-        self.fast_path().send(peer, message)
-    }
-
-    /// Sends as many of the first `messages` to a remote peer as can go now, and returns how many.
-    pub(crate) fn send_together<'a>(
-        &mut self,
-        peer: Peer,
-        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
-    ) -> usize {
-        self.state().send_together(peer, messages)
-    }
-
-    /// Sends a message that fits one cache line, in the usual case, with no call at all.
-    #[inline(always)]
-    pub(crate) fn send_one_line(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
-        message.len() <= shm::INLINE && self.fast_path().send_quickly(peer, message)
+    #[cold]
+    fn send_slowly(&mut self, peer: Peer, message: &Outgoing<'_>, may_defer: bool) -> Result<()> {
+        let mut state = self.state();
+        if may_defer && state.messenger.defers(peer, message.len()) {
+            return Err(Error::Full);
+        }
+        state.look_for_credit(peer, message.len());
+        state.messenger.send(peer, message)
     }
 
     /// Like [`send`](Self::send), but a message that cannot go at once waits in the backlog, as
@@ -153,29 +150,17 @@ impl Device {
         body: *const [u8],
         context: u64,
     ) -> Result<Posted> {
-        // SAFETY: the caller's promise.
-        unsafe { self.post_labelled(peer, Label { channel: 0, tag }, head, body, context) }
-    }
-
-    /// # Safety
-    /// As for [`post_send`](Self::post_send).
-    pub(crate) unsafe fn post_labelled(
-        &mut self,
-        peer: Peer,
-        label: Label,
-        head: &[u8],
-        body: *const [u8],
-        context: u64,
-    ) -> Result<Posted> {
         if head.len() > MAX_HEAD {
             return Err(Error::TooLarge { len: head.len(), limit: MAX_HEAD });
         }
-        let mut state = self.state();
         // SAFETY: the caller's promise.
-        match state.send_unless_bursting(peer, &unsafe { Outgoing::from_raw(label, head, body) }) {
-            Err(Error::Full) => state.queue_send(peer, label, (head, body), context),
-            sent => sent.map(|()| Posted::Done(0)),
+        let message = unsafe { Outgoing::from_raw(Channel::Plain.label(tag), head, body) };
+        if self.fast_path().messenger.send_quickly(peer, &message) {
+            return Ok(Posted::Done(0));
         }
+        // SAFETY: as above.
+        unsafe { self.state().messenger.post_send(peer, &message.spill(), Owner::Program(context)) }
+            .map(Posted::from)
     }
 
     /// Starts a put, get or atomic. [`Error::Full`] is as for [`post_send`](Self::post_send).
@@ -190,22 +175,9 @@ impl Device {
         operation: Operation,
         context: u64,
     ) -> Result<Posted> {
+        let State { messenger, rma, .. } = &mut *self.state();
         // SAFETY: the caller's promise.
-        unsafe { self.state().post(peer, operation, context) }
-    }
-
-    /// Copies to or from the GPU memory at `gpu`, which is one of the two ends, and waits.
-    ///
-    /// # Safety
-    /// Both ranges must be valid, and otherwise unused.
-    pub(crate) unsafe fn copy(
-        &mut self,
-        from: *const [u8],
-        to: *mut u8,
-        gpu: *const u8,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.state().gpu.copy_now(from, to, gpu) }
+        unsafe { rma.post(messenger, peer, operation, Owner::Program(context)) }.map(Posted::from)
     }
 
     /// Makes progress, and returns the next event if there is one.
@@ -225,29 +197,20 @@ impl Device {
     /// It must have come from this device, and its bytes must not be used again.
     #[inline(always)]
     pub unsafe fn release(&mut self, message: Message) {
-        self.fast_path().release(message.place);
-    }
-
-    /// # Safety
-    /// As for [`release`](Self::release), of the message that gave `slot`.
-    #[inline(always)]
-    pub(crate) unsafe fn release_glanced(&mut self, slot: u64) {
-        self.fast_path().release(Place::Transport(Route::Shm, slot));
+        self.fast_path().release(message);
     }
 
     /// Makes progress, and says whether every operation posted to `peer`, or to anyone, has ended.
-    /// Call it until it does. Events wait for [`poll`](Self::poll), messages within the `set_aside`
-    /// setting.
+    /// Receives do not count. Call it until it does. Events wait for [`poll`](Self::poll), messages
+    /// within the `set_aside` setting.
     pub fn flush(&mut self, peer: Option<Peer>) -> bool {
         let mut state = self.state();
         let is_flushed = |state: &State| match peer {
-            Some(peer) => state.peers[peer].incomplete == 0,
-            None => state.descriptors.in_use() == 0,
+            Some(peer) => state.messenger.peers[peer].incomplete == 0,
+            None => state.is_flushed(),
         };
         if !is_flushed(&state) {
-            state.progress();
-            state.set_messages_aside();
-            state.update_watch();
+            state.progress_without_receiving();
         }
         is_flushed(&state)
     }
@@ -255,32 +218,58 @@ impl Device {
     /// Asks for [`as_fd`](AsFd::as_fd) to become readable when it is worth polling again, or
     /// retrying a refused send. False if that is so already. Call it anew before each sleep.
     pub fn arm(&mut self) -> bool {
+        self.arm_for(true)
+    }
+
+    /// Unless the owner `wants_messages`, only those that are news keep it awake.
+    pub(crate) fn arm_for(&mut self, wants_messages: bool) -> bool {
         self.worker.doorbell.clear();
-        self.state().arm()
+        self.state().arm(wants_messages)
     }
 
     /// Lifts the limits on descriptors and completions, and returns the former. This is for callers
     /// that can take a refusal of only some operations, and so must do the counting themselves.
     pub fn take_over_limit(&mut self) -> usize {
-        self.take_over_limits().0
+        let lifted = Limits { descriptors: usize::MAX, completions: usize::MAX };
+        mem::replace(&mut self.state().messenger.requests.limits, lifted).descriptors
     }
 
-    /// Those on descriptors, and on completions.
-    pub(crate) fn take_over_limits(&mut self) -> (usize, usize) {
+    /// Changes how many bytes of unreceived messages the device takes in before it holds up their
+    /// senders, and returns the former figure. That starts as the `set_aside` setting.
+    pub fn set_aside_at_most(&mut self, bytes: usize) -> usize {
         let mut state = self.state();
-        let descriptors = mem::replace(&mut state.descriptors.limit, usize::MAX);
-        (descriptors, mem::replace(&mut state.unreported_limit, usize::MAX))
+        let former = mem::replace(&mut state.matcher.limit, bytes);
+        state.run_matcher(&[]);
+        former
     }
 
-    pub(crate) fn set_aside_at_most(&mut self, bytes: usize) {
-        let mut state = self.state();
-        state.set_aside_limit = state.set_aside_limit.min(bytes);
+    /// Whether unreceived messages have passed that limit.
+    pub fn is_holding_up_senders(&mut self) -> bool {
+        self.fast_path().matcher.is_full()
     }
 
-    /// Whether the engine has done work of its own since the last call.
-    pub(crate) fn take_activity(&mut self) -> bool {
-        let mut state = self.fast_path();
-        mem::take(&mut state.moved) | state.routes.shm.take_invited()
+    /// For a blocking call with no time-out: see [`deadlock::search`].
+    pub(crate) fn search_for_deadlock(
+        &mut self,
+        awaited: Awaited,
+        now: Instant,
+    ) -> Result<Option<Duration>> {
+        let own = self.name();
+        deadlock::search(&mut self.state(), (own, awaited), now)
+    }
+
+    pub(crate) fn end_search_for_deadlock(&mut self) {
+        deadlock::end_search(&mut self.fast_path());
+    }
+
+    /// How long a wait may stand still before [`report_stall`](Self::report_stall) is due.
+    pub(crate) fn stall_limit(&self) -> Option<Duration> {
+        self.engine.stalls().limit()
+    }
+
+    pub(crate) fn report_stall(&mut self, awaited: Awaited) {
+        let awaited = awaited.describe(&self.fast_path().messenger);
+        self.engine.stalls().report(self.index, &awaited);
     }
 
     /// Ringing it makes the file descriptor readable, until the next [`arm`](Self::arm).

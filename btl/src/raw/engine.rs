@@ -1,46 +1,40 @@
 //! One process's presence in a job: its address, its devices and its service thread.
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, thread};
 
-use antidote::Mutex;
 use bytelane_fabric::platform::Demands;
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::count::IdLayout;
-use super::counters::Counters;
 use super::device::Device;
-use super::report::PeerReport;
-use super::routes::Routes;
+use super::process::Process;
+use super::report::{self, PeerReport};
 use super::service;
-use super::state::{Limits, State};
-use super::watch::Watch;
-use super::worker::Worker;
 use crate::base::error::Doing;
+use crate::base::stalls::StallReporter;
 use crate::memory::arena::Arena;
 use crate::memory::regions::{Regions, Registration};
+use crate::messaging::Counters;
 use crate::sys::fork::Maker;
-use crate::sys::handover::Handover;
-use crate::sys::{Doorbell, Poller, host_name};
-use crate::transport::fabric::{self, Network};
-use crate::transport::loopback::{self, Loopback};
-use crate::transport::shm::{self, Listener, Shm};
-use crate::transport::{Driver, Key, MIN_MESSAGE};
-use crate::{Address, Error, Result, Settings};
+use crate::sys::host_name;
+use crate::transport::shm::{self, Listener};
+use crate::transport::{Driver, Key, fabric, loopback};
+use crate::{DeviceName, Error, Result, Settings};
 
 /// Describes an [`Engine`] to be started.
 pub struct Builder {
     name: ProcessName,
-    settings: Settings,
+    pub(super) settings: Settings,
     devices: u16,
-    local_ranks: u32,
-    demands: Demands,
-    follows_default_stream: bool,
-    drivers: Vec<Arc<dyn Driver>>,
+    pub(super) local_ranks: u32,
+    pub(super) demands: Demands,
+    pub(super) follows_default_stream: bool,
+    pub(super) drivers: Vec<Arc<dyn Driver>>,
 }
 
 impl Builder {
@@ -85,7 +79,7 @@ impl Builder {
     }
 
     fn launch(self, regions: Arc<Regions>, arena: Option<Arc<Arena>>) -> Result<Engine> {
-        let Self { name, settings, devices, local_ranks, demands, drivers, .. } = self;
+        let Self { name, ref settings, devices, ref drivers, .. } = self;
         let ids = IdLayout::of_this_node();
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
@@ -106,29 +100,14 @@ impl Builder {
             }
             record.addresses.push(TransportAddress { transport: transport.into(), bytes });
         }
-        let core = Arc::new(Core {
-            record,
-            settings,
-            drivers,
-            local_ranks,
-            demands,
-            follows_default_stream: self.follows_default_stream,
-            network: OnceLock::new(),
-            regions,
-            arena,
-            workers: (0..devices).map(|_| OnceLock::new()).collect(),
-            opening: Mutex::new(()),
-            poller: Poller::new()?,
-            doorbell: Arc::new(Doorbell::new()?),
-            stopping: AtomicBool::new(false),
-        });
+        let process = Arc::new(Process::new(self, record, regions, arena)?);
         // Whatever would keep devices from opening should stop the start.
-        core.worker(0)?;
-        if core.settings.values.fabric.unwrap_or(!core.settings.values.shared_memory) {
-            core.join_network()?;
+        process.worker(0)?;
+        if process.settings.values.fabric.unwrap_or(!process.settings.values.shared_memory) {
+            process.join_network()?;
         }
-        let service = Some(service::spawn(core.clone(), listener)?);
-        Ok(Engine(Arc::new(Running { core, service, ids, maker: Maker::default() })))
+        let service = Some(service::spawn(process.clone(), listener)?);
+        Ok(Engine(Arc::new(Running { process, service, ids, maker: Maker::default() })))
     }
 }
 
@@ -156,24 +135,24 @@ impl Engine {
 
     /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
     pub fn record(&self) -> &Record {
-        let core = &self.0.core;
-        core.network.get().map_or(&core.record, |network| &network.record)
+        let process = &self.0.process;
+        process.network.get().map_or(&process.record, |network| &network.record)
     }
 
     /// Loads libfabric and starts listening on the network, unless that is done or the `fabric`
     /// setting is off. Peers on other nodes need the [`record`](Self::record) as it is afterwards.
     pub fn join_network(&self) -> Result<()> {
-        self.0.core.join_network()
+        self.0.process.join_network()
     }
 
     /// The settings that it runs with.
     pub fn settings(&self) -> &Settings {
-        &self.0.core.settings
+        &self.0.process.settings
     }
 
     /// Takes a device, which nobody else can until it is dropped. Its peers and queues outlast that.
     pub fn device(&self, index: u16) -> Result<Device> {
-        Device::take(self.clone(), self.0.core.worker(index)?.clone(), index)
+        Device::take(self.clone(), self.0.process.worker(index)?.clone(), index)
     }
 
     pub(super) fn device_id(&self, index: u16) -> u32 {
@@ -183,7 +162,7 @@ impl Engine {
     /// Whether a device has been opened, by [`device`](Self::device) or for a peer that called it.
     #[inline]
     pub fn is_open(&self, index: u16) -> bool {
-        self.0.core.workers.get(usize::from(index)).is_some_and(|worker| worker.get().is_some())
+        self.0.process.workers.get(usize::from(index)).is_some_and(|worker| worker.get().is_some())
     }
 
     /// Offers `memory` to peers.
@@ -192,7 +171,7 @@ impl Engine {
     /// The memory must stay valid until the registration is dropped and peers have stopped using
     /// it. They may read and write it at any time until then.
     pub unsafe fn register(&self, memory: *mut [u8]) -> Result<Registration> {
-        Registration::new(self.0.core.regions.clone(), memory)
+        Registration::new(self.0.process.regions.clone(), memory)
     }
 
     /// Offers device or managed memory to peers. A NIC that needs a dma-buf is given `dma_buf`,
@@ -208,20 +187,20 @@ impl Engine {
         let keep =
             |(fd, offset): (BorrowedFd<'_>, _)| fd.try_clone_to_owned().map(|fd| (fd, offset));
         let dma_buf = dma_buf.map(keep).transpose().doing("keep a dma-buf")?;
-        Registration::on_gpu(self.0.core.regions.clone(), memory, dma_buf)
+        Registration::on_gpu(self.0.process.regions.clone(), memory, dma_buf)
     }
 
     /// Registers one of this engine's regions with the NICs of its open devices now. Otherwise that
     /// waits for the first use, and if it fails then, transfers are copied.
     pub fn pin(&self, region: &Registration) -> Result<()> {
-        self.0.core.network.get().map_or(Ok(()), |network| network.pin(region.start()))
+        self.0.process.network.get().map_or(Ok(()), |network| network.pin(region.start()))
     }
 
     /// Whether each aligned 128 bytes of a put through the network land in order, as the builder's
     /// [`demands`](Builder::demands) may have asked. That holds for a put which starts at a multiple
     /// of 128, between regions that have been [`pin`](Self::pin)ned.
     pub fn orders_writes(&self) -> bool {
-        self.0.core.network.get().is_some_and(|network| network.orders_writes())
+        self.0.process.network.get().is_some_and(|network| network.orders_writes())
     }
 
     /// Offers all of this process's memory to peers, under [`Key::ADDRESS_SPACE`] and
@@ -231,22 +210,42 @@ impl Engine {
     /// Peers must name only memory that may be used so.
     pub unsafe fn expose_address_space(&self) {
         for key in [Key::ADDRESS_SPACE, Key::GPU_ADDRESS_SPACE] {
-            self.0.core.regions.insert(key, 0..u64::MAX, None);
+            self.0.process.regions.insert(key, 0..u64::MAX, None);
         }
     }
 
     /// How each open device reaches each of its peers.
     pub fn report(&self) -> Vec<PeerReport> {
-        let core = &self.0.core;
-        let own = |index| crate::DeviceName { process: core.record.name, index };
-        core.workers().flat_map(|(index, worker)| worker.state.visit().report(own(index))).collect()
+        let process = &self.0.process;
+        let own = |index| DeviceName { process: process.record.name, index };
+        process
+            .workers()
+            .flat_map(|(index, worker)| report::of(own(index), &mut worker.state.visit()))
+            .collect()
     }
 
     /// What each open device has done so far.
     pub fn counters(&self) -> Vec<Counters> {
-        let core = &self.0.core;
-        let own = |index| crate::DeviceName { process: core.record.name, index };
-        core.workers().map(|(index, worker)| worker.state.visit().counters(own(index))).collect()
+        let process = &self.0.process;
+        let own = |index| DeviceName { process: process.record.name, index };
+        process
+            .workers()
+            .map(|(index, worker)| Counters::of(own(index), &worker.state.visit().messenger))
+            .collect()
+    }
+
+    /// The weight of all the program's messages that the devices have posted to `peer`.
+    pub(crate) fn posted_to(&self, peer: ProcessName) -> u64 {
+        let posted = self.0.process.workers().map(|(_, worker)| {
+            let state = worker.state.visit();
+            let its = state.messenger.peers.iter().filter(|(_, entry)| entry.name.process == peer);
+            its.map(|(_, entry)| entry.allowance.posted()).sum::<u64>()
+        });
+        posted.sum()
+    }
+
+    pub(super) fn stalls(&self) -> &StallReporter {
+        &self.0.process.stalls
     }
 
     /// False in a forked child, which may only drop it.
@@ -256,7 +255,7 @@ impl Engine {
 }
 
 struct Running {
-    core: Arc<Core>,
+    process: Arc<Process>,
     service: Option<JoinHandle<()>>,
     ids: IdLayout,
     maker: Maker,
@@ -265,149 +264,22 @@ struct Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if !self.maker.is_this_process() {
-            mem::forget((self.core.clone(), self.service.take()));
+            mem::forget((self.process.clone(), self.service.take()));
             return;
         }
-        for (_, worker) in self.core.workers() {
+        for (_, worker) in self.process.workers() {
             while !worker.state.visit().wind_down() {
                 thread::sleep(Duration::from_micros(20));
             }
         }
-        self.core.stopping.store(true, Ordering::Relaxed);
-        self.core.doorbell.ring();
+        self.process.stopping.store(true, Ordering::Relaxed);
+        self.process.doorbell.ring();
         if let Some(service) = self.service.take() {
             _ = service.join();
         }
-        self.core.workers().for_each(|(_, worker)| worker.state.visit().routes.shm.say_goodbye());
-        self.core.network.get().inspect(|network| network.leave());
-    }
-}
-
-/// What the engine's handles and its service thread share.
-pub(super) struct Core {
-    record: Record,
-    pub(super) settings: Settings,
-    drivers: Vec<Arc<dyn Driver>>,
-    local_ranks: u32,
-    demands: Demands,
-    follows_default_stream: bool,
-    pub(super) network: OnceLock<Arc<Network>>,
-    regions: Arc<Regions>,
-    arena: Option<Arc<Arena>>,
-    workers: Box<[OnceLock<Arc<Worker>>]>,
-    opening: Mutex<()>,
-    /// What the service thread waits on.
-    pub(super) poller: Poller,
-    pub(super) doorbell: Arc<Doorbell>,
-    pub(super) stopping: AtomicBool,
-}
-
-impl Core {
-    /// The devices that are open.
-    pub(super) fn workers(&self) -> impl Iterator<Item = (u16, &Arc<Worker>)> {
-        (0..).zip(&self.workers).filter_map(|(index, worker)| Some((index, worker.get()?)))
-    }
-
-    /// A device, which is opened if need be.
-    pub(super) fn worker(&self, index: u16) -> Result<&Arc<Worker>> {
-        if let Some(worker) = self.workers.get(usize::from(index)).and_then(OnceLock::get) {
-            return Ok(worker);
-        }
-        let address = Address::new(&self.record, index)?;
-        let _opening = self.opening.lock();
-        let cell = &self.workers[usize::from(index)];
-        if cell.get().is_none() {
-            let worker = self.open(&address)?;
-            self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
-            _ = cell.set(Arc::new(worker));
-        }
-        let worker = cell.get().expect("just opened");
-        if !self.drivers.is_empty() || self.network.get().is_some() {
-            worker.watch.unfinished();
-        }
-        Ok(worker)
-    }
-
-    fn join_network(&self) -> Result<()> {
-        let _opening = self.opening.lock();
-        let values = &self.settings.values;
-        if self.network.get().is_some() || values.fabric == Some(false) {
-            return Ok(());
-        }
-        let (regions, service) = (self.regions.clone(), self.doorbell.clone());
-        let network = Network::start(
-            &self.record,
-            (values, self.demands),
-            self.local_ranks,
-            regions,
-            service,
-        )?;
-        Address::new(&network.record, 0)?;
-        self.workers().try_for_each(|(index, worker)| self.attach(index, worker, &network))?;
-        let network = self.network.get_or_init(|| Arc::new(network));
-        network.finish_at_exit();
-        _ = self.regions.exporter.set(Arc::<Network>::downgrade(network));
-        self.doorbell.ring();
-        Ok(())
-    }
-
-    /// Gives a device its share of the network.
-    fn attach(&self, index: u16, worker: &Worker, network: &Network) -> Result<()> {
-        let fabric = network.attach(index)?;
-        for signal in fabric.signals().flatten() {
-            worker.wakers.add(signal, 0)?;
-            service::enrol_signal(&self.poller, index, signal)?;
-        }
-        let mut state = worker.state.visit();
-        state.routes.fabric = Some(Box::new(fabric));
-        state.stir();
-        state.update_watch();
-        Ok(())
-    }
-
-    fn open(&self, address: &Address) -> Result<Worker> {
-        let (name, values) = (address.device(), &self.settings.values);
-        let doorbell = Arc::new(Doorbell::new()?);
-        let registered = self.drivers.iter().map(|driver| {
-            let transport = driver.open(address)?;
-            if transport.max_message() < MIN_MESSAGE {
-                let limit = format!("{} must carry messages of {MIN_MESSAGE} bytes", driver.name());
-                return Err(Error::Invalid(limit));
-            }
-            Ok((driver.name(), transport))
-        });
-        let routes = Routes {
-            shm: Shm::new(
-                name,
-                doorbell.clone(),
-                self.arena.clone(),
-                self.regions.clone(),
-                values,
-            )?,
-            loopback: Loopback::new(name, self.regions.clone()),
-            registered: registered.collect::<Result<_>>()?,
-            fabric: None,
-        };
-        let wakers = Poller::new()?;
-        wakers.add(&*doorbell, 0)?;
-        routes.readiness().flatten().try_for_each(|fd| wakers.add(fd, 0))?;
-        let depth = if self.record.devices == 1 { 2048 } else { 256 };
-        let descriptors = values.descriptors.unwrap_or(depth);
-        let limits = Limits {
-            descriptors,
-            completions: values.completion_queue.unwrap_or(depth.max(descriptors)),
-            set_aside: values.set_aside,
-        };
-        let watch = Arc::new(Watch::new(self.doorbell.clone()));
-        let mut state = State::new(routes, self.regions.clone(), watch.clone(), &limits);
-        state.gpu.follows_default_stream = self.follows_default_stream;
-        service::enrol(&self.poller, name.index, &state)?;
-        Ok(Worker {
-            state: Handover::new(state),
-            watch,
-            owned: AtomicBool::new(false),
-            doorbell,
-            wakers,
-        })
+        self.process
+            .workers()
+            .for_each(|(_, worker)| worker.state.visit().messenger.transports.shm.say_goodbye());
+        self.process.network.get().inspect(|network| network.leave());
     }
 }

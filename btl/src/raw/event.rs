@@ -1,8 +1,9 @@
 //! What a device tells its owner.
 
-use super::routes::Route;
-use crate::transport::Label;
-use crate::{Error, Peer, Result};
+use crate::matching::MessageId;
+use crate::messaging::{Completion, Issued};
+use crate::transport::TransportId;
+use crate::{Error, Peer};
 
 /// What became of a posted operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,17 +14,26 @@ pub enum Posted {
     Pending,
 }
 
+impl From<Issued> for Posted {
+    fn from(issued: Issued) -> Self {
+        match issued {
+            Issued::Done(value) => Self::Done(value),
+            Issued::Pending(_) => Self::Pending,
+        }
+    }
+}
+
 /// Something that has happened on a device.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// A message has arrived.
+    /// A plain message has arrived.
     Message(Message),
     /// A pending operation has ended.
     Completion(Completion),
     /// A peer has gone, after its last message. Its operations have failed, and later ones will.
     PeerGone(Peer, Error),
-    /// Something malformed arrived, and was dropped.
+    /// Something malformed arrived and was dropped, or a long message could not be fetched.
     Fault(Error),
 }
 
@@ -38,38 +48,22 @@ pub enum Glance<M = Message> {
     Poll,
 }
 
-/// The end of an operation that was [`Posted::Pending`]. Its memory is the caller's again.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Completion {
-    /// The number that it was posted with.
-    pub context: u64,
-    /// An atomic's result, and otherwise 0.
-    pub result: Result<u64>,
-}
-
 /// A message, in place. It takes up room in a queue until [`release`](super::Device::release)d.
 #[derive(Debug)]
 #[must_use = "a message must be released"]
 pub struct Message {
-    pub(crate) peer: Peer,
-    pub(crate) label: Label,
-    pub(crate) bytes: *const [u8],
+    pub(super) peer: Peer,
+    pub(super) tag: u16,
+    pub(super) is_remote: bool,
+    pub(super) bytes: *const [u8],
     pub(super) place: Place,
 }
 
-/// How a message came, and where its bytes lie.
+/// Where a message's bytes lie.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Place {
-    Transport(Route, u64),
-    SetAside(Route, usize),
-}
-
-impl Place {
-    pub(super) fn route(self) -> Route {
-        let (Self::Transport(route, _) | Self::SetAside(route, _)) = self;
-        route
-    }
+    Transport(TransportId, u64),
+    SetAside(MessageId),
 }
 
 // SAFETY: the bytes belong to the device and not to a thread.
@@ -79,7 +73,7 @@ impl Message {
     /// All that it takes to release a message from [`Glance`], in one word.
     #[inline(always)]
     pub(crate) fn into_glanced_slot(self) -> u64 {
-        let Place::Transport(Route::Shm, slot) = self.place else {
+        let Place::Transport(TransportId::Shm, slot) = self.place else {
             unreachable!("a glance looks only at shared memory");
         };
         slot
@@ -94,13 +88,13 @@ impl Message {
     /// Whether it came through the network.
     #[inline]
     pub fn is_remote(&self) -> bool {
-        self.place.route() == Route::Fabric
+        self.is_remote
     }
 
     /// The tag that it was sent with.
     #[inline]
     pub fn tag(&self) -> u16 {
-        self.label.tag
+        self.tag
     }
 
     /// Its bytes, aligned to 8. They are valid until it is released or its engine is dropped.

@@ -3,38 +3,43 @@
 //! This layer runs no callbacks and owns no buffers. [`Device::poll`] yields [`Event`]s, and the
 //! caller keeps memory valid until an operation has completed, which is why much of it is `unsafe`.
 //!
-//! - Messages from one device to another arrive in the order in which they were posted.
+//! - Plain messages from one device to another arrive in the order in which they were posted.
+//! - Matched messages go to [receives](Device::post_receive) by their envelopes, in MPI's order.
 //! - Puts, gets and atomics are ordered neither with each other nor with messages, until complete.
 //! - A complete operation needs no further call from its sender, and an incomplete one is carried on
 //!   by the service thread if its device's owner goes quiet.
-//! - Puts and gets can have GPU memory at either end, which its key tells. Messages cannot.
+//! - Puts, gets and matched messages can have GPU memory at either end, which its key tells. Plain
+//!   messages cannot.
 
-mod backlog;
 mod count;
-mod counters;
-mod descriptors;
+mod deadlock;
+mod delivery;
 mod device;
-mod emulation;
+mod dispatch;
 mod engine;
 mod event;
-mod gpu;
-#[cfg(test)]
-mod malformed;
-mod peers;
+mod matched;
+mod payloads;
+mod process;
 mod report;
-mod routes;
 mod service;
 mod stalls;
 mod state;
-mod watch;
 mod worker;
 
-pub use crate::memory::regions::Registration;
-pub use crate::transport::fabric::{describe_network, pick_nics, usable_nics};
 pub use count::{MAX_DEVICES, default_devices};
-pub use counters::{Counters, Tally, Traffic};
-pub use descriptors::MAX_HEAD;
+pub(crate) use delivery::Next;
 pub use device::Device;
 pub use engine::{Builder, Engine};
-pub use event::{Completion, Event, Glance, Message, Posted};
+pub use event::{Event, Glance, Message, Posted};
+pub use matched::{Claimed, MatchedSend, Request, Started};
 pub use report::PeerReport;
+pub(crate) use stalls::Awaited;
+pub(crate) use state::State;
+
+pub use crate::base::envelope::{Envelope, Status};
+pub use crate::matching::{Mode, Pattern};
+pub use crate::memory::Memory;
+pub use crate::memory::regions::Registration;
+pub use crate::messaging::{Completion, Counters, MAX_HEAD, Tally, Traffic};
+pub use crate::transport::fabric::{describe_network, pick_nics, usable_nics};

@@ -2,6 +2,7 @@
 
 use super::state::State;
 use crate::DeviceName;
+use crate::messaging::Messenger;
 
 /// How one device reaches one peer.
 #[derive(Clone, Debug)]
@@ -35,18 +36,13 @@ impl PeerReport {
     }
 }
 
-impl State {
-    pub(super) fn report(&mut self, device: DeviceName) -> Vec<PeerReport> {
-        let reports = self.peers.all().filter_map(|peer| {
-            let entry = &self.peers[peer];
-            let details = self.routes.get(entry.route).describe(peer)? + &self.gpu.describe(peer);
-            Some(PeerReport {
-                device,
-                peer: entry.name,
-                transport: self.routes.name(entry.route),
-                details,
-            })
-        });
-        reports.collect()
-    }
+/// One for each peer that has been used.
+pub(super) fn of(device: DeviceName, state: &mut State) -> Vec<PeerReport> {
+    let Messenger { peers, transports, .. } = &mut state.messenger;
+    let reports = peers.iter().filter_map(|(peer, entry)| {
+        let details =
+            transports.get(entry.route.id).describe(peer)? + &state.rma.gpu.describe(peer);
+        Some(PeerReport { device, peer: entry.name, transport: entry.route.name, details })
+    });
+    reports.collect()
 }

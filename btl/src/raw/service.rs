@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use bytelane_modex::spawn_background;
 
-use super::engine::Core;
+use super::process::Process;
 use super::stalls;
 use super::state::State;
-use super::watch::Verdict;
-use super::worker::{Errand, Worker};
+use super::worker::{Task, Worker};
 use crate::Result;
 use crate::base::error::{Doing, abort_on_panic};
+use crate::messaging::Verdict;
 use crate::sys::handover;
 use crate::sys::{Poller, wait_readable};
 use crate::transport::shm::Listener;
@@ -38,8 +38,13 @@ fn token(kind: u64, device: u16) -> u64 {
 
 /// Has the service thread notice a new device's file descriptors.
 pub(super) fn enrol(poller: &Poller, device: u16, state: &State) -> Result<()> {
-    poller.add(state.routes.shm.sockets(), token(SOCKETS, device))?;
-    state.routes.readiness().flatten().try_for_each(|fd| enrol_signal(poller, device, fd))
+    poller.add(state.messenger.transports.shm.sockets(), token(SOCKETS, device))?;
+    state
+        .messenger
+        .transports
+        .readiness()
+        .flatten()
+        .try_for_each(|fd| enrol_signal(poller, device, fd))
 }
 
 pub(super) fn enrol_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> Result<()> {
@@ -48,19 +53,25 @@ pub(super) fn enrol_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> 
     Ok(())
 }
 
-pub(super) fn spawn(core: Arc<Core>, listener: Listener) -> Result<JoinHandle<()>> {
-    core.poller.add(&*core.doorbell, token(DOORBELL, 0))?;
-    core.poller.add(&listener, token(LISTENER, 0))?;
+pub(super) fn spawn(process: Arc<Process>, listener: Listener) -> Result<JoinHandle<()>> {
+    process.poller.add(&*process.doorbell, token(DOORBELL, 0))?;
+    process.poller.add(&listener, token(LISTENER, 0))?;
     let (next_tick, next_heartbeat, last_stall_look) = (None, None, Instant::now());
-    let mut service =
-        Service { core, listener, tick: FASTEST_TICK, next_tick, next_heartbeat, last_stall_look };
+    let mut service = Service {
+        process,
+        listener,
+        tick: FASTEST_TICK,
+        next_tick,
+        next_heartbeat,
+        last_stall_look,
+    };
     // Without this thread peers would hang, which is worse than a crash.
     spawn_background("bytelane", move || abort_on_panic(|| service.run()))
         .doing("start the service thread")
 }
 
 struct Service {
-    core: Arc<Core>,
+    process: Arc<Process>,
     listener: Listener,
     /// The time between looks at watched devices. It grows while they need no help.
     tick: Duration,
@@ -73,19 +84,19 @@ impl Service {
     fn run(&mut self) {
         handover::register_for_fences();
         // Relaxed: the doorbell's system calls order this with `Engine`'s store.
-        while !self.core.stopping.load(Ordering::Relaxed) {
+        while !self.process.stopping.load(Ordering::Relaxed) {
             let next = self.next_tick.into_iter().chain(self.next_heartbeat).min();
             let timeout = next.map(|at| at.saturating_duration_since(Instant::now()));
-            wait_readable(&self.core.poller, timeout);
+            wait_readable(&self.process.poller, timeout);
             let mut helped = false;
-            for token in self.core.poller.ready() {
+            for token in self.process.poller.ready() {
                 helped |= self.handle(token >> 16, token as u16);
             }
             if self.next_tick.is_some_and(|at| at <= Instant::now()) {
                 helped |= self.look_round();
                 self.look_for_stalls();
                 let slowest =
-                    self.core.network.get().map_or(SLOWEST_TICK, |_| SLOWEST_TICK_ON_NETWORK);
+                    self.process.network.get().map_or(SLOWEST_TICK, |_| SLOWEST_TICK_ON_NETWORK);
                 self.tick = slowest.min(self.tick * 2);
                 self.next_tick = None;
             }
@@ -96,21 +107,26 @@ impl Service {
 
     fn keep_heartbeat(&mut self) {
         if self.next_heartbeat.is_none_or(|at| at <= Instant::now()) {
-            self.next_heartbeat = self.core.network.get().map(|network| network.heartbeat());
+            self.next_heartbeat = self.process.network.get().map(|network| network.heartbeat());
         }
     }
 
     fn look_for_stalls(&mut self) {
-        let limit = self.core.settings.values.stall_notice;
-        if !limit.is_zero() && self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
+        let reporter = &self.process.stalls;
+        let Some(limit) = reporter.limit().filter(|_| !self.process.owners_report_stalls) else {
+            return;
+        };
+        if self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
             self.last_stall_look = Instant::now();
-            let watched = self.core.workers().filter(|(_, worker)| worker.watch.is_on());
-            watched.for_each(|(_, worker)| worker.state.visit().look_for_stalls(limit));
+            for (device, worker) in self.process.workers().filter(|(_, it)| it.watch.is_on()) {
+                let stalled = stalls::look(&mut worker.state.visit());
+                stalled.iter().for_each(|awaited| reporter.report(device, awaited));
+            }
         }
     }
 
     fn schedule(&mut self, helped: bool) {
-        if !self.core.workers().any(|(_, worker)| worker.watch.is_on()) {
+        if !self.process.workers().any(|(_, worker)| worker.watch.is_on()) {
             (self.tick, self.next_tick) = (FASTEST_TICK, None);
         } else if helped {
             (self.tick, self.next_tick) = (FASTEST_TICK / 2, Some(Instant::now()));
@@ -120,29 +136,29 @@ impl Service {
     }
 
     fn handle(&mut self, kind: u64, device: u16) -> bool {
-        let errand = match kind {
-            SOCKETS => Errand::Attend,
-            READINESS => Errand::Tend,
+        let task = match kind {
+            SOCKETS => Task::ReadSockets,
+            READINESS => Task::Progress,
             LISTENER => return self.accept(),
             _ => {
-                self.core.doorbell.clear();
+                self.process.doorbell.clear();
                 return self.greet();
             }
         };
-        self.core.worker(device).is_ok_and(|worker| {
+        self.process.worker(device).is_ok_and(|worker| {
             // A visit for each message would get in the way of an owner who is polling.
             let is_covered = kind == READINESS && worker.watch.is_on();
-            !is_covered && self.visit(device, worker, errand)
+            !is_covered && self.visit(device, worker, task)
         })
     }
 
     fn greet(&self) -> bool {
-        let Some(network) = self.core.network.get() else { return false };
+        let Some(network) = self.process.network.get() else { return false };
         let mut helped = false;
         for greeting in network.greetings() {
             let device = greeting.device();
-            match self.core.worker(device) {
-                Ok(worker) => helped |= self.visit(device, worker, Errand::Greet(greeting)),
+            match self.process.worker(device) {
+                Ok(worker) => helped |= self.visit(device, worker, Task::AcceptRemote(greeting)),
                 Err(error) => {
                     tracing::warn!("cannot answer a peer on the network: {error}");
                     network.reject(&greeting);
@@ -155,8 +171,10 @@ impl Service {
     fn accept(&mut self) -> bool {
         let mut helped = false;
         for caller in self.listener.callers() {
-            match self.core.worker(caller.device) {
-                Ok(worker) => helped |= self.visit(caller.device, worker, Errand::Accept(caller)),
+            match self.process.worker(caller.device) {
+                Ok(worker) => {
+                    helped |= self.visit(caller.device, worker, Task::AcceptLocal(caller))
+                }
                 Err(error) => caller.refuse(error),
             }
         }
@@ -164,19 +182,19 @@ impl Service {
     }
 
     fn look_round(&self) -> bool {
-        let workers = self.core.workers();
+        let workers = self.process.workers();
         let neglected = workers.filter(|(_, worker)| worker.watch.tick() == Verdict::Neglected);
         neglected.fold(false, |helped, (device, worker)| {
-            helped | self.visit(device, worker, Errand::Tend)
+            helped | self.visit(device, worker, Task::Progress)
         })
     }
 
-    fn visit(&self, device: u16, worker: &Worker, errand: Errand) -> bool {
-        worker.run(errand, |state| {
+    fn visit(&self, device: u16, worker: &Worker, task: Task) -> bool {
+        worker.run(task, |state| {
             // While the device is watched, ticks cover its transports, and these stay silent.
             if !worker.watch.is_on() {
-                for fd in state.routes.readiness().flatten() {
-                    self.core.poller.report_once(fd, token(READINESS, device));
+                for fd in state.messenger.transports.readiness().flatten() {
+                    self.process.poller.report_once(fd, token(READINESS, device));
                 }
             }
         })

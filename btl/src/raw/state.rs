@@ -1,342 +1,172 @@
 //! Everything that one device owns, and how polling moves it along.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::counters::Ledger;
-use super::descriptors::{DescriptorIndex, Descriptors, Stage, Work};
-use super::emulation;
-use super::event::{Completion, Event, Glance, Message, Place};
-use super::gpu::GpuWork;
-use super::peers::Peers;
-use super::routes::{Route, Routes};
-use super::watch::Watch;
-use crate::memory::BounceBuffers;
-use crate::memory::regions::Regions;
-use crate::transport::fabric::Rest;
+use super::deadlock::Detector;
+use super::event::{Glance, Message, Place};
+use super::payloads::{Payload, Payloads};
+use crate::Peer;
+use crate::matching::{Arrivals, Item, Matcher};
+use crate::memory::buffer::Pool;
+use crate::messaging::{BATCH, Messenger, Rma};
 use crate::transport::shm::Peek;
-use crate::transport::{Arrival, Outgoing, Transport};
-use crate::transport::{Host, Notice};
-use crate::{Address, Error, Peer, Result};
+use crate::transport::{Arrival, Notice, TransportId};
 
-/// Messages that one call handles for the engine's own sake, so that it returns soon.
-pub(super) const BATCH: usize = 64;
-
-pub(super) struct State {
-    pub(super) routes: Routes,
-    pub(super) peers: Peers,
-    pub(super) descriptors: Descriptors,
-    pub(super) ledger: Ledger,
-    pub(super) gpu: Box<GpuWork>,
-    pub(super) regions: Arc<Regions>,
-    pub(super) watch: Arc<Watch>,
-    /// The peers that have a backlog, or owe an answer.
-    pub(super) unfinished: Vec<Peer>,
-    notices: VecDeque<Notice>,
-    /// The completion queue. It also holds the messages that were set aside.
-    pub(super) events: VecDeque<Event>,
-    /// Operations that are incomplete or whose completion is unpolled, and the limit on them.
-    pub(super) unreported: usize,
-    pub(super) unreported_limit: usize,
-    set_aside: BounceBuffers,
-    pub(super) set_aside_limit: usize,
-    /// The position of the route that is polled first.
-    first_route: usize,
-    /// There are no chores. Whatever could make one clears this first: see [`Self::stir`].
-    calm: bool,
-    /// Something has moved since this was last cleared.
-    pub(super) moved: bool,
-    /// A transport has refused something, and will not say when to try again.
-    pub(super) refused: bool,
-}
-
-pub(super) struct Limits {
-    pub(super) descriptors: usize,
-    pub(super) completions: usize,
-    pub(super) set_aside: usize,
+/// [`dispatch`](super::dispatch) takes in what arrives, and [`delivery`](super::delivery) hands it on.
+pub(crate) struct State {
+    // Dropped first, so that no transport outlasts the payloads.
+    pub(crate) messenger: Messenger,
+    pub(crate) rma: Rma,
+    pub(super) matcher: Matcher<Payload>,
+    /// The plain messages in the matcher's store, and the errors that keep their order with them.
+    pub(crate) arrivals: Arrivals,
+    pub(super) payloads: Payloads,
+    pub(super) detector: Detector,
+    /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
+    pub(super) passed_over: Option<Instant>,
+    /// Only the rings need polling. Whatever could change that clears this first.
+    pub(super) is_calm: bool,
 }
 
 impl State {
     pub(super) fn new(
-        routes: Routes,
-        regions: Arc<Regions>,
-        watch: Arc<Watch>,
-        limits: &Limits,
+        messenger: Messenger,
+        rma: Rma,
+        set_aside: usize,
+        pool: Option<Arc<Pool>>,
     ) -> Self {
-        Self {
-            routes,
-            peers: Peers::default(),
-            descriptors: Descriptors::new(limits.descriptors),
-            ledger: Ledger::default(),
-            gpu: Box::default(),
-            regions,
-            watch,
-            unfinished: Vec::new(),
-            notices: VecDeque::new(),
-            events: VecDeque::new(),
-            unreported: 0,
-            unreported_limit: limits.completions,
-            set_aside: BounceBuffers::default(),
-            set_aside_limit: limits.set_aside,
-            first_route: 0,
-            calm: false,
-            moved: false,
-            refused: false,
-        }
+        let (matcher, payloads) = (Matcher::new(set_aside), Payloads::new(pool));
+        let (arrivals, detector, passed_over, is_calm) = Default::default();
+        Self { messenger, rma, matcher, arrivals, payloads, detector, passed_over, is_calm }
+    }
+
+    /// That of an engine which has an arena.
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        self.payloads.pool.as_ref().expect("the engine has an arena")
     }
 
     #[inline(always)]
-    pub(super) fn host(&mut self, route: Route) -> (&mut Routes, Host<'_>) {
-        (&mut self.routes, {
-            self.peers.admitting = route;
-            Host { peers: &mut self.peers, notices: &mut self.notices }
-        })
-    }
-
-    pub(super) fn connect(&mut self, address: &Address) -> Result<Peer> {
-        let peer =
-            self.peers.find(address.device()).map_or_else(|| self.find_route(address), Ok)?;
-        let host = &mut self.peers[peer].host;
-        *host = address.host.clone().or(host.take());
-        Ok(peer)
-    }
-
-    fn find_route(&mut self, address: &Address) -> Result<Peer> {
-        let mut reasons = Vec::new();
-        for position in 0..self.routes.count() {
-            let route = self.routes.nth(position);
-            match self.routes.get(route).connect(self.peers.next(), address) {
-                Ok(()) => return Ok(self.peers.add(address.device(), route)),
-                Err(_) if route == Route::Loopback => {}
-                Err(reason) => reasons.push(format!("{}: {reason}", self.routes.name(route))),
-            }
-        }
-        if self.routes.fabric.is_none() {
-            reasons.push("fabric: it is not in use here; set BYTELANE_FABRIC=on".into());
-        }
-        let reason = with_host(reasons.join("; "), &address.host);
-        Err(Error::Unreachable { peer: address.device(), reason })
-    }
-
-    #[inline(always)]
-    pub(super) fn glance(&mut self) -> Glance {
-        if !self.calm {
-            if self.has_chores() || self.routes.fabric.as_mut().is_some_and(|net| net.is_due()) {
+    pub(crate) fn glance(&mut self) -> Glance {
+        if !self.is_calm {
+            if self.has_events() || self.needs_progress() {
                 return Glance::Poll;
             }
-            self.calm = self.routes.fabric.is_none();
+            self.is_calm = !self.messenger.transports.go_beyond_memory();
         }
-        match self.routes.shm.glance() {
+        match self.messenger.transports.shm.glance() {
             Peek::Nothing => Glance::Nothing,
-            Peek::Message(arrival) => {
-                self.ledger.shm.received.add(arrival.bytes.len());
-                Glance::Message(message(Route::Shm, arrival))
+            Peek::Message(Arrival { peer, label, bytes, slot }) => {
+                self.messenger.peers[peer].traffic.received.add(bytes.len());
+                self.earn(peer, bytes.len());
+                let place = Place::Transport(TransportId::Shm, slot);
+                Glance::Message(Message { peer, tag: label.tag, is_remote: false, bytes, place })
             }
             Peek::Other => Glance::Poll,
         }
     }
 
-    /// Every way in but the fast paths of sending, glancing and releasing starts with this.
-    pub(super) fn stir(&mut self) {
-        self.calm = false;
-    }
-
-    /// Whether polling involves more than the shared-memory rings.
     #[inline(always)]
-    fn has_chores(&self) -> bool {
-        !(self.events.is_empty()
-            & self.unfinished.is_empty()
-            & self.notices.is_empty()
-            & self.routes.only_built_in())
-            | self.routes.shm.needs_progress()
-            | !self.gpu.is_idle()
+    fn has_events(&self) -> bool {
+        self.messenger.requests.has_completions() | !self.arrivals.is_empty()
     }
 
-    pub(super) fn poll(&mut self) -> Option<Event> {
-        let event = self.next_queued().or_else(|| {
-            // The rest of a frame needs no system call.
-            if !self.routes.fabric_has_mail() {
-                self.progress();
-            }
-            self.next_queued()
-                .or_else(|| self.receive().map(Event::Message))
-                .or_else(|| self.next_queued())
-        });
-        self.update_watch();
-        event
+    /// Whether there is more to do than to read the rings.
+    #[inline(always)]
+    fn needs_progress(&mut self) -> bool {
+        self.messenger.peers.have_unfinished_business() | !self.rma.gpu.is_idle()
+            || self.messenger.transports.are_due()
     }
 
-    pub(super) fn next_queued(&mut self) -> Option<Event> {
-        let event = self.events.pop_front()?;
-        self.unreported -= usize::from(matches!(event, Event::Completion(_)));
-        Some(event)
+    /// Whether a poll could find anything. It costs far less than one that does not.
+    #[inline]
+    pub(crate) fn is_worth_polling(&mut self) -> bool {
+        self.has_events() || self.has_work()
     }
 
-    /// Advances the transports and the backlog.
+    #[inline]
+    fn has_work(&mut self) -> bool {
+        self.needs_progress() || self.messenger.transports.shm.has_message()
+    }
+
+    /// Advances the transports, the backlog and the rendezvous.
     pub(super) fn progress(&mut self) {
-        if self.routes.shm.needs_progress() {
-            self.moved |= self.routes.shm.is_copying();
-            let (routes, mut host) = self.host(Route::Shm);
-            routes.shm.progress(&mut host);
+        let Messenger { transports, peers, activity, .. } = &mut self.messenger;
+        activity.moved |= transports.progress(peers);
+        while let Some(notice) = self.messenger.transports.notices.pop_front() {
+            self.take_notice(notice);
         }
-        for index in 0..self.routes.registered.len() {
-            let route = Route::Registered(index as u8);
-            let (routes, mut host) = self.host(route);
-            routes.get(route).progress(&mut host);
-        }
-        if self.routes.fabric.is_some() {
-            let (routes, mut host) = self.host(Route::Fabric);
-            routes.network().progress(&mut host);
-            self.moved |= self.routes.network().take_news();
-        }
-        while let Some(notice) = self.notices.pop_front() {
-            self.act_on(notice);
-        }
-        if !self.gpu.is_idle() {
-            self.advance_gpu_work();
-        }
-        self.drain_backlogs();
+        self.rma.progress(&mut self.messenger);
+        self.run_matcher(&[]);
     }
 
-    /// The next message for the program. The engine's own are served on the way.
-    fn receive(&mut self) -> Option<Message> {
-        for _ in 0..BATCH {
-            let (route, arrival) = self.next_arrival()?;
-            if !emulation::owns(arrival.label) {
-                self.ledger.of(route).received.add(arrival.bytes.len());
-                return Some(message(route, arrival));
-            }
-            self.serve(route, arrival);
-        }
-        None
-    }
-
-    fn next_arrival(&mut self) -> Option<(Route, Arrival)> {
-        let count = self.routes.count();
-        (0..count).find_map(|_| {
-            self.first_route = if self.first_route + 1 < count { self.first_route + 1 } else { 0 };
-            let route = self.routes.nth(self.first_route);
-            let (routes, mut host) = self.host(route);
-            Some((route, routes.get(route).receive(&mut host)?))
-        })
-    }
-
-    /// Receives on behalf of an owner who is not asking for messages, so that the requests, answers
-    /// and other traffic behind them get through. They are copied to the completion queue.
-    pub(super) fn set_messages_aside(&mut self) {
-        for _ in 0..BATCH {
-            if self.set_aside_is_full() {
-                return;
-            }
-            let Some(message) = self.receive() else { return };
-            // SAFETY: the message has not been released.
-            let original = unsafe { Outgoing::from_raw(message.label, &[], message.bytes) };
-            let parcel = original.store_in(&mut self.set_aside);
-            self.release(message.place);
-            let place = Place::SetAside(message.place.route(), parcel);
-            let bytes = self.set_aside.bytes(parcel) as _;
-            self.events.push_back(Event::Message(Message { bytes, place, ..message }));
-            self.moved = true;
-        }
-    }
-
-    /// One message always fits, so that a limit of 0 still lets the engine's own traffic in.
-    pub(super) fn set_aside_is_full(&self) -> bool {
-        self.set_aside.weight() > self.set_aside_limit
-    }
-
-    #[inline(always)]
-    pub(super) fn release(&mut self, place: Place) {
-        match place {
-            Place::Transport(Route::Shm, slot) => self.routes.shm.release(slot),
-            _ => self.release_elsewhere(place),
-        }
-    }
-
-    #[cold]
-    fn release_elsewhere(&mut self, place: Place) {
-        match place {
-            Place::Transport(route, slot) => {
-                self.routes.get(route).release(slot);
-                self.update_watch();
-            }
-            Place::SetAside(_, parcel) => self.set_aside.discard(parcel),
-        }
-    }
-
-    fn act_on(&mut self, notice: Notice) {
-        self.moved = true;
+    fn take_notice(&mut self, notice: Notice) {
         match notice {
             Notice::Finished(id, result) => {
-                if let Some(index) = self.descriptors.find(id) {
-                    self.complete(index, result);
-                }
+                self.rma.take_back(&mut self.messenger, id, Some(result))
             }
-            Notice::Emulate(id) => {
-                if let Some(index) = self.descriptors.find(id) {
-                    self.begin_emulation(index);
-                    self.queue_request(index);
-                }
+            Notice::Emulate(id) => self.rma.take_back(&mut self.messenger, id, None),
+            Notice::Lost(peer, why) => {
+                self.rma.gpu.forget(peer, &self.messenger.requests);
+                let Some(why) = self.messenger.fail_peer(peer, why) else { return };
+                self.matcher.lose(peer, &why);
+                self.arrivals.push(Item::PeerGone(peer, why));
             }
-            Notice::Lost(peer, why) => self.lose(peer, why),
-            Notice::Fault(what) => self.events.push_back(Event::Fault(what)),
+            Notice::Fault(what) => self.arrivals.push(Item::Fault(what)),
+        }
+        self.messenger.activity.step();
+    }
+
+    /// Makes progress for an owner who is not asking for plain messages. They are set aside, so that
+    /// the traffic behind them gets through.
+    pub(crate) fn progress_without_receiving(&mut self) {
+        if self.has_work() {
+            self.progress();
+            self.set_messages_aside();
+            self.update_watch();
         }
     }
 
-    fn lose(&mut self, peer: Peer, mut why: Error) {
-        let entry = &mut self.peers[peer];
-        if entry.fate.is_some() {
+    /// Credit bounds what this takes in.
+    pub(super) fn set_messages_aside(&mut self) {
+        _ = (0..BATCH).all(|_| self.take_arrival(|_, _| false).is_some());
+    }
+
+    /// A sender that never polls would not otherwise see the credit that it lacks for `len` bytes.
+    pub(crate) fn look_for_credit(&mut self, peer: Peer, len: usize) {
+        if self.messenger.peers[peer].allowance.allows(len) {
             return;
         }
-        if let Error::PeerLost { reason, .. } = &mut why {
-            *reason = with_host(mem::take(reason), &entry.host);
+        self.progress();
+        // Setting a message aside costs a copy, so this goes past one at most.
+        let set_aside = self.arrivals.len();
+        for _ in 0..BATCH {
+            if self.take_arrival(|_, _| false).is_none() || self.arrivals.len() > set_aside {
+                break;
+            }
         }
-        tracing::info!("{why}");
-        (entry.sends, entry.requests, entry.replies) = Default::default();
-        entry.fate = Some(why.clone());
-        self.events.push_back(Event::PeerGone(peer, why.clone()));
-        self.gpu.forget(peer, &self.descriptors);
-        for index in self.descriptors.of_peer(peer) {
-            self.complete(index, Err(why.clone()));
-        }
+        self.update_watch();
     }
 
-    /// Ends an operation that is in none of its peer's queues, and returns its context.
-    pub(super) fn retire(&mut self, index: DescriptorIndex) -> u64 {
-        let descriptor = self.descriptors.give_back(index);
-        let entry = &mut self.peers[descriptor.peer];
-        (entry.incomplete, entry.stall.looks) = (entry.incomplete - 1, 0);
-        if let Work::Rma(_, Stage::Requesting { .. } | Stage::Requested { .. }) = descriptor.work {
-            entry.emulated -= 1;
-        }
-        descriptor.context
-    }
-
-    pub(super) fn complete(&mut self, index: DescriptorIndex, result: Result<u64>) {
-        let is_own = self.descriptors[index].is_own;
-        let context = self.retire(index);
-        match is_own {
-            true => self.gpu.operation_ended(context, result),
-            false => self.events.push_back(Event::Completion(Completion { context, result })),
-        }
-        self.moved = true;
+    /// Whether every operation has ended, other than receives.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.messenger.requests.count_operations() == 0
     }
 
     /// Whether something would stall if nobody polled.
     pub(super) fn has_unfinished_business(&self) -> bool {
-        !self.unfinished.is_empty()
-            || !self.notices.is_empty()
-            || self.routes.shm.is_copying()
-            || !self.gpu.is_idle()
+        self.messenger.peers.have_unfinished_business()
+            || self.messenger.transports.are_busy()
+            || !self.rma.gpu.is_idle()
     }
 
     /// Works towards the engine's end. True once no GPU, here or at a peer, has a copy to make.
     pub(super) fn wind_down(&mut self) -> bool {
-        let is_over = self.gpu.is_idle() && !self.descriptors.has_gpu_transfer();
-        // Answers may be behind messages, which nobody will read.
-        if !is_over && let Some(Event::Message(message)) = self.poll() {
-            self.release(message.place);
+        let is_over = self.rma.gpu.is_idle()
+            && !self.messenger.requests.operations().any(|(_, request)| request.involves_gpu());
+        if !is_over {
+            self.progress();
+            self.set_messages_aside();
         }
         is_over
     }
@@ -344,34 +174,34 @@ impl State {
     /// Tells the service thread how the owner is leaving things. It cannot know what is waiting in
     /// a transport that needs polling, so it checks on one whenever the owner goes quiet.
     pub(super) fn update_watch(&mut self) {
-        if self.has_unfinished_business() || self.routes.need_polling() {
-            self.watch.unfinished();
+        if self.has_unfinished_business() || self.messenger.transports.go_beyond_memory() {
+            self.messenger.watch.unfinished();
         } else {
-            self.watch.settled();
+            self.messenger.watch.settled();
         }
     }
 
-    /// Prepares for the owner to sleep. False if it should poll instead.
-    pub(super) fn arm(&mut self) -> bool {
-        self.moved = false;
+    /// Prepares for the owner to sleep. False if it should look again instead.
+    pub(super) fn arm(&mut self, wants_messages: bool) -> bool {
+        self.messenger.activity.moved = false;
         self.progress();
-        let idle = self.events.is_empty() && self.routes.loopback.is_empty() && !self.moved;
-        let idle = idle && !self.routes.fabric_has_mail() && self.routes.rest() != Rest::None;
-        if !(idle && self.routes.shm.arm()) {
+        let activity = &mut self.messenger.activity;
+        let has_news = std::mem::take(&mut activity.has_news)
+            || activity.moved
+            || self.messenger.requests.has_completions()
+            || (wants_messages && self.has_arrival());
+        if has_news || !self.messenger.transports.arm() {
             self.update_watch();
             return false;
         }
         // The service thread will come by, in case a sender missed that we were falling asleep.
-        self.watch.unfinished();
+        self.messenger.watch.unfinished();
         true
     }
-}
 
-fn with_host(reason: String, host: &Option<String>) -> String {
-    host.as_ref().map(|host| format!("on {host}, {reason}")).unwrap_or(reason)
-}
-
-#[inline(always)]
-fn message(route: Route, Arrival { peer, label, bytes, slot }: Arrival) -> Message {
-    Message { peer, label, bytes, place: Place::Transport(route, slot) }
+    /// Whether anything has moved since the last call.
+    pub(crate) fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.messenger.activity.moved)
+            | self.messenger.transports.shm.take_invited()
+    }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use super::routes::Route;
 use super::state::State;
-use super::watch::Watch;
+use crate::messaging::{Messenger, Watch};
 use crate::sys::handover::{Handover, Visit};
 use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::{Greeting, Rest};
@@ -28,49 +27,46 @@ pub(super) struct Worker {
 }
 
 /// Why the service thread has come.
-pub(super) enum Errand {
-    /// A peer wants to connect.
-    Accept(Caller),
+pub(super) enum Task {
+    /// A peer on this node wants to connect.
+    AcceptLocal(Caller),
     /// A peer on the network wants to connect, or has answered.
-    Greet(Greeting),
-    /// A peer's socket is readable.
-    Attend,
+    AcceptRemote(Greeting),
+    /// A local peer's socket is readable.
+    ReadSockets,
     /// The owner has left work undone, or a transport that needs polling has some.
-    Tend,
+    Progress,
 }
 
 impl Worker {
     /// Takes the device over from its owner. `before_leaving` sees it as it is left. True if
     /// traffic moved and the owner is still away.
-    pub(super) fn run(&self, errand: Errand, before_leaving: impl FnOnce(&State)) -> bool {
+    pub(super) fn run(&self, task: Task, before_leaving: impl FnOnce(&State)) -> bool {
         let mut state = self.state.visit();
-        state.stir();
-        let (news, wanted) = match errand {
-            Errand::Accept(caller) => {
-                let (routes, mut host) = state.host(Route::Shm);
-                routes.shm.accept(caller, &mut host);
-                (true, false)
-            }
-            Errand::Greet(greeting) => {
-                let (routes, mut host) = state.host(Route::Fabric);
-                routes.network().accept(greeting, &mut host);
-                (true, false)
-            }
-            Errand::Attend => (true, state.routes.shm.attend()),
-            Errand::Tend => (state.refused, false),
-        };
-        let moved = work(&mut state, wanted);
-        let rest = state.routes.rest();
-        if news || moved || state.routes.fabric_has_mail() || state.routes.shm.has_message() {
-            // An owner who is about to sleep has tried too early, and is woken by the next visit.
-            state.refused &= !state.routes.shm.wake_owner();
+        state.is_calm = false;
+        let Messenger { transports, peers, activity, .. } = &mut state.messenger;
+        let wakes_owner = !matches!(task, Task::Progress) || activity.refused;
+        let mut is_reminded = false;
+        match task {
+            Task::AcceptLocal(caller) => transports.accept_local(caller, peers),
+            Task::AcceptRemote(greeting) => transports.accept_remote(greeting, peers),
+            Task::ReadSockets => is_reminded = transports.shm.attend(),
+            Task::Progress => {}
         }
-        let must_poll = |readiness: Option<_>| readiness.is_none() || state.set_aside_is_full();
+        let moved = work(&mut state, is_reminded);
+        let is_unfinished = state.has_unfinished_business();
+        let Messenger { transports, activity, .. } = &mut state.messenger;
+        let rest = transports.rest();
+        let has_message = transports.have_buffered() || transports.shm.has_message();
+        if wakes_owner || moved || activity.has_news || has_message {
+            // An owner who is about to sleep has tried too early, and is woken by the next visit.
+            activity.refused &= !transports.shm.wake_owner();
+        }
         self.watch.visited(
-            state.has_unfinished_business()
+            is_unfinished
                 || rest != Rest::UntilSignalled
-                || state.routes.fabric_has_mail()
-                || state.routes.readiness().any(must_poll),
+                || transports.have_buffered()
+                || transports.readiness().any(|readiness| readiness.is_none()),
         );
         before_leaving(&state);
         (moved || rest == Rest::None) && !state.owner_is_waiting()
@@ -78,17 +74,18 @@ impl Worker {
 }
 
 /// Does the owner's work for as long as there is some and the owner does not want to.
-fn work(state: &mut Visit<'_, State>, nudged: bool) -> bool {
+fn work(state: &mut Visit<'_, State>, is_reminded: bool) -> bool {
     let start = Instant::now();
     let mut last_moved = None;
     loop {
-        state.moved = false;
+        state.messenger.activity.moved = false;
         state.progress();
-        if nudged || state.routes.need_polling() || state.awaits_answers() {
+        let Messenger { transports, peers, .. } = &state.messenger;
+        if is_reminded || transports.go_beyond_memory() || peers.await_answers() {
             state.set_messages_aside();
         }
         let now = Instant::now();
-        if state.moved {
+        if state.messenger.activity.moved {
             last_moved = Some(now);
         }
         let hopeful = last_moved.is_some_and(|last| now - last < LINGER);

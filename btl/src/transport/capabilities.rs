@@ -8,7 +8,8 @@ pub struct Capabilities {
     pub locality: Locality,
     /// Whether [`start`](super::Transport::start) may be given GPU memory.
     pub reaches_gpu: bool,
-    /// Whether it moves only while it is polled. The service thread then polls for a quiet owner.
+    /// Whether it moves only while it is polled. The service thread then polls for a quiet owner;
+    /// otherwise it comes when a peer [`remind`](super::Transport::remind)s it.
     pub needs_polling: bool,
     /// Whether [`send_batch`](super::Transport::send_batch) is cheaper than a send for each.
     pub batches: bool,

@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::OperationId;
+use super::{OperationId, Route};
 use crate::{DeviceName, Error, Peer, Result};
 
 /// The device's table of peers.
 pub(crate) trait Directory {
-    fn admit(&mut self, device: DeviceName) -> Peer;
+    fn admit(&mut self, device: DeviceName, route: &Route) -> Peer;
     fn locate(&mut self, peer: Peer, host: String);
 }
 
@@ -20,15 +20,16 @@ pub(crate) enum Notice {
 
 /// The engine, as a transport sees it.
 pub struct Host<'a> {
-    pub(crate) peers: &'a mut dyn Directory,
-    pub(crate) notices: &'a mut VecDeque<Notice>,
+    pub(super) route: &'a Route,
+    pub(super) peers: &'a mut dyn Directory,
+    pub(super) notices: &'a mut VecDeque<Notice>,
 }
 
 impl Host<'_> {
     /// The peer for a device that has got in touch and shown the cookie. If the engine did not know
     /// it, it will answer through this transport, without calling `connect`.
     pub fn admit(&mut self, device: DeviceName) -> Peer {
-        self.peers.admit(device)
+        self.peers.admit(device, self.route)
     }
 
     /// Says where a peer runs, for errors.

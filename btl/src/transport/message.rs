@@ -16,12 +16,11 @@ pub struct Label {
 impl Label {
     /// For a transport's own messages, which the engine never sees.
     pub(crate) const TRANSPORT_CHANNEL: u8 = u8::MAX;
-    /// For the requests and answers of emulated puts, gets and atomics.
-    pub(crate) const EMULATION_CHANNEL: u8 = u8::MAX - 1;
 
+    /// Whether it is a whole message of the program's, with no header.
     #[inline]
-    pub(crate) fn is_reserved(self) -> bool {
-        matches!(self.channel, Self::TRANSPORT_CHANNEL | Self::EMULATION_CHANNEL)
+    pub(crate) fn is_plain(self) -> bool {
+        self.channel == 0
     }
 
     /// The label as a number below 2^24.
@@ -84,7 +83,6 @@ impl<'a> Outgoing<'a> {
         self.len() == 0
     }
 
-    #[cfg(target_arch = "x86_64")]
     pub(crate) fn parts(&self) -> (&[u8], *const [u8]) {
         (self.head, self.body)
     }

@@ -12,6 +12,7 @@ mod host;
 pub(crate) mod loopback;
 mod message;
 mod rma;
+mod set;
 pub(crate) mod shm;
 
 use std::os::fd::BorrowedFd;
@@ -21,6 +22,7 @@ pub use host::Host;
 pub(crate) use host::{Directory, Notice};
 pub use message::{Arrival, Label, Outgoing};
 pub use rma::{Atomic, AtomicOp, Operation, OperationId, Started, Width};
+pub(crate) use set::{Route, TransportId, Transports};
 
 pub use crate::memory::{Key, Remote};
 use crate::{Address, Peer, Result};

@@ -12,10 +12,12 @@ macro_rules! assert_matches {
 
 mod collectives;
 mod counters;
+mod deadlocks;
 mod deaths;
 mod devices;
 mod forks;
 mod launcher;
+mod leaving;
 mod limits;
 mod messages;
 mod order;

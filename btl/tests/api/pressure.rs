@@ -1,6 +1,6 @@
 //! Ranks that send before they receive, and receivers that fall behind.
 
-use bytelane::Error;
+use bytelane::{AtomicOp, Error};
 
 use crate::ranks::{Changes, ranks};
 use crate::support::*;
@@ -89,6 +89,54 @@ fn a_receiver_sets_aside_no_more_than_its_limit() {
         assert!((800..2000).contains(&sent), "{sent} KiB were taken");
         (0..sent).for_each(|number| expect(&mut one, payload(number, KIB)));
         assert_matches!(one.try_recv(), Ok(None));
+    });
+}
+
+/// Their answers come through the queue that the messages fill.
+#[test]
+fn puts_gets_and_atomics_do_not_lift_the_limit() {
+    for changes in COPY_MODES {
+        pair(&[changes, &[("set_aside", "1M")]].concat(), |Pair { jobs, mut zero, mut one }| {
+            let region = jobs[0].region(LONG).unwrap();
+            let (span, mut room) = (jobs[1].open(&region.handle()).unwrap(), vec![0; LONG]);
+            let mut sent = 0;
+            for round in 0..60 {
+                sent += (sent..sent + 10)
+                    .take_while(|&it| zero.try_send(1, TAG, payload(it, 16 * KIB)).is_ok())
+                    .count();
+                one.put(payload(round, LONG), span).unwrap();
+                let buffer = one.buffer(LONG).unwrap();
+                let get = one.post_get(buffer, span).unwrap();
+                one.get(&mut room, span).unwrap();
+                assert_same(&room, payload(round, LONG));
+                assert_same(&one.wait(get).unwrap(), payload(round, LONG));
+                one.atomic(span.slice(0..8).unwrap(), AtomicOp::Add(1)).unwrap();
+            }
+            assert!(sent * 16 * KIB < 5 * MIB / 2, "{sent} messages were taken");
+            (0..sent).for_each(|number| expect(&mut one, payload(number, 16 * KIB)));
+        });
+    }
+}
+
+/// The service thread and a blocked owner both set messages aside, short ones and long ones.
+#[test]
+fn one_limit_covers_all_that_is_set_aside() {
+    pair(&[NETWORK, &[("set_aside", "4M")]].concat(), |Pair { mut zero, mut one, .. }| {
+        let len = |number: usize| if number.is_multiple_of(8) { LONG } else { 30 * KIB };
+        zero.set_timeout(Some(10 * BRIEF));
+        let mut tickets = Vec::new();
+        for number in 0..200 {
+            let buffer = buffer_of(&mut zero, payload(number, len(number)));
+            tickets.push((zero.post_send(1, TAG, buffer).unwrap(), len(number)));
+        }
+        for _ in 0..3 {
+            assert_matches!(zero.flush(), Err(Error::Timeout(_)));
+            (0..1000).for_each(|_| _ = one.try_flush());
+        }
+        tickets.retain(|&(ticket, _)| zero.try_wait(ticket).unwrap().is_some());
+        let taken: usize = tickets.iter().map(|(_, len)| len).sum();
+        assert!(taken < 6 * MIB, "{taken} bytes were taken");
+        (0..200).for_each(|number| expect(&mut one, payload(number, len(number))));
     });
 }
 

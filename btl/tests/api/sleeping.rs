@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{mem, task, thread};
 
-use bytelane::{Device, Error};
+use bytelane::{Buffer, Device, Error, Ticket};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::ranks::ranks;
@@ -99,6 +99,37 @@ fn arming_notices_a_message_that_was_set_aside() {
         expect(&mut one, b"aside");
         assert!((0..10).any(|_| one.arm()));
     });
+}
+
+#[test]
+fn an_event_loop_sleeps_though_a_message_waits_that_it_does_not_want_yet() {
+    type Attempt = fn(&mut Device, Ticket<Buffer>) -> bool;
+    let attempts: [Attempt; 3] = [
+        |device, _| device.try_send(1, TAG, payload(0, KIB)).is_ok(),
+        |device, ticket| device.try_wait(ticket).unwrap().is_some(),
+        |device, _| device.try_flush(),
+    ];
+    for attempt in attempts {
+        pair(&[], move |Pair { mut zero, mut one, .. }| {
+            let buffer = zero.buffer(LONG).unwrap();
+            let ticket = zero.post_send(1, TAG, buffer).unwrap();
+            let queued = fill_queue(&mut zero, 1);
+            one.send(0, TAG, b"unread").unwrap();
+            let sleeps =
+                |_| !attempt(&mut zero, ticket) && zero.arm() && !is_readable_within(&zero, BRIEF);
+            assert!((0..10).any(sleeps), "it spins");
+            let receiver = thread::spawn(move || {
+                (0..=queued).for_each(|_| _ = one.recv().unwrap());
+                one
+            });
+            until(&mut zero, |device| attempt(device, ticket).then_some(()));
+            let mut one = receiver.join().unwrap();
+            one.send(0, TAG, b"second").unwrap();
+            zero.try_flush();
+            expect(&mut zero, b"unread");
+            assert!((0..10).all(|_| !zero.arm()), "a loop that receives must hear of the second");
+        });
+    }
 }
 
 #[test]

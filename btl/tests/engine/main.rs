@@ -33,6 +33,7 @@ mod footprint;
 mod limits;
 mod liveness;
 mod lost_peers;
+mod matching;
 mod network;
 mod node;
 mod outage;

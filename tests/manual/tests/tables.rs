@@ -23,7 +23,9 @@ fn the_errors_page_has_every_error_and_no_other() {
             .filter_map(|line| line.strip_prefix("    ")?.split(['(', ',', ' ']).next())
             .filter(|word| word.starts_with(char::is_uppercase))
     };
-    let sources =
-        [include_str!("../../../btl/src/error.rs"), include_str!("../../../modex/src/error.rs")];
+    let sources = [
+        include_str!("../../../btl/src/base/error.rs"),
+        include_str!("../../../modex/src/error.rs"),
+    ];
     assert_eq!(Vec::from_iter(documented), Vec::from_iter(sources.into_iter().flat_map(variants)));
 }

@@ -1,7 +1,7 @@
 //! Sending many messages in one call. To another node, short ones share frames.
 
-use super::wire::{self, Tag};
-use super::{Device, Endpoint, State};
+use super::{Device, Endpoint, Tag};
+use crate::messaging::Channel;
 use crate::transport::Outgoing;
 use crate::{Error, Result};
 
@@ -41,16 +41,25 @@ impl Device {
         sent: &mut usize,
         send_one: impl Fn(&mut Self, Endpoint, Tag, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        if !self.state.is_remote(to) {
+        let peer = self.state.peer(to).ok();
+        let batches =
+            |peer: &_| self.state.raw.fast_path().messenger.peers[*peer].route.capabilities.batches;
+        let Some(peer) = peer.filter(batches) else {
             return messages
                 .try_for_each(|(tag, bytes)| send_one(self, to, tag, bytes).map(|()| *sent += 1));
-        }
+        };
         let (mut messages, mut run) = (messages.fuse(), [(Tag::new(0), &[][..]); RUN]);
         while let len @ 1.. = run.iter_mut().zip(&mut messages).map(|(to, from)| *to = from).count()
         {
             let mut rest = &run[..len];
             while let Some(&(tag, bytes)) = rest.first() {
-                let count = match self.state.send_together(to, rest) {
+                let limit = self.state.eager_limit;
+                let short = |nth: usize| {
+                    let &(tag, bytes) = rest.get(nth).filter(|(_, bytes)| bytes.len() <= limit)?;
+                    Some(Outgoing::new(Channel::Plain.label(tag.get()), &[], bytes))
+                };
+                let together = self.state.raw.state().messenger.send_batch(peer, short);
+                let count = match together {
                     0 => send_one(self, to, tag, bytes).map(|()| 1)?,
                     count => count,
                 };
@@ -58,18 +67,5 @@ impl Device {
             }
         }
         Ok(())
-    }
-}
-
-impl State {
-    fn is_remote(&mut self, to: Endpoint) -> bool {
-        self.peer(to).is_ok_and(|peer| self.raw.is_remote(peer))
-    }
-
-    fn send_together(&mut self, to: Endpoint, messages: &[(Tag, &[u8])]) -> usize {
-        let limit = self.eager_limit;
-        let short = messages.iter().take_while(move |(_, bytes)| bytes.len() <= limit);
-        let short = short.map(|(tag, bytes)| Outgoing::new(tag.on(wire::WHOLE), &[], bytes));
-        self.known_peer(to).map_or(0, |peer| self.raw.send_together(peer, short))
     }
 }

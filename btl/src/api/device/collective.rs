@@ -1,33 +1,36 @@
 //! Barriers and windows, by dissemination: in round `k` each rank signals the one `2^k` further on.
-
-use std::collections::HashMap;
+//!
+//! The signals are matched messages, so one that comes early waits for its collective.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::wire::{self, Tag};
-use super::{Device, Endpoint, State};
+use super::wait::Wait;
+use super::{Device, Endpoint, State, leaving};
 use crate::api::region::Claim;
+use crate::raw::{Awaited, Envelope, Pattern};
 use crate::{Error, Peer, Region, Result, Window, gpu};
 
-// Tags. Those of signals and claims also hold the collective's parity, in the lowest bit.
-const GREETING: u16 = 0;
-const SIGNAL: u16 = 2;
-const CLAIM: u16 = 4;
-const FAILURE: u16 = 6;
+pub(super) const CONTEXT: u32 = u32::MAX;
+
+// A signal's tag is its call. These are negative, so that a receive of any signal passes them.
+pub(super) const CLAIM: i32 = -1;
+pub(super) const FAILURE: i32 = -2;
+pub(super) const ROLL_CALL: i32 = -3;
+pub(super) const ROLL_CALL_ENDED: i32 = -4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Call {
+pub(super) enum Call {
     Barrier,
     Window,
     Leave,
 }
 
-impl Call {
-    const ALL: [Self; 3] = [Self::Barrier, Self::Window, Self::Leave];
+const CALL_NAMES: [&str; 3] = ["barrier", "window", "leave"];
 
+impl Call {
     fn name(self) -> &'static str {
-        ["barrier", "window", "leave"][self as usize]
+        CALL_NAMES[self as usize]
     }
 }
 
@@ -42,51 +45,18 @@ struct Failure {
 #[derive(Default)]
 pub(super) struct Collectives {
     finished: u64,
-    /// By parity, since a peer can be one collective ahead, and then by round.
-    signals: [[Option<Call>; 32]; 2],
-    claims: [HashMap<u32, Claim>; 2],
     /// The earliest that is known of.
     failure: Option<Failure>,
     /// The collective that is under way, or timed out.
     unfinished: Option<Call>,
     round: u32,
-    signalled: bool,
+    has_signalled: bool,
 }
 
 impl Collectives {
-    /// Nothing if the message is malformed.
-    pub(super) fn take(&mut self, tag: Tag, bytes: &[u8], size: u32) -> Option<()> {
-        let parity = usize::from(tag.get() & 1);
-        match (tag.get() & !1, bytes) {
-            (GREETING, []) => {}
-            (SIGNAL, &[round, call]) => {
-                *self.signals[parity].get_mut(usize::from(round))? =
-                    Some(*Call::ALL.get(usize::from(call))?);
-            }
-            (FAILURE, _) => _ = self.note(Failure::read_from_bytes(bytes).ok()?),
-            (CLAIM, _) => {
-                let claim =
-                    Claim::read_from_bytes(bytes).ok().filter(|claim| claim.rank.get() < size)?;
-                self.claims[parity].insert(claim.rank.get(), claim);
-            }
-            _ => return None,
-        }
-        Some(())
-    }
-
     fn note(&mut self, failure: Failure) -> Failure {
         let earlier = self.failure.filter(|known| known.collective <= failure.collective);
         *self.failure.insert(earlier.unwrap_or(failure))
-    }
-
-    /// The rank on which the current collective, or one before it, has failed.
-    fn quitter(&self) -> Option<u32> {
-        let failure = self.failure.filter(|failure| failure.collective.get() <= self.finished);
-        failure.map(|failure| failure.rank.get())
-    }
-
-    fn parity(&self) -> usize {
-        (self.finished % 2) as usize
     }
 }
 
@@ -95,7 +65,7 @@ impl Device {
     ///
     /// It does not [`flush`](Self::flush). After a time-out, calling it again resumes the wait.
     pub fn barrier(&mut self) -> Result<()> {
-        self.state.disseminate(Call::Barrier)
+        run(&mut self.state, Call::Barrier, &mut Vec::new())
     }
 
     /// Allocates `len` zeros, and learns where every other rank's are. Like a
@@ -130,160 +100,153 @@ impl Device {
 
     fn window_of(&mut self, own: Result<Region>) -> Result<Window> {
         let state = &mut **self.state;
-        let (rank, parity) = (state.roster.rank(), state.collectives.parity());
-        let claim = own.as_ref().map_or(Claim::nothing(rank), |own| Claim::of(own.span()));
-        state.collectives.claims[parity].insert(rank, claim);
-        state.disseminate(Call::Window)?;
-        let claims = std::mem::take(&mut state.collectives.claims[parity]);
+        let (rank, size) = (state.roster.rank(), state.roster.size);
+        let mut claims =
+            vec![own.as_ref().map_or(Claim::nothing(rank), |own| Claim::of(own.span()))];
+        run(state, Call::Window, &mut claims)?;
         let own = own?;
-        let spans = (0..state.roster.size).map(|rank| match claims.get(&rank) {
-            Some(claim) if !claim.is_nothing() => Ok(claim.to_span(&state.roster)),
-            _ => Err(Error::System(format!(
+        claims.reverse();
+        claims.rotate_left((size - 1 - rank) as usize);
+        let spans = (0..).zip(claims).map(|(rank, claim)| match claim.is_nothing() {
+            _ if claim.rank.get() != rank => Err(malformed()),
+            false => Ok(claim.to_span(&state.roster)),
+            true => Err(Error::System(format!(
                 "rank {rank} could not allocate its part of the window; see its error"
             ))),
         });
         Ok(Window { own, spans: spans.collect::<Result<_>>()? })
     }
-
-    pub(crate) fn wait_for_all_to_leave(&mut self) -> Result<()> {
-        // Nobody will receive, and a peer's signal may be queued behind any amount.
-        self.state.inbox.limit = usize::MAX;
-        self.state.disseminate(Call::Leave)
-    }
 }
 
-impl State {
-    fn disseminate(&mut self, call: Call) -> Result<()> {
-        if let Some(quitter) = self.collectives.quitter() {
-            self.give_up();
-            return Err(failed_on(quitter));
-        }
-        match self.collectives.unfinished {
-            None => {}
-            Some(Call::Barrier) if call == Call::Barrier => {}
-            Some(earlier) => {
-                let (earlier, call) = (earlier.name(), call.name());
-                return Err(Error::Invalid(format!(
-                    "`{call}` cannot start, since an earlier `{earlier}` on this device failed and is unfinished"
-                )));
-            }
-        }
-        self.run_rounds(call).inspect_err(|error| {
-            let can_resume = call == Call::Barrier || self.collectives.unfinished.is_none();
-            if !(can_resume && matches!(error, Error::Timeout(_))) {
-                self.give_up();
-            }
-        })
-    }
-
-    /// Tells the ranks that would wait for this one's signals, and they tell theirs.
-    fn give_up(&mut self) {
-        let (collective, rank) = (self.collectives.finished.into(), self.roster.rank().into());
-        let failure = self.collectives.note(Failure { collective, rank });
-        let (size, label) = (self.roster.size, Tag::new(FAILURE).on(wire::COLLECTIVE));
-        for distance in self.distances() {
-            if let Ok(peer) = self.peer_behind(size - distance) {
-                _ = self.post_note(peer, label, failure.as_bytes());
-            }
+/// For a window, `claims` has this rank's, and is given those of the ranks behind it, nearest first.
+pub(super) fn run(state: &mut State, call: Call, claims: &mut Vec<Claim>) -> Result<()> {
+    check_for_failure(state).inspect_err(|_| give_up(state))?;
+    match state.collectives.unfinished {
+        None => {}
+        Some(Call::Barrier) if call == Call::Barrier => {}
+        Some(earlier) => {
+            let (earlier, call) = (earlier.name(), call.name());
+            return Err(Error::Invalid(format!(
+                "`{call}` cannot start, since an earlier `{earlier}` on this device failed and is unfinished"
+            )));
         }
     }
-
-    fn run_rounds(&mut self, call: Call) -> Result<()> {
-        if self.collectives.finished == 0 && self.collectives.unfinished.is_none() {
-            self.greet_signallers()?;
+    run_rounds(state, call, claims).inspect_err(|error| {
+        if call != Call::Barrier || !matches!(error, Error::Timeout(_) | Error::Deadlock { .. }) {
+            give_up(state);
         }
-        self.collectives.unfinished = Some(call);
-        for distance in self.distances().skip(self.collectives.round as usize) {
-            if !self.collectives.signalled {
-                self.signal(call, distance)?;
-                self.collectives.signalled = true;
-            }
-            self.await_signal(call, distance)?;
-            (self.collectives.round, self.collectives.signalled) =
-                (self.collectives.round + 1, false);
+    })
+}
+
+fn run_rounds(state: &mut State, call: Call, claims: &mut Vec<Claim>) -> Result<()> {
+    let size = state.roster.size;
+    if state.collectives.unfinished.replace(call).is_none() && state.collectives.finished == 0 {
+        // Only a connected peer's death is noticed, so this connects to those that will be awaited.
+        for distance in distances(size) {
+            let (_, peer) = behind(state, distance)?;
+            state.raw.state().messenger.grant(peer);
         }
-        (self.collectives.round, self.collectives.unfinished) = (0, None);
-        self.collectives.finished += 1;
-        Ok(())
     }
-
-    /// Whose signal the collective that is under way lacks.
-    pub(super) fn awaited_collective(&mut self) -> Option<String> {
-        let call = self.collectives.unfinished?;
-        let peer = self.peer_behind(self.distances().nth(self.collectives.round as usize)?).ok()?;
-        Some(format!("{} to get through `{}`", self.raw.whereabouts(peer), call.name()))
-    }
-
-    /// By round: how far each rank's signal goes.
-    fn distances(&self) -> impl Iterator<Item = u32> + use<> {
-        let size = self.roster.size;
-        (0..u32::BITS).map(|round| 1 << round).take_while(move |&distance| distance < size)
-    }
-
-    fn rank_behind(&self, distance: u32) -> u32 {
-        let (rank, size) = (self.roster.rank(), self.roster.size);
-        rank.checked_sub(distance).unwrap_or_else(|| rank + (size - distance))
-    }
-
-    fn peer_behind(&mut self, distance: u32) -> Result<Peer> {
-        self.peer(Endpoint { rank: self.rank_behind(distance), device: self.raw.name().index })
-    }
-
-    /// Only a connected peer's death is noticed, so this connects to those that will be waited for.
-    fn greet_signallers(&mut self) -> Result<()> {
-        for distance in self.distances() {
-            let peer = self.peer_behind(distance)?;
-            self.send_when_there_is_room(peer, Tag::new(GREETING).on(wire::COLLECTIVE), &[])?;
-        }
-        Ok(())
-    }
-
-    fn signal(&mut self, call: Call, distance: u32) -> Result<()> {
-        let (size, parity) = (self.roster.size, self.collectives.parity());
-        let peer = self.peer_behind(size - distance)?;
-        let label = |tag| Tag::new(tag | parity as u16).on(wire::COLLECTIVE);
+    let step = if call == Call::Leave { leaving::progress } else { State::progress_and_fetch };
+    for distance in distances(size).skip(state.collectives.round as usize) {
         // Each rank passes on the claims that it has gathered and its peer lacks.
-        let claims = if call == Call::Window { distance.min(size - distance) } else { 0 };
-        for behind in 0..claims {
-            let rank = self.rank_behind(behind);
-            let claim =
-                self.collectives.claims[parity].get(&rank).copied().unwrap_or(Claim::nothing(rank));
-            self.send_when_there_is_room(peer, label(CLAIM), claim.as_bytes())?;
+        let count = claims.len().min((size - distance) as usize);
+        let ((_, target), (source, peer)) =
+            (behind(state, size - distance)?, behind(state, distance)?);
+        if !state.collectives.has_signalled {
+            claims[..count]
+                .iter()
+                .try_for_each(|claim| send(state, target, CLAIM, claim.as_bytes()))?;
+            send(state, target, call as i32, &[])?;
+            state.collectives.has_signalled = true;
         }
-        self.send_when_there_is_room(
-            peer,
-            label(SIGNAL),
-            &[self.collectives.round as u8, call as u8],
-        )
-    }
-
-    fn await_signal(&mut self, call: Call, distance: u32) -> Result<()> {
-        let peer = self.peer_behind(distance)?;
-        let (parity, round) = (self.collectives.parity(), self.collectives.round as usize);
-        self.tend_until(self.timeout, |state| {
-            state.collectives.signals[parity][round].is_some()
-                || state.collectives.quitter().is_some()
-                || state.directory.fates.contains_key(&peer)
+        let has_gone = |it: &mut State| !it.raw.fast_path().messenger.peers[target].has_backlog();
+        Wait::new(Awaited::Room(target, 0), state.timeout).until(state, step, has_gone)?;
+        Wait::new(Awaited::Signal(peer, call.name()), state.timeout).repeat(state, |state| {
+            step(state);
+            take_signal(state, (source, peer), call)
         })?;
-        match self.collectives.signals[parity][round].take_if(|theirs| *theirs == call) {
-            Some(_) => Ok(()),
-            None => Err(match self.collectives.signals[parity][round] {
-                None => self.directory.fates.get(&peer).cloned().unwrap_or_else(|| {
-                    failed_on(self.collectives.quitter().expect("one of the three"))
-                }),
-                Some(theirs) => Error::Invalid(format!(
-                    "rank {} called `{}` where this rank called `{}`; make the same collective calls on every rank",
-                    self.rank_behind(distance),
-                    theirs.name(),
-                    call.name(),
-                )),
-            }),
+        for _ in 0..count {
+            claims.push(take(state, Some(source), CLAIM).unwrap_or_else(|| Err(malformed()))?);
+        }
+        (state.collectives.round, state.collectives.has_signalled) =
+            (state.collectives.round + 1, false);
+    }
+    (state.collectives.round, state.collectives.unfinished) = (0, None);
+    state.collectives.finished += 1;
+    Ok(())
+}
+
+fn take_signal(state: &mut State, (source, peer): (u32, Peer), call: Call) -> Result<Option<()>> {
+    let any_signal = Pattern { context: CONTEXT, source: Some(source), tag: None };
+    let mut engine = state.raw.state();
+    let Some(tag) = engine.probe(any_signal).map(|status| status.envelope.tag) else {
+        engine.messenger.peers[peer].check()?;
+        drop(engine);
+        return check_for_failure(state).map(|()| None);
+    };
+    if tag == call as i32 {
+        return Ok(engine.take_note(any_signal, |_| ()));
+    }
+    Err(CALL_NAMES.get(tag as usize).map_or_else(malformed, |theirs| {
+        Error::Invalid(format!(
+            "rank {source} called `{theirs}` where this rank called `{}`; make the same collective calls on every rank",
+            call.name(),
+        ))
+    }))
+}
+
+/// Fails if the current collective, or one before it, has failed on some rank.
+fn check_for_failure(state: &mut State) -> Result<()> {
+    while let Some(failure) = take(state, None, FAILURE) {
+        state.collectives.note(failure?);
+    }
+    let Collectives { failure, finished, .. } = state.collectives;
+    failure.filter(|failure| failure.collective.get() <= finished).map_or(Ok(()), |failure| {
+        Err(Error::System(format!(
+            "a collective has failed on rank {}, so no more can finish on this device; see its error",
+            failure.rank
+        )))
+    })
+}
+
+/// Tells the ranks that would wait for this one's signals, and they tell theirs.
+fn give_up(state: &mut State) {
+    let (collective, rank) = (state.collectives.finished.into(), state.roster.rank().into());
+    let (failure, size) = (state.collectives.note(Failure { collective, rank }), state.roster.size);
+    for distance in distances(size) {
+        if let Ok((_, peer)) = behind(state, size - distance) {
+            _ = send(state, peer, FAILURE, failure.as_bytes());
         }
     }
 }
 
-fn failed_on(rank: u32) -> Error {
-    Error::System(format!(
-        "a collective has failed on rank {rank}, so no more can finish on this device; see its error"
-    ))
+/// By round: how far each rank's signal goes.
+fn distances(size: u32) -> impl Iterator<Item = u32> {
+    (0..u32::BITS).map(|round| 1 << round).take_while(move |&distance| distance < size)
+}
+
+/// The rank that is `distance` behind this one, and its device that has this one's index.
+pub(super) fn behind(state: &mut State, distance: u32) -> Result<(u32, Peer)> {
+    let (rank, size) = (state.roster.rank(), state.roster.size);
+    let rank = rank.checked_sub(distance).unwrap_or_else(|| rank + (size - distance));
+    Ok((rank, state.peer(Endpoint { rank, device: state.raw.index() })?))
+}
+
+pub(super) fn send(state: &mut State, peer: Peer, tag: i32, bytes: &[u8]) -> Result<()> {
+    let envelope = Envelope { context: CONTEXT, source: state.roster.rank(), tag };
+    state.raw.state().post_note(peer, envelope, bytes)
+}
+
+pub(super) fn take<T: FromBytes>(
+    state: &mut State,
+    source: Option<u32>,
+    tag: i32,
+) -> Option<Result<T>> {
+    let pattern = Pattern { context: CONTEXT, source, tag: Some(tag) };
+    state.raw.state().take_note(pattern, |bytes| T::read_from_bytes(bytes).map_err(|_| malformed()))
+}
+
+fn malformed() -> Error {
+    Error::Malformed("message of a collective".into())
 }

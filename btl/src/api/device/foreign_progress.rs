@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::State;
+use crate::api::job::Roster;
 
 /// The library has no file descriptor to sleep on, so a blocked call wakes this often.
 const POLL_EVERY: Duration = Duration::from_millis(1);
@@ -16,20 +16,25 @@ pub(crate) trait ForeignProgress: Send + Sync {
     fn poll(&self);
 }
 
-impl State {
+/// When a device next polls it.
+#[derive(Default)]
+pub(super) struct ForeignPolls(Option<Instant>);
+
+impl ForeignPolls {
     /// Polls if that is due, and says how soon to come back. A blocking call keeps `may_poll`.
-    pub(super) fn poll_foreign(
+    pub(super) fn poll(
         &mut self,
+        roster: &Roster,
         now: Instant,
         may_poll: &mut Option<bool>,
     ) -> Option<Duration> {
-        let library = self.roster.foreign_progress.get()?;
-        if now >= self.next_foreign_poll {
-            self.next_foreign_poll = now + POLL_EVERY;
+        let (library, next) = (roster.foreign_progress.get()?, self.0.get_or_insert(now));
+        if now >= *next {
+            *next = now + POLL_EVERY;
             if *may_poll.get_or_insert_with(|| library.may_poll()) {
                 library.poll();
             }
         }
-        (*may_poll != Some(false)).then(|| self.next_foreign_poll - now)
+        (*may_poll != Some(false)).then(|| *next - now)
     }
 }

@@ -1,11 +1,13 @@
-//! A rank sends malformed offers, receipts and signals.
+//! A rank sends malformed headers, finish messages, credit and signals.
 
 use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::Device;
-use super::wire::{COLLECTIVE, OFFER, RECEIPT, Tag};
+use super::collective::{self, CLAIM, Call, FAILURE};
+use super::{Device, Tag};
+use crate::messaging::Channel;
+use crate::transport::Label;
 use crate::victim::{NETWORK, SHARED_MEMORY};
 use crate::{Error, Job};
 
@@ -23,61 +25,103 @@ fn on_each_transport(test: impl Fn(&mut Device, &mut Device)) {
 /// The error, if any, that the victim meets before the well-formed message that follows `bytes`.
 fn error_after(
     (victim, sender): (&mut Device, &mut Device),
-    (channel, tag, bytes): (u8, u16, &[u8]),
+    label: Label,
+    bytes: &[u8],
 ) -> Option<Error> {
     let peer = sender.state.peer(0.into()).unwrap();
-    sender.state.send_when_there_is_room(peer, Tag::new(tag).on(channel), bytes).unwrap();
+    sender.state.raw.state().messenger.post_control(peer, label, bytes).unwrap();
     sender.send(0, Tag::new(0), b"next").unwrap();
     let error = match victim.recv() {
         Ok(message) if message.bytes() == b"next" => return None,
         first => first.err(),
     };
     assert_eq!(victim.recv().unwrap().bytes(), b"next");
-    // Takes the receipt, if there is one.
+    // Takes the finish message, if there is one.
     _ = sender.try_recv();
     error
 }
 
-fn offer(key: u64, len: u64) -> Vec<u8> {
-    [0, key, 4096, len].map(u64::to_le).as_bytes().to_vec()
+/// The flags of a request to send whose payload may be fetched ahead.
+const BUFFERED: u16 = 14;
+
+fn request_to_send(key: u64, len: u64) -> Vec<u8> {
+    [&[0; 12], [0, key, 4096, len].map(u64::to_le).as_bytes()].concat()
 }
 
 #[test]
 fn a_malformed_message_fails_one_receive() {
+    let valid = request_to_send(4096, 100_000);
     on_each_transport(|victim, sender| {
-        for (channel, tag, bytes) in [
-            (OFFER, 0, vec![0; 31]),
-            (OFFER, 0, offer(4096, u64::MAX)),
-            (OFFER, 0, offer(4096, 1 << 60)),
-            (RECEIPT, 0, vec![0; 8]),
-            (RECEIPT, 0, vec![0xff; 8]),
-            (COLLECTIVE, 2, vec![32, 0]),
-            (COLLECTIVE, 2, vec![0, 3]),
-            (COLLECTIVE, 4, vec![0xff; 28]),
-            (COLLECTIVE, 8, vec![]),
-            (COLLECTIVE + 1, 0, vec![]),
+        for (label, bytes) in [
+            (Channel::LongPlain.label(BUFFERED), valid[..43].to_vec()),
+            (Channel::LongPlain.label(BUFFERED), [&valid[..], &[0]].concat()),
+            (Channel::LongPlain.label(BUFFERED), request_to_send(4096, u64::MAX)),
+            (Channel::LongPlain.label(BUFFERED), request_to_send(4096, 1 << 60)),
+            (Channel::LongPlain.label(0), valid.clone()),
+            (Channel::Matched.label(0), vec![0; 11]),
+            (Channel::Matched.label(4), valid.clone()),
+            (Channel::Matched.label(8), valid.clone()),
+            (Channel::Matched.label(16), valid.clone()),
+            (Channel::Note.label(BUFFERED), valid.clone()),
+            (Channel::Finish.label(0), vec![0; 8]),
+            (Channel::Finish.label(2), vec![0xff; 8]),
+            (Channel::Finish.label(3), vec![0; 8]),
+            (Channel::Credit.label(0), vec![0; 7]),
+            (Channel::Credit.label(0), vec![0xff; 8]),
+            (Channel::Deadlock.label(0), vec![0; 5]),
+            (Channel::Deadlock.label(3), vec![0; 38]),
+            (Label { channel: 200, tag: 0 }, vec![]),
         ] {
-            let error = error_after((victim, sender), (channel, tag, &bytes));
-            assert!(matches!(error, Some(Error::Malformed(_))), "{channel} {bytes:?}: {error:?}");
+            let error = error_after((victim, sender), label, &bytes);
+            assert!(matches!(error, Some(Error::Malformed(_))), "{label:?} {bytes:?}: {error:?}");
         }
     });
 }
 
 #[test]
-fn an_offer_of_memory_that_its_sender_lacks_fails_one_receive() {
+fn a_request_to_send_memory_that_its_sender_lacks_fails_one_receive() {
     on_each_transport(|victim, sender| {
-        let error = error_after((victim, sender), (OFFER, 0, &offer(1 << 40, 100_000)));
+        let (label, bytes) =
+            (Channel::LongPlain.label(BUFFERED), request_to_send(1 << 40, 100_000));
+        let error = error_after((victim, sender), label, &bytes);
         assert!(matches!(error, Some(Error::NoSuchRegion { .. })), "{error:?}");
     });
 }
 
 #[test]
-fn fuzzed_signals_fail_one_receive_at_most() {
+fn a_malformed_signal_fails_its_collective() {
+    let window = (Call::Window as i32, &[][..]);
+    let cases: [&[(i32, &[u8])]; 5] = [
+        &[(3, &[])],
+        &[(FAILURE, &[0; 5])],
+        &[window],
+        &[(CLAIM, &[0xff; 27]), window],
+        &[(CLAIM, &[0xff; 28]), window],
+    ];
+    for notes in cases {
+        on_each_transport(|victim, sender| {
+            let peer = sender.state.peer(0.into()).unwrap();
+            for &(tag, bytes) in notes {
+                collective::send(&mut sender.state, peer, tag, bytes).unwrap();
+            }
+            let error = victim.window(8).unwrap_err();
+            assert!(matches!(error, Error::Malformed(_)), "{notes:?}: {error}");
+        });
+    }
+}
+
+#[test]
+fn fuzzed_control_messages_fail_one_receive_at_most() {
     on_each_transport(|victim, sender| {
-        let samples = [vec![0], vec![2, 0, 1], [&[4][..], &[0; 28]].concat(), vec![6; 13]];
+        // A channel and a tag, and then the message.
+        let samples =
+            [(2, 0, 20), (2, 3, 30), (2, 6, 44), (3, 0, 40), (4, 1, 8), (5, 0, 8), (6, 2, 38)];
+        let samples =
+            samples.map(|(channel, tag, len)| [vec![channel, tag], vec![0; len]].concat());
         bytelane_tests::fuzz(1000, &samples, |bytes| {
-            let Some((&tag, bytes)) = bytes.split_first() else { return };
-            let error = error_after((victim, sender), (COLLECTIVE, tag.into(), bytes));
+            let [channel @ 2..=6, tag, bytes @ ..] = bytes else { return };
+            let label = Label { channel: *channel, tag: (*tag).into() };
+            let error = error_after((victim, sender), label, &bytes[..bytes.len().min(64)]);
             assert!(matches!(error, None | Some(Error::Malformed(_))), "{error:?}");
         });
     });

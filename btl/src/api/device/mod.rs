@@ -2,48 +2,40 @@
 
 mod batch;
 mod collective;
-mod directory;
+mod endpoint;
 mod foreign_progress;
 mod gpu;
-mod inbox;
+mod leaving;
 #[cfg(test)]
 mod malformed;
-mod operations;
+mod message;
 mod pool;
-mod progress;
 mod receive;
 mod rma;
 mod scope;
 mod send;
 mod sleep_backoff;
-mod stall;
+mod state;
+mod tag;
 mod ticket;
 mod wait;
-mod wire;
+mod waker;
 
-use std::collections::HashSet;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use self::collective::Collectives;
-use self::directory::Directory;
-pub use self::directory::Endpoint;
+pub use self::endpoint::Endpoint;
 pub(crate) use self::foreign_progress::ForeignProgress;
-use self::inbox::Inbox;
-use self::operations::Operations;
+pub use self::message::{Envelope, Message};
 pub(crate) use self::pool::DevicePool;
-use self::receive::Lent;
-pub use self::receive::{Envelope, Message};
 pub use self::scope::Scope;
-use self::sleep_backoff::SleepBackoff;
+use self::state::State;
+pub use self::tag::Tag;
 pub use self::ticket::{Failed, Outcome, Ticket};
-pub use self::wait::Waker;
-pub use self::wire::Tag;
-use crate::api::job::Roster;
-use crate::memory::buffer::Pool;
+pub use self::waker::Waker;
 use crate::{Buffer, Result, raw};
 
 /// One thread's way into the job. It can move between threads, and `&mut` is its only lock.
@@ -60,7 +52,8 @@ use crate::{Buffer, Result, raw};
 /// and `post_` calls fail with [`Error::Full`](crate::Error::Full) and lose nothing; the others wait.
 ///
 /// A device that waits for anything but a message sets incoming ones aside, up to the `set_aside`
-/// setting. Within that, ranks that all send before they receive do not deadlock.
+/// setting. Within that, ranks that all send before they receive do not deadlock. Past it, ranks that
+/// can only wait for each other get [`Error::Deadlock`](crate::Error::Deadlock).
 ///
 /// # Waiting
 /// A blocked call polls for the time of the `spin` setting, and then sleeps until a peer wakes it.
@@ -73,51 +66,6 @@ pub struct Device {
     /// Goes back to the pool when the device is dropped.
     state: ManuallyDrop<Box<State>>,
     device_pool: Arc<DevicePool>,
-}
-
-/// Aligned so that two devices never write the same pair of cache lines.
-#[repr(align(128))]
-struct State {
-    raw: raw::Device,
-    directory: Directory,
-    inbox: Inbox,
-    lent: Lent,
-    operations: Operations,
-    collectives: Collectives,
-    pool: Arc<Pool>,
-    waker: Waker,
-    roster: Arc<Roster>,
-    eager_limit: usize,
-    timeout: Option<Duration>,
-    sleep_backoff: SleepBackoff,
-    next_foreign_poll: Instant,
-    stalls_told: HashSet<String>,
-    /// An event has been handled since a waiter last looked.
-    active: bool,
-}
-
-impl State {
-    fn open(roster: &Arc<Roster>, index: u16) -> Result<Box<Self>> {
-        let mut raw = roster.engine.device(index)?;
-        let settings = &roster.engine.settings().values;
-        Ok(Box::new(Self {
-            directory: Directory::default(),
-            inbox: Inbox::new(settings.set_aside),
-            lent: Lent::default(),
-            operations: Operations::new(raw.take_over_limits())?,
-            collectives: Collectives::default(),
-            pool: Pool::new(roster.arena.clone()),
-            waker: Waker::new(raw.doorbell()),
-            roster: roster.clone(),
-            eager_limit: settings.eager_limit,
-            timeout: None,
-            sleep_backoff: SleepBackoff::default(),
-            next_foreign_poll: Instant::now(),
-            stalls_told: HashSet::new(),
-            active: false,
-            raw,
-        }))
-    }
 }
 
 impl Device {
@@ -168,7 +116,7 @@ impl Drop for Device {
         }
         // SAFETY: nothing uses the field after this.
         let mut state = unsafe { ManuallyDrop::take(&mut self.state) };
-        state.retire_lent();
+        state.release_message();
         state.timeout = None;
         self.device_pool.park(state);
     }

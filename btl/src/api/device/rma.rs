@@ -1,16 +1,17 @@
 //! Puts, gets and atomics on [`Span`]s.
 
-use super::operations::{Kind, Operation, Owner};
-use super::{Device, Failed, State, Ticket};
-use crate::raw::Posted;
-use crate::transport::{self, Atomic, AtomicOp, Key, Width};
-use crate::{Buffer, Error, Peer, Result, Span};
+use super::ticket::post;
+use super::{Device, Failed, State, Ticket, wait};
+use crate::memory::Memory;
+use crate::messaging::{Issued, Owner};
+use crate::transport::{Atomic, AtomicOp, Operation, Width};
+use crate::{Buffer, Error, Result, Span, raw};
 
 /// What to do with a span.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
-    Put(*const [u8]),
-    Get(*mut [u8]),
+    Put(Memory),
+    Get(Memory),
     Atomic(AtomicOp),
 }
 
@@ -19,14 +20,15 @@ impl Device {
     #[inline]
     pub fn put(&mut self, bytes: &[u8], to: Span) -> Result<()> {
         // SAFETY: `bytes` is borrowed for the call.
-        unsafe { self.state.access_now(Access::Put(bytes), to, Key::ADDRESS_SPACE) }.map(drop)
+        unsafe { Access::Put(Memory::on_host(bytes)).run(&mut self.state, to) }.map(drop)
     }
 
     /// Fills `bytes` from a span of the same length.
     #[inline]
     pub fn get(&mut self, bytes: &mut [u8], from: Span) -> Result<()> {
         // SAFETY: `bytes` is borrowed for the call.
-        unsafe { self.state.access_now(Access::Get(bytes), from, Key::ADDRESS_SPACE) }.map(drop)
+        unsafe { Access::Get(Memory::on_host(&raw mut *bytes)).run(&mut self.state, from) }
+            .map(drop)
     }
 
     /// Changes a word, and returns what it held. The span is the word: 4 or 8 bytes, at an offset
@@ -47,92 +49,69 @@ impl Device {
     #[inline]
     pub fn atomic(&mut self, word: Span, op: AtomicOp) -> Result<u64> {
         // SAFETY: no local memory is involved.
-        unsafe { self.state.access_now(Access::Atomic(op), word, Key::ADDRESS_SPACE) }
+        unsafe { Access::Atomic(op).run(&mut self.state, word) }
     }
 
     /// Starts a [`put`](Self::put) of all of `buffer`. The limits are [`post_send`](Self::post_send)'s.
     pub fn post_put(&mut self, buffer: Buffer, to: Span) -> Result<Ticket<Buffer>, Failed> {
-        self.state.post_access(Access::Put(buffer.memory()), to, Some(buffer))
+        Access::Put(buffer.memory_in(&self.state.pool)).post(&mut self.state, to, Some(buffer))
     }
 
     /// Starts a [`get`](Self::get) into all of `buffer`.
     pub fn post_get(&mut self, buffer: Buffer, from: Span) -> Result<Ticket<Buffer>, Failed> {
-        self.state.post_access(Access::Get(buffer.memory()), from, Some(buffer))
+        Access::Get(buffer.memory_in(&self.state.pool)).post(&mut self.state, from, Some(buffer))
     }
 
     /// Starts an [`atomic`](Self::atomic).
     pub fn post_atomic(&mut self, word: Span, op: AtomicOp) -> Result<Ticket<u64>, Failed> {
-        self.state.post_access(Access::Atomic(op), word, None)
+        Access::Atomic(op).post(&mut self.state, word, None)
     }
 }
 
-impl State {
+impl Access {
     /// # Safety
     /// The local memory must be valid, and otherwise unused, for the call.
-    pub(super) unsafe fn access_now(
-        &mut self,
-        access: Access,
-        span: Span,
-        local_key: Key,
-    ) -> Result<u64> {
-        // SAFETY: the caller's promise, and the operation ends before this returns.
-        match unsafe { self.start_access(access, span, local_key) }? {
-            (_, Posted::Done(value)) => Ok(value),
-            (peer, Posted::Pending) => {
-                let id = self.operations.begin(Operation {
-                    owner: Owner::Device,
-                    kind: Kind::Rma,
-                    peer,
-                    buffer: None,
-                });
-                self.finish_lending(id, Self::tend_without_fetching)
-            }
+    pub(super) unsafe fn run(self, state: &mut State, span: Span) -> Result<u64> {
+        // SAFETY: the caller's promise, and the request ends before this returns.
+        match unsafe { self.start(state, span, Owner::Caller) }? {
+            Issued::Done(value) => Ok(value),
+            Issued::Pending(request) => wait::for_borrower(state, request, State::progress),
         }
     }
 
-    /// `access` must be to `buffer`'s memory, if to any.
-    fn post_access<T>(
-        &mut self,
-        access: Access,
+    /// The local memory, if any, must be `buffer`'s.
+    fn post<T>(
+        self,
+        state: &mut State,
         span: Span,
         buffer: Option<Buffer>,
     ) -> Result<Ticket<T>, Failed> {
-        let key = buffer
-            .as_ref()
-            .map_or(Key::ADDRESS_SPACE, |buffer| buffer.start_in(&self.roster.arena).key);
-        // SAFETY: the operation holds the buffer.
-        match self.check_room().and_then(|()| unsafe { self.start_access(access, span, key) }) {
-            Ok((peer, posted)) => {
-                Ok(Ticket::new(self.track(
-                    posted,
-                    Operation { owner: Owner::Ticket, kind: Kind::Rma, peer, buffer },
-                )))
-            }
-            Err(error) => Err(Failed { error, buffer }),
-        }
+        // SAFETY: the request holds the buffer.
+        post(state, buffer, |state| unsafe { self.start(state, span, Owner::Ticket) })
     }
 
-    /// Posts under the next operation's id.
-    ///
     /// # Safety
-    /// The local memory must stay valid, and otherwise unused, until the operation ends.
-    pub(super) unsafe fn start_access(
-        &mut self,
-        access: Access,
+    /// The local memory must stay valid, and otherwise unused, until the request ends.
+    pub(super) unsafe fn start(
+        self,
+        state: &mut State,
         span: Span,
-        local_key: Key,
-    ) -> Result<(Peer, Posted)> {
-        if span.job != self.roster.serial {
+        owner: Owner,
+    ) -> Result<Issued> {
+        if span.job != state.roster.serial {
             let remedy = "use it with a device of the `Job` that gave it, or open its handle here";
             return Err(Error::Invalid(format!("this span belongs to another job; {remedy}")));
         }
-        let operation = match access {
-            Access::Put(from) => transport::Operation::Put { from, local_key, to: span.start },
-            Access::Get(to) => transport::Operation::Get { from: span.start, to, local_key },
-            Access::Atomic(op) => transport::Operation::Atomic {
-                atomic: Atomic { op, width: width(span)? },
-                at: span.start,
-            },
+        let operation = match self {
+            Self::Put(Memory { bytes, key }) => {
+                Operation::Put { from: bytes, local_key: key, to: span.start }
+            }
+            Self::Get(Memory { bytes, key }) => {
+                Operation::Get { from: span.start, to: bytes, local_key: key }
+            }
+            Self::Atomic(op) => {
+                Operation::Atomic { atomic: Atomic { op, width: width(span)? }, at: span.start }
+            }
         };
         let (_, len) = operation.target();
         if len != span.len {
@@ -141,10 +120,11 @@ impl State {
                 span.len
             )));
         }
-        let peer = self.partner(span.rank)?;
+        let peer = state.partner(span.rank)?;
+        let raw::State { messenger, rma, .. } = &mut *state.raw.state();
         // SAFETY: the caller vouches for the local memory. A span lies in an extent, which the
         // transports check for themselves.
-        Ok((peer, unsafe { self.raw.post(peer, operation, self.operations.next_id()) }?))
+        unsafe { rma.post(messenger, peer, operation, owner) }
     }
 }
 

@@ -1,16 +1,18 @@
 //! Operations on borrowed slices, which all end before the borrow does.
 
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
 
-use super::operations::{Kind, Operation, Owner};
 use super::rma::Access;
+use super::send::{await_descriptor, start_send};
+use super::wait::{self, Wait};
 use super::{Device, Endpoint, Envelope, Message, State, Tag};
 use crate::base::error::abort_on_panic;
 use crate::gpu::{Slice, SliceMut};
 use crate::memory::Memory;
-use crate::transport::Key;
-use crate::{Result, Span};
+use crate::messaging::{Owner, RequestId, Requests};
+use crate::{Error, Result, Span};
 
 /// Starts operations on memory that outlives it. See [`Device::scope`].
 pub struct Scope<'scope, 'env> {
@@ -21,7 +23,8 @@ pub struct Scope<'scope, 'env> {
 
 impl Device {
     /// Runs `work`, and then waits for every operation that it started, even if it panics.
-    /// The first of them to fail gives the error, unless `work` does.
+    /// The first of them to fail gives the error, unless `work` does. After [`Error::Deadlock`], the
+    /// sends that were held up have not been sent.
     ///
     /// ```
     /// # let job = bytelane::Job::join()?;
@@ -41,7 +44,7 @@ impl Device {
     ) -> Result<T> {
         let mut scope = Scope { device: self, borrowed: PhantomData };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
-        let ending = abort_on_panic(|| self.state.end_scope());
+        let ending = abort_on_panic(|| end_scope(&mut self.state));
         let value = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
         ending.map(|()| value)
     }
@@ -57,13 +60,13 @@ impl<'env> Scope<'_, 'env> {
     /// Starts a [`Device::put`].
     pub fn put(&mut self, bytes: &'env [u8], to: Span) -> Result<()> {
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Put(bytes), to, Key::ADDRESS_SPACE) }
+        unsafe { self.access(Access::Put(Memory::on_host(bytes)), to) }
     }
 
     /// Starts a [`Device::get`].
     pub fn get(&mut self, bytes: &'env mut [u8], from: Span) -> Result<()> {
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Get(bytes), from, Key::ADDRESS_SPACE) }
+        unsafe { self.access(Access::Get(Memory::on_host(&raw mut *bytes)), from) }
     }
 
     /// [`Device::recv`].
@@ -89,16 +92,14 @@ impl<'env> Scope<'_, 'env> {
 
     /// Starts a [`Device::put_gpu`].
     pub fn put_gpu(&mut self, bytes: impl Into<Slice<'env>>, to: Span) -> Result<()> {
-        let Memory { bytes, key } = bytes.into().0;
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Put(bytes), to, key) }
+        unsafe { self.access(Access::Put(bytes.into().0), to) }
     }
 
     /// Starts a [`Device::get_gpu`].
     pub fn get_gpu(&mut self, bytes: impl Into<SliceMut<'env>>, from: Span) -> Result<()> {
-        let Memory { bytes, key } = bytes.into().0;
         // SAFETY: `bytes` outlives the scope.
-        unsafe { self.access(Access::Get(bytes), from, key) }
+        unsafe { self.access(Access::Get(bytes.into().0), from) }
     }
 
     /// [`Device::recv_gpu`].
@@ -109,42 +110,84 @@ impl<'env> Scope<'_, 'env> {
     /// # Safety
     /// `memory` must be borrowed for `'env`.
     unsafe fn send_memory(&mut self, to: Endpoint, tag: Tag, memory: Memory) -> Result<()> {
-        let state = self.with_room()?;
-        let peer = state.peer(to)?;
-        // SAFETY: the caller's promise, and the scope outlives the operation.
-        unsafe { state.send_or_offer(peer, tag, memory, Owner::Scope) }.map(drop)
+        self.start(|state| {
+            let peer = state.peer(to)?;
+            // SAFETY: the caller's promise, and the scope outlives the request.
+            unsafe { start_send(state, peer, tag, memory) }
+        })
     }
 
     /// # Safety
     /// The local memory must be borrowed for `'env`.
-    unsafe fn access(&mut self, access: Access, span: Span, local_key: Key) -> Result<()> {
-        let state = self.with_room()?;
-        // SAFETY: the caller's promise, and the scope outlives the operation.
-        let (peer, posted) = unsafe { state.start_access(access, span, local_key) }?;
-        state.track(posted, Operation { owner: Owner::Scope, kind: Kind::Rma, peer, buffer: None });
-        Ok(())
+    unsafe fn access(&mut self, access: Access, span: Span) -> Result<()> {
+        // SAFETY: the caller's promise, and the scope outlives the request.
+        self.start(|state| Ok(unsafe { access.start(state, span, Owner::Caller) }?.request()))
     }
 
-    fn with_room(&mut self) -> Result<&mut State> {
+    fn start(&mut self, start: impl FnOnce(&mut State) -> Result<Option<RequestId>>) -> Result<()> {
         let state = &mut **self.device.state;
-        state.tend_until(state.timeout, |state| state.operations.has_room_for(Owner::Scope))?;
-        Ok(state)
+        await_descriptor(state)?;
+        state.scope.make_room(&mut state.raw.fast_path().messenger.requests);
+        let request = start(state)?;
+        state.scope.requests.extend(request);
+        Ok(())
     }
 }
 
-impl State {
-    fn end_scope(&mut self) -> Result<()> {
-        let is_over = |state: &mut Self| state.operations.running_in_scope == 0;
-        let in_time = self.tend_until(self.timeout, is_over);
-        if in_time.is_err() {
-            let borrows_nothing = |operation: &Operation| {
-                operation.owner == Owner::Scope && operation.buffer.is_some()
-            };
-            for id in self.operations.running_where(borrows_nothing) {
-                self.operations.disown(id);
-            }
-            self.tend_until(None, is_over).expect("there is no time-out");
+/// The requests of the scope that is open, oldest first, until they are seen to have ended.
+#[derive(Default)]
+pub(super) struct Pending {
+    requests: VecDeque<RequestId>,
+    failure: Option<Error>,
+}
+
+impl Pending {
+    /// Claims the oldest, as far as they have ended. True if none is left.
+    fn claim_oldest(&mut self, table: &mut Requests) -> bool {
+        while let Some(&request) = self.requests.front().filter(|&&it| !table.is_running(it)) {
+            self.requests.pop_front();
+            self.failure = self.failure.take().or(table.claim(request).0.result.err());
         }
-        self.operations.scope_failure.take().map_or(in_time, Err)
+        self.requests.is_empty()
     }
+
+    /// Before the queue grows, this also claims what has ended behind a slow one.
+    fn make_room(&mut self, table: &mut Requests) {
+        self.claim_oldest(table);
+        if self.requests.len() == self.requests.capacity() {
+            self.requests.retain(|&request| {
+                let is_running = table.is_running(request);
+                if !is_running {
+                    self.failure = self.failure.take().or(table.claim(request).0.result.err());
+                }
+                is_running
+            });
+            self.requests.reserve(self.requests.len() + 1);
+        }
+    }
+}
+
+fn end_scope(state: &mut State) -> Result<()> {
+    let is_over =
+        |it: &mut State| it.scope.claim_oldest(&mut it.raw.fast_path().messenger.requests);
+    let waited = wait::for_operations(state, is_over);
+    if let Err(error) = &waited {
+        let mut engine = state.raw.state();
+        if matches!(error, Error::Deadlock { .. }) {
+            // Newest first, so that no message arrives after an earlier one was left out.
+            state.scope.requests.iter().rev().for_each(|&request| engine.cancel(request));
+        }
+        let table = &mut engine.messenger.requests;
+        state.scope.requests.retain(|&request| {
+            let borrows = table[request].buffer.is_none();
+            if !borrows {
+                table.disown(request);
+            }
+            borrows
+        });
+        drop(engine);
+        _ = Wait::to_the_end().until(state, State::progress_and_fetch, is_over);
+    }
+    let failure = state.scope.failure.take().filter(|error| !matches!(error, Error::Cancelled));
+    failure.map_or(waited, Err)
 }

@@ -1,27 +1,29 @@
 //! Sending messages of any size.
 
-use zerocopy::IntoBytes;
-
-use super::operations::{Id, Kind, Operation, Owner, UNTRACKED};
-use super::wait::Wait;
-use super::wire::{self, Offer, Tag};
-use super::{Device, Endpoint, Failed, State, Ticket};
+use super::ticket::post;
+use super::wait::{self, Wait};
+use super::{Device, Endpoint, Failed, State, Tag, Ticket};
 use crate::memory::Memory;
-use crate::raw::Posted;
-use crate::transport::{Label, Outgoing, Remote};
+use crate::messaging::{Channel, Issued, Owner, RequestId};
+use crate::raw::Awaited;
+use crate::transport::Outgoing;
 use crate::{Buffer, Error, Peer, Result};
+
+/// With so few bytes, a message takes one cache line, and sending it no call at all.
+const INLINED: usize = 56;
 
 impl Device {
     /// Sends a message of any size, and returns once it needs nothing more from this rank.
-    /// A short message that times out has not been sent.
+    /// A short message that times out has not been sent, nor has any that fails with
+    /// [`Error::Deadlock`].
     #[inline(always)]
     pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
-        if self.state.send_quickly(to, tag, bytes) {
+        if send_quickly(&mut self.state, to, tag, bytes) {
             return Ok(());
         }
         // SAFETY: `bytes` is borrowed for the call.
-        unsafe { self.state.send_memory(to, tag, Memory::on_host(bytes)) }
+        unsafe { send_memory(&mut self.state, to, tag, Memory::on_host(bytes)) }
     }
 
     /// Sends a short message now, or not at all.
@@ -32,11 +34,12 @@ impl Device {
     #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
-        if self.state.send_quickly(to, tag, bytes) {
+        if send_quickly(&mut self.state, to, tag, bytes) {
             return Ok(());
         }
-        self.state.tend();
-        self.state.send_whole(to, tag, bytes)
+        self.state.progress_and_fetch();
+        send_short(&mut self.state, to, tag, bytes)
+            .inspect_err(|_| self.state.unread.note_refusal())
     }
 
     /// Starts sending all of `buffer`, without waiting.
@@ -61,154 +64,125 @@ impl Device {
         tag: Tag,
         buffer: Buffer,
     ) -> Result<Ticket<Buffer>, Failed> {
-        let state = &mut **self.state;
-        let (bytes, start) = (buffer.memory(), buffer.start_in(&state.roster.arena));
-        let post = |state: &mut State| {
-            state.check_room()?;
+        let from = buffer.memory_in(&self.state.pool);
+        post(&mut self.state, Some(buffer), |state| {
             let peer = state.peer(to.into())?;
-            if bytes.len() > state.longest_whole(peer) {
-                return state
-                    .offer(peer, tag, start, bytes.len())
-                    .map(|()| (peer, Kind::Offer, Posted::Pending));
+            let is_long = from.bytes.len() > longest_short(state, peer);
+            let mut engine = state.raw.state();
+            // SAFETY: the request holds the buffer.
+            unsafe {
+                if is_long {
+                    return engine.post_long(peer, tag.get(), from, Owner::Ticket);
+                }
+                let message = Outgoing::from_raw(Channel::Plain.label(tag.get()), &[], from.bytes);
+                if engine.messenger.send_quickly(peer, &message) {
+                    return Ok(Issued::Done(0));
+                }
+                engine.look_for_credit(peer, message.len());
+                engine.messenger.post_send(peer, &message, Owner::Ticket)
             }
-            let id = state.operations.next_id();
-            // SAFETY: the operation holds the buffer.
-            let posted =
-                unsafe { state.raw.post_labelled(peer, tag.on(wire::WHOLE), &[], bytes, id) };
-            Ok((peer, Kind::Send, posted?))
-        };
-        match post(state) {
-            Ok((peer, kind, posted)) => {
-                let operation =
-                    Operation { owner: Owner::Ticket, kind, peer, buffer: Some(buffer) };
-                Ok(Ticket::new(state.track(posted, operation)))
-            }
-            Err(error) => Err(Failed { error, buffer: Some(buffer) }),
-        }
+        })
     }
 }
 
-impl State {
-    #[inline(always)]
-    fn send_quickly(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
-        self.lent.in_a_row = 0;
-        if let Some(peer) = self.known_peer(to)
-            && self.raw.send_one_line(peer, &Outgoing::new(tag.on(wire::WHOLE), &[], bytes))
-        {
-            return true;
+#[inline(always)]
+fn send_quickly(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+    state.current.in_a_row = 0;
+    if bytes.len() <= INLINED
+        && let messenger = &mut state.raw.fast_path().messenger
+        && let Some(peer) = messenger.peers.of_rank(to.rank, to.device)
+        && messenger.send_quickly(peer, &Outgoing::new(Channel::Plain.label(tag.get()), &[], bytes))
+    {
+        return true;
+    }
+    send_at_once(state, to, tag, bytes)
+}
+
+#[inline(never)]
+fn send_at_once(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+    let peer = state.raw.fast_path().messenger.peers.of_rank(to.rank, to.device);
+    bytes.len() <= state.eager_limit
+        && peer.is_some_and(|peer| state.raw.send(peer, tag.get(), &[], bytes).is_ok())
+}
+
+/// Sends at once or not at all.
+pub(super) fn send_short(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+    let peer = state.peer(to)?;
+    if bytes.len() > state.eager_limit {
+        return Err(Error::TooLarge { len: bytes.len(), limit: longest_short(state, peer) });
+    }
+    state.raw.send(peer, tag.get(), &[], bytes)
+}
+
+fn longest_short(state: &mut State, peer: Peer) -> usize {
+    state.eager_limit.min(state.raw.max_message(peer))
+}
+
+/// # Safety
+/// `from` must be valid and unchanged for the call.
+#[cold]
+pub(super) unsafe fn send_memory(
+    state: &mut State,
+    to: Endpoint,
+    tag: Tag,
+    from: Memory,
+) -> Result<()> {
+    let peer = state.peer(to)?;
+    // Those that timed out are still running, and each holds a copy.
+    if state.timeout.is_some() && from.bytes.len() > longest_short(state, peer) {
+        await_descriptor(state)?;
+    }
+    // SAFETY: a request that borrows is waited for, whatever happens.
+    let Some(request) = (unsafe { start_send(state, peer, tag, from) })? else { return Ok(()) };
+    if state.timeout.is_none() {
+        return wait::for_borrower(state, request, State::progress_and_fetch).map(drop);
+    }
+    let waited = wait::for_operations(state, wait::has_ended(request));
+    let requests = &mut state.raw.fast_path().messenger.requests;
+    waited.inspect_err(|_| requests.disown(request))?;
+    requests.claim(request).0.result.map(drop)
+}
+
+/// Waits until the `descriptors` setting allows another operation.
+pub(super) fn await_descriptor(state: &mut State) -> Result<()> {
+    wait::for_operations(state, |it| it.raw.fast_path().messenger.requests.has_room(Owner::Caller))
+}
+
+/// Sends a short message, or starts a caller's request for a long one.
+///
+/// # Safety
+/// `from` must be valid. Unless a time-out is set, the request borrows it until it ends.
+pub(super) unsafe fn start_send(
+    state: &mut State,
+    peer: Peer,
+    tag: Tag,
+    from: Memory,
+) -> Result<Option<RequestId>> {
+    let len = from.bytes.len();
+    let is_short = len <= longest_short(state, peer);
+    let needs_copy = if is_short { from.key.is_gpu() } else { state.timeout.is_some() };
+    let copy = needs_copy.then(|| state.pool.take(len)).transpose()?;
+    let source = copy.as_ref().map_or(from, |copy| copy.memory_in(&state.pool));
+    if needs_copy {
+        // SAFETY: the caller vouches for `from`, and the buffer is new and as long.
+        unsafe { state.raw.state().rma.gpu.copy_now(from, source) }?;
+    }
+    if is_short {
+        // SAFETY: as above, and GPU memory has been copied.
+        return send_when_there_is_room(state, peer, tag, unsafe { &*source.bytes }).map(|()| None);
+    }
+    let mut engine = state.raw.state();
+    // SAFETY: the caller's promise, or else the request holds the copy.
+    let issued = unsafe { engine.post_long(peer, tag.get(), source, Owner::Caller) }?;
+    Ok(issued.request().inspect(|&request| engine.messenger.requests[request].buffer = copy))
+}
+
+fn send_when_there_is_room(state: &mut State, peer: Peer, tag: Tag, bytes: &[u8]) -> Result<()> {
+    Wait::new(Awaited::Room(peer, bytes.len()), state.timeout).repeat(state, |state| {
+        match state.raw.send(peer, tag.get(), &[], bytes) {
+            Err(Error::Full) => state.progress_and_fetch(),
+            sent => return sent.map(Some),
         }
-        self.send_at_once(to, tag, bytes)
-    }
-
-    #[inline(never)]
-    fn send_at_once(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
-        let message = Outgoing::new(tag.on(wire::WHOLE), &[], bytes);
-        bytes.len() <= self.eager_limit
-            && self
-                .known_peer(to)
-                .is_some_and(|peer| self.raw.send_labelled(peer, &message).is_ok())
-    }
-
-    /// # Safety
-    /// `memory` must be valid and unchanged for the call.
-    #[cold]
-    pub(super) unsafe fn send_memory(
-        &mut self,
-        to: Endpoint,
-        tag: Tag,
-        memory: Memory,
-    ) -> Result<()> {
-        let peer = self.peer(to)?;
-        // Those that timed out are still running, and each holds a copy.
-        if self.timeout.is_some() && memory.bytes.len() > self.longest_whole(peer) {
-            self.tend_until(self.timeout, |state| state.operations.has_room_for(Owner::Device))?;
-        }
-        // SAFETY: a borrowing operation is waited for, whatever happens.
-        let Some(id) = (unsafe { self.send_or_offer(peer, tag, memory, Owner::Device) })? else {
-            return Ok(());
-        };
-        if self.timeout.is_none() {
-            return self.finish_lending(id, Self::tend).map(drop);
-        }
-        self.tend_until(self.timeout, |state| !state.operations.is_running(id))
-            .inspect_err(|_| self.operations.disown(id))?;
-        self.operations.claim(id).0.map(drop)
-    }
-
-    pub(super) fn send_whole(&mut self, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
-        let peer = self.peer(to)?;
-        if bytes.len() > self.eager_limit {
-            return Err(Error::TooLarge { len: bytes.len(), limit: self.longest_whole(peer) });
-        }
-        self.raw.send_labelled(peer, &Outgoing::new(tag.on(wire::WHOLE), &[], bytes))
-    }
-
-    fn longest_whole(&mut self, peer: Peer) -> usize {
-        self.eager_limit.min(self.raw.max_message(peer))
-    }
-
-    /// Waits for room for a short message.
-    pub(super) fn send_when_there_is_room(
-        &mut self,
-        peer: Peer,
-        label: Label,
-        bytes: &[u8],
-    ) -> Result<()> {
-        let mut wait = Wait::for_room(self.timeout, peer);
-        loop {
-            match self.raw.send_labelled(peer, &Outgoing::new(label, &[], bytes)) {
-                Err(Error::Full) => wait.pause(self)?,
-                sent => return sent,
-            }
-            self.tend();
-        }
-    }
-
-    /// Sends a short message, or starts an operation for a long one.
-    ///
-    /// # Safety
-    /// `memory` must be valid. Unless a time-out is set, the operation borrows it until it ends.
-    pub(super) unsafe fn send_or_offer(
-        &mut self,
-        peer: Peer,
-        tag: Tag,
-        memory: Memory,
-        owner: Owner,
-    ) -> Result<Option<Id>> {
-        let len = memory.bytes.len();
-        let is_short = len <= self.longest_whole(peer);
-        let needs_copy = if is_short { memory.key.is_gpu() } else { self.timeout.is_some() };
-        let buffer = needs_copy.then(|| self.pool.take(len)).transpose()?;
-        if let Some(copy) = &buffer {
-            // SAFETY: the caller vouches for `memory`, and the buffer is new and as long.
-            unsafe { self.copy(memory, Memory::on_host(copy.memory())) }?;
-        }
-        if is_short {
-            // SAFETY: as above, and GPU memory has been copied.
-            let bytes = buffer.as_deref().unwrap_or_else(|| unsafe { &*memory.bytes });
-            return self.send_when_there_is_room(peer, tag.on(wire::WHOLE), bytes).map(|()| None);
-        }
-        let start = match &buffer {
-            Some(copy) => copy.start_in(&self.roster.arena),
-            None => Remote { key: memory.key, address: memory.bytes.cast::<u8>() as u64 },
-        };
-        self.offer(peer, tag, start, len)?;
-        Ok(Some(self.operations.begin(Operation { owner, kind: Kind::Offer, peer, buffer })))
-    }
-
-    /// Offers memory under the next operation's id. That operation must keep it.
-    fn offer(&mut self, peer: Peer, tag: Tag, start: Remote, len: usize) -> Result<()> {
-        let id = self.operations.next_id().into();
-        let offer = Offer { id, start: start.to_wire(), len: (len as u64).into() };
-        self.post_note(peer, tag.on(wire::OFFER), offer.as_bytes())
-    }
-
-    /// Sends a few bytes of this layer's own, without waiting. It fails only if `peer` has gone.
-    pub(super) fn post_note(&mut self, peer: Peer, label: Label, note: &[u8]) -> Result<()> {
-        // Someone is waiting for it, so it is not posted in the hope of company.
-        self.raw.send_labelled(peer, &Outgoing::new(label, note, &[])).or_else(|_| {
-            // SAFETY: there is no body, and the head is copied.
-            unsafe { self.raw.post_labelled(peer, label, note, &[], UNTRACKED) }.map(drop)
-        })
-    }
+        Ok(None)
+    })
 }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 /// Sleeps that start within this of each other are one run.
 const RUN_GAP: Duration = Duration::from_millis(50);
 const SHORTEST_RUN: u32 = 4;
-const VIGIL: Duration = Duration::from_millis(20);
+/// How long a device then stays awake.
+const AWAKE_FOR: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct SleepBackoff {
@@ -19,8 +20,8 @@ pub(super) struct SleepBackoff {
 
 impl SleepBackoff {
     pub(super) fn allow_one(&self, now: Instant) -> bool {
-        let keeps_vigil = self.run >= SHORTEST_RUN && self.run.is_power_of_two();
-        !keeps_vigil || self.latest.is_none_or(|latest| now - latest >= VIGIL)
+        let stays_awake = self.run >= SHORTEST_RUN && self.run.is_power_of_two();
+        !stays_awake || self.latest.is_none_or(|latest| now - latest >= AWAKE_FOR)
     }
 
     pub(super) fn count_one(&mut self, now: Instant) {
@@ -34,7 +35,7 @@ mod tests {
     use super::*;
 
     /// The ticks, `period` apart, at which a device that is idle between them may not sleep.
-    fn vigils(period: Duration, ticks: u32) -> Vec<u32> {
+    fn refusals(period: Duration, ticks: u32) -> Vec<u32> {
         let (start, mut sleep_backoff) = (Instant::now(), SleepBackoff::default());
         let is_refused = |tick: &u32| {
             let now = start + period * *tick;
@@ -45,14 +46,14 @@ mod tests {
     }
 
     #[test]
-    fn a_run_of_naps_is_interrupted_soon_and_then_ever_more_rarely() {
-        let refused = vigils(Duration::from_millis(1), 100_000);
+    fn a_run_of_sleeps_is_interrupted_soon_and_then_ever_more_rarely() {
+        let refused = refusals(Duration::from_millis(1), 100_000);
         assert_eq!(refused[0], SHORTEST_RUN);
         assert!(refused.len() < 300, "{}", refused.len());
     }
 
     #[test]
     fn sparse_traffic_never_keeps_a_device_awake() {
-        assert_eq!(vigils(RUN_GAP, 100), []);
+        assert_eq!(refusals(RUN_GAP, 100), []);
     }
 }

@@ -145,8 +145,8 @@ impl JobBuilder {
         if launcher.size() > launcher.local_size() && self.drivers.is_empty() {
             engine.join_network()?;
         }
-        // SAFETY: the job's ranks name plain memory only as an offer has told them to, and before
-        // they acknowledge it. Spans, which a program can get hold of, lie in the arena.
+        // SAFETY: the job's ranks name plain memory only as a request to send has told them to,
+        // and before they finish it. Spans, which a program can get hold of, lie in the arena.
         unsafe { engine.expose_address_space() };
         launcher.publish(engine.record())?;
         Ok(Job::new(Roster::new(launcher, engine, arena)))

@@ -41,6 +41,6 @@ impl Job {
 fn discard_messages_beyond_device_0(roster: &Arc<Roster>, device_pool: &Arc<DevicePool>) {
     let open = (1..roster.engine.record().devices).filter(|&index| roster.engine.is_open(index));
     for mut device in open.flat_map(|index| device_pool.take(roster, index)) {
-        _ = device.try_recv_batch(usize::MAX, |_| {});
+        device.discard_messages();
     }
 }

@@ -90,7 +90,7 @@ impl Job {
 
     /// How many devices `rank` has.
     pub fn devices_of(&self, rank: u32) -> Result<u16> {
-        Ok(self.roster.record(rank)?.devices)
+        self.roster.devices_of(rank)
     }
 
     /// How the job was joined: `pmix`, `pmi-1`, `mpi` or `in-process`.

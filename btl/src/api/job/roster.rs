@@ -1,7 +1,7 @@
 //! What a job's devices share: the engine, and the other ranks' records.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use antidote::{Mutex, MutexGuard};
@@ -20,6 +20,8 @@ pub(crate) struct Roster {
     pub(crate) serial: u64,
     pub(crate) size: u32,
     pub(crate) foreign_progress: OnceLock<Box<dyn ForeignProgress>>,
+    /// By rank, how many devices it has, or 0 until that is known. Reading takes no lock.
+    devices: Box<[AtomicU16]>,
     records: Mutex<HashMap<u32, Arc<Record>>>,
     launcher: Mutex<Box<dyn Launcher>>,
 }
@@ -34,6 +36,7 @@ impl Roster {
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             size: launcher.size(),
             foreign_progress: OnceLock::new(),
+            devices: (0..launcher.size()).map(|_| AtomicU16::new(0)).collect(),
             records: Mutex::new([(own.name.rank, Arc::new(own))].into()),
             launcher: Mutex::new(launcher),
         }
@@ -41,6 +44,18 @@ impl Roster {
 
     pub(crate) fn rank(&self) -> u32 {
         self.engine.record().name.rank
+    }
+
+    #[inline]
+    pub(crate) fn devices_of(&self, rank: u32) -> Result<u16> {
+        // Relaxed: every store is of the same value, which stands alone.
+        let known = self.devices.get(rank as usize).map(|it| it.load(Ordering::Relaxed));
+        if let Some(devices @ 1..) = known {
+            return Ok(devices);
+        }
+        let devices = self.record(rank)?.devices;
+        self.devices[rank as usize].store(devices, Ordering::Relaxed);
+        Ok(devices)
     }
 
     /// Asks the launcher the first time.

@@ -5,8 +5,8 @@
 
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use bytelane_modex::Cookie;
 use rustix::io::Errno;
@@ -20,6 +20,7 @@ use super::packet::{self, Callee, Introduction, Packet, Received};
 use super::retry::Retry;
 use super::socket::{SocketName, peer_credentials};
 use crate::base::error::Doing;
+use crate::base::stalls::StallReporter;
 use crate::sys::Poller;
 use crate::sys::fork::Uninherited;
 use crate::transport::Remote;
@@ -42,11 +43,11 @@ pub(super) struct Link {
     /// Two, if both ends called at once.
     connections: Vec<Connection>,
     /// Why the link is ending.
-    fate: Option<Error>,
+    error: Option<Error>,
     /// Why the peer is closing a socket after all. It matters if that is the last.
     refusal: Option<String>,
     /// How it stood when it ended.
-    epitaph: Option<String>,
+    last_description: Option<String>,
 }
 
 impl Link {
@@ -54,9 +55,9 @@ impl Link {
         Error::PeerLost { peer: self.name, reason: reason.to_string() }
     }
 
-    pub(super) fn fate(&self) -> Error {
-        let how = if self.epitaph.is_some() { "abruptly" } else { "before it answered" };
-        self.fate.clone().unwrap_or_else(|| match &self.refusal {
+    pub(super) fn error(&self) -> Error {
+        let how = if self.last_description.is_some() { "abruptly" } else { "before it answered" };
+        self.error.clone().unwrap_or_else(|| match &self.refusal {
             Some(reason) => self.lost(format!("it refused: {reason}")),
             None => self.lost(format!("its process ended {how}")),
         })
@@ -67,7 +68,7 @@ impl Link {
     }
 
     pub(super) fn describe(&self) -> Option<String> {
-        self.outbound.as_ref().map(Outbound::describe).or_else(|| self.epitaph.clone())
+        self.outbound.as_ref().map(Outbound::describe).or_else(|| self.last_description.clone())
     }
 }
 
@@ -85,8 +86,8 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(own: Identity, stall_notice: Duration) -> Result<Self> {
-        let (sockets, retry) = (Poller::new()?, Retry::new(stall_notice)?);
+    pub(super) fn new(own: Identity, stalls: Arc<StallReporter>) -> Result<Self> {
+        let (sockets, retry) = (Poller::new()?, Retry::new(stalls)?);
         sockets.add(&retry, RETRY)?;
         Ok(Self {
             by_peer: Vec::new(),
@@ -147,9 +148,9 @@ impl Links {
                 private_ring: None,
                 undialled: None,
                 connections: Vec::new(),
-                fate: None,
+                error: None,
                 refusal: None,
-                epitaph: None,
+                last_description: None,
             }));
         }
         Ok(self.get_mut(peer).expect("just made"))
@@ -193,7 +194,7 @@ impl Links {
                 self.greet(peer, socket, Greeting::Hello(callee));
             }
             Err(error) => {
-                link.fate = Some(error);
+                link.error = Some(error);
                 self.ended.push(peer);
             }
         }
@@ -211,9 +212,9 @@ impl Links {
                 if let Some(link) = self.get_mut(peer)
                     && link.connections.is_empty()
                     && link.undialled.is_none()
-                    && link.fate.is_none()
+                    && link.error.is_none()
                 {
-                    link.fate = Some(link.lost(error));
+                    link.error = Some(link.lost(error));
                     self.ended.push(peer);
                 }
             }
@@ -226,8 +227,8 @@ impl Links {
         socket: &Uninherited,
         introduction: Introduction<OwnedFd>,
     ) -> Result<Outbound> {
-        if let Some(fate) = &self.entry(peer, introduction.card.name.into())?.fate {
-            return Err(fate.clone());
+        if let Some(error) = &self.entry(peer, introduction.card.name.into())?.error {
+            return Err(error.clone());
         }
         let outbound = self.own.open(socket, introduction)?;
         self.sockets.add(socket, peer.index() as u64)?;
@@ -274,8 +275,8 @@ impl Links {
             });
             link.connections = connections;
             if link.connections.is_empty() {
-                link.epitaph = link.outbound.take().as_ref().map(Outbound::describe);
-                link.fate = Some(link.fate());
+                link.last_description = link.outbound.take().as_ref().map(Outbound::describe);
+                link.error = Some(link.error());
                 on_end(link.source);
                 self.ended.push(self.by_source[usize::from(link.source)]);
             } else if link.connections.len() < were_open {
@@ -293,7 +294,7 @@ impl Link {
             match connection.send_greeting(own, self.source) {
                 Poll::Pending => return false,
                 Poll::Ready(Ok(Some(outbound))) => _ = self.outbound.get_or_insert(*outbound),
-                Poll::Ready(Err(error)) if self.outbound.is_none() => self.fate = Some(error),
+                Poll::Ready(Err(error)) if self.outbound.is_none() => self.error = Some(error),
                 Poll::Ready(_) => {}
             }
             true
@@ -313,7 +314,7 @@ impl Link {
                     continue;
                 }
                 Received::Packet(Packet::Goodbye) => {
-                    self.fate = Some(Error::PeerLeft { peer: self.name });
+                    self.error = Some(Error::PeerLeft { peer: self.name });
                     continue;
                 }
                 Received::Packet(Packet::Refusal(reason)) if self.outbound.is_some() => {
@@ -342,7 +343,7 @@ impl Link {
                 }
             };
             // The peer may be writing to us, so the link ends only when it has closed its end too.
-            self.fate = Some(failure);
+            self.error = Some(failure);
             _ = shutdown(socket, Shutdown::Write);
         }
     }

@@ -31,7 +31,8 @@ impl Impostor {
     fn of(victim: &mut Victim) -> Self {
         let name = DeviceName { process: new_name(), index: 0 };
         let (doorbell, values) = (Arc::new(Doorbell::new().unwrap()), settings(&[]).values);
-        let mut impostor = Self(Shm::new(name, doorbell, None, Arc::default(), &values).unwrap());
+        let mut impostor =
+            Self(Shm::new(name, doorbell, None, Arc::default(), &values, Arc::default()).unwrap());
         impostor.0.connect(Peer::FIRST, &victim.address()).unwrap();
         impostor.synchronise(victim);
         impostor

@@ -34,7 +34,6 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 pub(crate) use self::listener::{Caller, Listener};
-pub(crate) use self::ring::INLINE;
 pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
@@ -49,6 +48,7 @@ use super::{
     Arrival, Capabilities, Host, Label, Operation, OperationId, Outgoing, Started, Transport,
 };
 use crate::base::error::Doing;
+use crate::base::stalls::StallReporter;
 use crate::memory::arena::{Arena, View};
 use crate::memory::regions::Regions;
 use crate::settings::Values;
@@ -100,6 +100,7 @@ impl Shm {
         arena: Option<Arc<Arena>>,
         regions: Arc<Regions>,
         settings: &Values,
+        stalls: Arc<StallReporter>,
     ) -> Result<Self> {
         if settings.single_copy {
             cma::admit_siblings();
@@ -110,7 +111,7 @@ impl Shm {
         let own_arena = own_arena.transpose().doing("share the buffers")?;
         let copies = Copies::new(own_arena.map(View::new), regions);
         let own = Identity::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
-        let links = Links::new(own, settings.stall_notice)?;
+        let links = Links::new(own, stalls)?;
         let is_enabled = settings.shared_memory;
         Ok(Self {
             inbound,
@@ -178,7 +179,7 @@ impl Shm {
         let Some(found) = self.inbound.peek() else { return Peek::Nothing };
         match self.links.peer_of(found.header.source) {
             Some(peer)
-                if found.ring >= INBOXES && !Label::from_bits(found.header.label).is_reserved() =>
+                if found.ring >= INBOXES && Label::from_bits(found.header.label).is_plain() =>
             {
                 self.streaming = false;
                 Peek::Message(arrival(peer, found.ring, &self.inbound.read(found)))
@@ -286,7 +287,7 @@ impl Shm {
             if let Some(ring) = link.private_ring.take() {
                 self.inbound.revoke(ring, link.source);
             }
-            host.lost(peer, link.fate());
+            host.lost(peer, link.error());
         }
     }
 }

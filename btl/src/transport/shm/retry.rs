@@ -5,6 +5,7 @@
 //! the service thread. That goes on receiving meanwhile, which is what makes the room.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::time::{
@@ -14,6 +15,7 @@ use rustix::time::{
 
 use crate::Result;
 use crate::base::error::Doing;
+use crate::base::stalls::StallReporter;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -22,17 +24,16 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 pub(super) struct Retry {
     timer: OwnedFd,
     waiting_since: Option<Instant>,
-    /// After how long to say what is wrong, until that has been done.
-    notice_after: Option<Duration>,
+    stalls: Arc<StallReporter>,
 }
 
 impl Retry {
-    pub(super) fn new(stall_notice: Duration) -> Result<Self> {
+    pub(super) fn new(stalls: Arc<StallReporter>) -> Result<Self> {
         Ok(Self {
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
                 .doing("make a timer")?,
             waiting_since: None,
-            notice_after: Some(stall_notice).filter(|time| !time.is_zero()),
+            stalls,
         })
     }
 
@@ -46,10 +47,11 @@ impl Retry {
     /// Asks for another attempt. Each pause doubles the wait so far.
     pub(super) fn reschedule(&mut self) {
         let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
-        if let Some(time) = self.notice_after.take_if(|time| waited >= *time) {
-            tracing::warn!(
-                "connecting to local peers has waited {time:?}, as this user's processes have too \
-                 many file descriptors in flight; resume any that are stopped, or raise `ulimit -n`"
+        if self.stalls.limit().is_some_and(|limit| waited >= limit) {
+            self.stalls.report(
+                0,
+                "local peers to connect, as this user's processes have too many file descriptors \
+                 in flight; resume any that are stopped, or raise `ulimit -n`",
             );
         }
         self.set_timer(waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));

@@ -1,0 +1,52 @@
+//! How a matched message travels.
+
+use super::Header;
+
+/// When a matched send is complete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Once its memory is free again.
+    #[default]
+    Standard,
+    /// Once a receive has matched it too, even if it is empty.
+    Synchronous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// The payload follows the envelope.
+    Eager,
+    /// Likewise, and the receiver says when it has matched.
+    AcknowledgedEager,
+    /// The receiver gets the payload once it has matched.
+    Rendezvous,
+    /// Likewise, or sooner if it has room, since the program expects not to wait for a receive.
+    BufferedRendezvous,
+}
+
+/// What the choice rests on.
+#[derive(Clone, Copy)]
+pub(crate) struct Conditions {
+    pub(crate) eager_limit: usize,
+    /// That of the peer's transport.
+    pub(crate) max_message: usize,
+    /// The receiver has room for the payload.
+    pub(crate) has_credit: bool,
+    pub(crate) is_on_gpu: bool,
+}
+
+impl Protocol {
+    #[inline]
+    pub(crate) fn choose(len: usize, mode: Mode, conditions: Conditions) -> Self {
+        let Conditions { eager_limit, max_message, has_credit, is_on_gpu } = conditions;
+        let is_short = len <= eager_limit;
+        let can_follow = len + Header::LONGEST <= max_message && has_credit && !is_on_gpu;
+        match (len == 0 || (is_short && can_follow), is_short, mode) {
+            (true, _, Mode::Standard) => Self::Eager,
+            (true, _, Mode::Synchronous) => Self::AcknowledgedEager,
+            (false, true, Mode::Standard) => Self::BufferedRendezvous,
+            (false, ..) => Self::Rendezvous,
+        }
+    }
+}

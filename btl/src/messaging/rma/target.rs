@@ -1,0 +1,142 @@
+//! The target's side of a put, get or atomic that is emulated with messages.
+
+use std::fmt::Display;
+use std::ptr::slice_from_raw_parts;
+use std::sync::Arc;
+
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
+
+use super::wire::{self, Answer, Command, label};
+use crate::memory::regions::Regions;
+use crate::messaging::{BATCH, Messenger};
+use crate::transport::{Atomic, MIN_MESSAGE, Outgoing, Remote, Width};
+use crate::{Peer, sys};
+
+/// An answer that has yet to go out.
+#[derive(Clone)]
+pub(crate) enum Reply {
+    Data {
+        id: U64,
+        from: Remote,
+        len: usize,
+        sent: usize,
+    },
+    /// With an atomic's result or 0, or with nothing if the request was denied.
+    Outcome {
+        id: U64,
+        value: Option<u64>,
+    },
+    Refusal {
+        id: U64,
+        tag: u16,
+        reason: String,
+    },
+}
+
+impl Reply {
+    pub(super) fn refusal(id: U64, tag: u16, reason: impl Display) -> Self {
+        Self::Refusal { id, tag, reason: reason.to_string() }
+    }
+}
+
+/// Works on this process's regions for its peers.
+#[derive(Clone)]
+pub(super) struct Target(pub(super) Arc<Regions>);
+
+impl Target {
+    /// Nothing if the command is malformed.
+    pub(super) fn serve(
+        &self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        (tag, command, piece): (u16, Command, &[u8]),
+    ) -> Option<()> {
+        let Command { id, start, len, arguments } = command;
+        let at = Remote::from_wire(start);
+        let (len, arguments) = (usize::try_from(len.get()).ok()?, arguments.map(U64::get));
+        let reply = match tag {
+            wire::PUT => {
+                let offset = usize::try_from(arguments[0]).ok()?;
+                let left = len.checked_sub(offset)?.checked_sub(piece.len())?;
+                // SAFETY: the piece lies within the range, which lies within a region.
+                let write =
+                    |to: *mut u8| unsafe { sys::copy(piece.as_ptr(), to.add(offset), piece.len()) };
+                let value = self.0.with(at, len, write).map(|()| 0);
+                if left > 0 {
+                    return Some(());
+                }
+                Reply::Outcome { id, value }
+            }
+            wire::GET => Reply::Data { id, from: at, len, sent: 0 },
+            _ => {
+                let width =
+                    [Width::U32, Width::U64].into_iter().find(|&width| width as usize == len)?;
+                let atomic = Atomic { op: wire::atomic_from_wire(tag, arguments)?, width };
+                at.address.is_multiple_of(len as u64).then_some(())?;
+                // SAFETY: the word is aligned, and lies within a region.
+                let apply = |word| unsafe { atomic.apply(word) };
+                Reply::Outcome { id, value: self.0.with(at, len, apply) }
+            }
+        };
+        self.reply(messenger, peer, reply);
+        Some(())
+    }
+
+    pub(super) fn reply(&self, messenger: &mut Messenger, peer: Peer, reply: Reply) {
+        messenger.peers[peer].replies.push_back(reply);
+        if !self.drain_replies(messenger, peer) {
+            messenger.peers.list(peer);
+        }
+    }
+
+    /// True if none is left.
+    pub(super) fn drain_replies(&self, messenger: &mut Messenger, peer: Peer) -> bool {
+        for _ in 0..BATCH {
+            let Some(reply) = messenger.peers[peer].replies.front().cloned() else { return true };
+            let Some(rest) = self.send_reply(messenger, peer, reply) else { break };
+            match rest {
+                Some(rest) => messenger.peers[peer].replies[0] = rest,
+                None => _ = messenger.peers[peer].replies.pop_front(),
+            }
+        }
+        false
+    }
+
+    /// Sends one message of `reply`, and returns what is left of it; or nothing if there is no room.
+    fn send_reply(
+        &self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        reply: Reply,
+    ) -> Option<Option<Reply>> {
+        let mut send_last = |tag, id, value: u64, reason: &[u8]| {
+            let answer = Answer { id, value: value.into() };
+            let reason = &reason[..reason.len().min(MIN_MESSAGE - size_of::<Answer>())];
+            messenger
+                .transmit(peer, &Outgoing::new(label(tag), answer.as_bytes(), reason))
+                .then_some(None)
+        };
+        match reply {
+            Reply::Outcome { id, value: Some(value) } => send_last(wire::DONE, id, value, &[]),
+            Reply::Outcome { id, value: None } => send_last(wire::DENIED, id, 0, &[]),
+            Reply::Refusal { id, tag, reason } => send_last(tag, id, 0, reason.as_bytes()),
+            Reply::Data { id, from, len, sent } => {
+                let piece_len = wire::piece_len(&messenger.peers[peer].route).min(len - sent);
+                let answer = Answer { id, value: (sent as u64).into() };
+                let Some(went) = self.0.with(from, len, |start| {
+                    let piece = slice_from_raw_parts(start.wrapping_add(sent), piece_len);
+                    // SAFETY: the piece lies within a region, which outlasts this closure.
+                    messenger.transport(peer).send(peer, &unsafe {
+                        Outgoing::from_raw(label(wire::DATA), answer.as_bytes(), piece)
+                    })
+                }) else {
+                    return Some(Some(Reply::Outcome { id, value: None }));
+                };
+                messenger.activity.moved |= went;
+                let sent = sent + piece_len;
+                went.then_some((sent < len).then_some(Reply::Data { id, from, len, sent }))
+            }
+        }
+    }
+}

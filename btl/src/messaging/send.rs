@@ -1,0 +1,325 @@
+//! Sends messages, and keeps those that cannot go yet until there is credit and room.
+
+use std::time::Duration;
+
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{BATCH, Channel, Head, Issued, Messenger, Owner, Request, RequestId, Work};
+use crate::transport::{Label, Outgoing, Remote, TransportId, shm};
+use crate::{Error, Peer, Result};
+
+/// A polling target answers an emulated transfer well within this.
+const FIRST_TRANSFER_REMINDER: Duration = Duration::from_micros(50);
+
+/// Receives are often posted a little late, and a reminder costs the target a core meanwhile.
+const FIRST_MATCH_REMINDER: Duration = Duration::from_millis(1);
+
+fn channel_of(label: Label) -> Channel {
+    Channel::of(label).unwrap_or(Channel::Rma)
+}
+
+impl Messenger {
+    /// Sends a plain message in the usual case, with no call. False says nothing about the others.
+    #[inline(always)]
+    pub(crate) fn send_quickly(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        let (entry, len) = (&mut self.peers[peer], message.len());
+        let sent = entry.route.id == TransportId::Shm
+            && entry.backlog.is_empty()
+            && len <= shm::MAX_MESSAGE
+            && entry.allowance.allows(len)
+            && self.transports.shm.send_privately(peer, message);
+        if sent {
+            entry.allowance.spend(len);
+            entry.traffic.sent.add(len);
+        }
+        sent
+    }
+
+    /// Sends a message at once or not at all.
+    pub(crate) fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
+        self.check_message(peer, message.len())?;
+        let channel = channel_of(message.label());
+        let has_credit =
+            !channel.waits_for_credit() || self.peers[peer].allowance.allows(message.len());
+        if !(has_credit && self.drain_backlog(peer) && self.transmit(peer, message)) {
+            return Err(Error::Full);
+        }
+        if channel.takes_credit() {
+            self.peers[peer].allowance.spend(message.len());
+        }
+        if channel.is_counted() {
+            self.peers[peer].traffic.sent.add(message.len());
+        }
+        Ok(())
+    }
+
+    fn check_message(&self, peer: Peer, len: usize) -> Result<()> {
+        self.peers[peer].check()?;
+        let limit = self.peers[peer].route.max_message;
+        if len > limit { Err(Error::TooLarge { len, limit }) } else { Ok(()) }
+    }
+
+    /// Whether a message that can wait had better go in a batch with later ones.
+    pub(crate) fn defers(&mut self, peer: Peer, len: usize) -> bool {
+        self.peers[peer].route.capabilities.batches
+            && self.check_message(peer, len).is_ok()
+            && self.transport(peer).defers(peer, len)
+    }
+
+    /// Sends as many of the plain messages `nth(0)`, `nth(1)` and so on as can go together now, and
+    /// returns how many.
+    pub(crate) fn send_batch<'a>(
+        &mut self,
+        peer: Peer,
+        nth: impl Fn(usize) -> Option<Outgoing<'a>>,
+    ) -> usize {
+        if self.peers[peer].check().is_err() || !self.drain_backlog(peer) {
+            return 0;
+        }
+        let (mut allowance, longest) =
+            (self.peers[peer].allowance, self.peers[peer].route.max_message);
+        let lens = || (0..).map_while(&nth).map(|message| message.len());
+        let fits = |&len: &usize| {
+            let position = allowance.spend(len);
+            allowance.covers(position) && len <= longest
+        };
+        let count @ 1.. = lens().take_while(fits).count() else { return 0 };
+        let sent = self.transport(peer).send_batch(peer, &|it| nth(it).filter(|_| it < count));
+        self.note_attempt(peer, sent > 0);
+        for len in lens().take(sent) {
+            self.peers[peer].allowance.spend(len);
+            self.peers[peer].traffic.sent.add(len);
+        }
+        sent
+    }
+
+    /// Sends a message now, or else from the backlog. Its head must fit in a [`Head`].
+    ///
+    /// # Safety
+    /// Its body must stay readable and unchanged, for any thread, until the request ends.
+    pub(crate) unsafe fn post_send(
+        &mut self,
+        peer: Peer,
+        message: &Outgoing<'_>,
+        owner: Owner,
+    ) -> Result<Issued> {
+        // The engine's own messages are awaited, so they wait for no company.
+        if owner == Owner::Nobody || !self.defers(peer, message.len()) {
+            match self.send(peer, message) {
+                Err(Error::Full) => {}
+                sent => return sent.map(|()| Issued::Done(0)),
+            }
+        }
+        let (label, (head, body)) = (message.label(), message.parts());
+        let work = Work::Send { label, head: Head::new(head), body, awaits_finish: false };
+        let id = self.open_send(peer, owner, label, work)?;
+        self.enqueue(peer, id);
+        self.leave_in_backlog(peer);
+        Ok(Issued::Pending(id))
+    }
+
+    /// Sends a few bytes of the library's own. It fails only if `peer` has gone.
+    pub(crate) fn post_control(&mut self, peer: Peer, label: Label, bytes: &[u8]) -> Result<()> {
+        // SAFETY: there is no body.
+        unsafe { self.post_send(peer, &Outgoing::new(label, bytes, &[]), Owner::Nobody) }.map(drop)
+    }
+
+    /// Sends a message whose request ends only with the receiver's finish message. `head` is given
+    /// the number that that must quote. The receiver may get `shared` meanwhile.
+    ///
+    /// # Safety
+    /// `body` and `shared` must stay readable and unchanged until the request ends.
+    pub(crate) unsafe fn post_rendezvous(
+        &mut self,
+        peer: Peer,
+        (label, head, body): (Label, impl FnOnce(u64) -> Head, *const [u8]),
+        shared: Option<(Remote, usize)>,
+        owner: Owner,
+    ) -> Result<RequestId> {
+        let id = self.open_send(peer, owner, label, Work::Rendezvous)?;
+        let request = &mut self.requests[id];
+        request.work = Work::Send { label, head: head(id.to_bits()), body, awaits_finish: true };
+        request.shared = shared;
+        if let Some((start, len)) = shared {
+            self.transport(peer).share_key(peer, start, len);
+        }
+        self.enqueue(peer, id);
+        self.drain_backlog(peer);
+        if matches!(self.requests[id].work, Work::Send { .. }) {
+            self.leave_in_backlog(peer);
+        } else if self.requests[id].is_matched {
+            self.peers.list(peer);
+            self.watch.unfinished();
+        }
+        Ok(id)
+    }
+
+    fn open_send(
+        &mut self,
+        peer: Peer,
+        owner: Owner,
+        label: Label,
+        work: Work,
+    ) -> Result<RequestId> {
+        let mut request = Request::new(Some(peer), owner, work);
+        request.is_matched = channel_of(label) == Channel::Matched;
+        self.open(request)
+    }
+
+    fn enqueue(&mut self, peer: Peer, id: RequestId) {
+        let (entry, message) = (&mut self.peers[peer], self.requests[id].message());
+        let channel = channel_of(message.label());
+        match channel.takes_credit().then(|| entry.allowance.spend(message.len())) {
+            Some(position) if channel.waits_for_credit() && !entry.allowance.covers(position) => {
+                entry.uncredited.push_back((position, id));
+            }
+            _ => entry.backlog.push_back(id),
+        }
+    }
+
+    fn leave_in_backlog(&mut self, peer: Peer) {
+        self.backlogged += 1;
+        self.peers.list(peer);
+        self.watch.unfinished();
+    }
+
+    /// Ends a send as cancelled, if it is waiting for credit, and says whether it was.
+    pub(crate) fn cancel_uncredited(&mut self, peer: Peer, id: RequestId) -> bool {
+        let entry = &mut self.peers[peer];
+        let Some(place) = entry.uncredited.iter().rposition(|&(_, other)| other == id) else {
+            return false;
+        };
+        entry.uncredited.remove(place);
+        entry.allowance.refund(self.requests[id].message().len());
+        self.admit_credited(peer);
+        self.end(id, Err(Error::Cancelled), None);
+        true
+    }
+
+    /// Sends what the listed peers are owed. `drain_rma` goes first, since answers free the peer's
+    /// requests, and says whether it has left nothing.
+    pub(super) fn drain_all(&mut self, mut drain_rma: impl FnMut(&mut Self, Peer) -> bool) {
+        let mut position = 0;
+        while let Some(&peer) = self.peers.listed.get(position) {
+            let is_drained =
+                self.send_grant(peer) & drain_rma(self, peer) & self.drain_backlog(peer);
+            if is_drained && !self.peers[peer].awaits_answer() {
+                self.peers.unlist(position);
+            } else {
+                self.remind_if_overdue(peer);
+                position += 1;
+            }
+        }
+    }
+
+    fn remind_if_overdue(&mut self, peer: Peer) {
+        let entry = &mut self.peers[peer];
+        let first = match (entry.emulated, entry.unmatched) {
+            (1.., _) => FIRST_TRANSFER_REMINDER,
+            // Elsewhere the service thread comes unasked, and a late match is nobody's fault.
+            (0, 1..) if !entry.route.capabilities.needs_polling => FIRST_MATCH_REMINDER,
+            _ => return,
+        };
+        if entry.reminder.is_due(first) {
+            self.transport(peer).remind(peer);
+        }
+    }
+
+    /// True if none is left.
+    fn drain_backlog(&mut self, peer: Peer) -> bool {
+        for _ in 0..BATCH {
+            let entry = &self.peers[peer];
+            if entry.backlog.is_empty() {
+                return true;
+            }
+            let nth = |nth| Some(self.requests[*entry.backlog.get(nth)?].message());
+            let sent = self.transports.get(entry.route.id).send_batch(peer, &nth);
+            self.note_attempt(peer, sent > 0);
+            if sent == 0 {
+                break;
+            }
+            (0..sent).for_each(|_| self.pop_sent(peer));
+        }
+        false
+    }
+
+    fn pop_sent(&mut self, peer: Peer) {
+        let id = self.peers[peer].backlog.pop_front().expect("it was just sent");
+        let request = &mut self.requests[id];
+        if channel_of(request.message().label()).is_counted() {
+            self.peers[peer].traffic.sent.add(request.message().len());
+        }
+        if let Work::Send { awaits_finish: true, .. } = request.work {
+            request.work = Work::Rendezvous;
+            self.activity.steps += 1;
+        } else {
+            self.end(id, Ok(0), None);
+        }
+    }
+}
+
+/// Flow control.
+impl Messenger {
+    /// Counts a message that takes credit and needs no room here. True if it is time to
+    /// [`grant`](Self::grant).
+    #[inline(always)]
+    pub(crate) fn earn(&mut self, peer: Peer, len: usize) -> bool {
+        self.peers[peer].grants.earn(len)
+    }
+
+    /// Counts one that has been set aside past the limit.
+    pub(crate) fn withhold(&mut self, peer: Peer, len: usize) {
+        if self.peers[peer].grants.withhold(len) {
+            self.peers.withheld.push(peer);
+        }
+    }
+
+    /// What is set aside is within the limit again.
+    pub(crate) fn stop_withholding(&mut self) {
+        while let Some(peer) = self.peers.withheld.pop() {
+            if self.peers[peer].grants.stop_withholding() {
+                self.grant(peer);
+            }
+        }
+    }
+
+    /// Tells `peer` what it has earned. That also opens the connection, if nothing else has.
+    #[cold]
+    pub(crate) fn grant(&mut self, peer: Peer) {
+        if self.peers[peer].check().is_ok() {
+            self.peers[peer].grants.grant();
+            if !self.send_grant(peer) {
+                self.peers.list(peer);
+                self.watch.unfinished();
+            }
+        }
+    }
+
+    /// True if none is owed any more.
+    fn send_grant(&mut self, peer: Peer) -> bool {
+        if self.peers[peer].grants.is_owed {
+            let total = U64::new(self.peers[peer].grants.granted());
+            let message = Outgoing::new(Channel::Credit.label(0), total.as_bytes(), &[]);
+            self.peers[peer].grants.is_owed = !self.transmit(peer, &message);
+        }
+        !self.peers[peer].grants.is_owed
+    }
+
+    /// Nothing if the message is malformed.
+    pub(crate) fn take_grant(&mut self, peer: Peer, bytes: &[u8]) -> Option<()> {
+        self.peers[peer].allowance.take_grant(U64::read_from_bytes(bytes).ok()?.get())?;
+        self.admit_credited(peer);
+        self.drain_backlog(peer);
+        self.activity.step();
+        Some(())
+    }
+
+    fn admit_credited(&mut self, peer: Peer) {
+        let entry = &mut self.peers[peer];
+        let waiting = entry.uncredited.iter();
+        let covered =
+            waiting.take_while(|&&(position, _)| entry.allowance.covers(position)).count();
+        entry.backlog.extend(entry.uncredited.drain(..covered).map(|(_, id)| id));
+    }
+}

@@ -1,0 +1,274 @@
+//! Sends and receives that are paired by their envelopes, as MPI's are.
+
+use super::device::Device;
+use super::state::State;
+use crate::base::envelope::{Envelope, Status};
+use crate::matching::{Conditions, Finish, Header, MessageId, Mode, Pattern, Protocol, Receive};
+use crate::memory::Memory;
+use crate::messaging::{Channel, Completion, Issued, Owner, RequestId, Work};
+use crate::transport::Outgoing;
+use crate::{Error, Peer, Result};
+
+/// A matched message to be sent.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MatchedSend {
+    /// What receives are matched against.
+    pub envelope: Envelope,
+    /// Its bytes.
+    pub from: Memory,
+    /// When it is complete.
+    pub mode: Mode,
+    /// Any number, for the receiver's [`Status`]. Unless it is 0, it takes 4 bytes.
+    pub fingerprint: u32,
+}
+
+impl MatchedSend {
+    /// A standard send, with no fingerprint.
+    #[inline]
+    pub fn new(envelope: Envelope, from: Memory) -> Self {
+        Self { envelope, from, mode: Mode::Standard, fingerprint: 0 }
+    }
+}
+
+/// What became of a matched send or receive.
+#[derive(Debug)]
+pub enum Started {
+    /// It has ended, and no event will follow.
+    Done(Completion),
+    /// An [`Event::Completion`](super::Event::Completion) will follow.
+    Pending(Request),
+}
+
+/// Stands for a pending send or receive, on the device that gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Request(RequestId);
+
+/// A message that only [`Device::receive_claimed`] can get. It takes up room until then.
+#[derive(Debug)]
+#[must_use = "a claimed message must be received"]
+pub struct Claimed {
+    message: MessageId,
+    status: Status,
+}
+
+impl Claimed {
+    /// Its sender, envelope and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+/// Messages from one device with one context are matched in the order in which they were posted, and
+/// receives in the order in which they were. A context needs no setting up, but each rank must keep it
+/// on one device.
+impl Device {
+    /// Starts a matched send of any length. [`Error::Full`] is as for [`post_send`](Self::post_send).
+    ///
+    /// A short message is complete once it is in the receiver's queue. A long one waits for its
+    /// receive, as does any while the receiver is at its `set_aside` limit.
+    ///
+    /// # Safety
+    /// The bytes must stay readable and unchanged, for any thread, until the send is complete. They
+    /// must lie in memory that this engine offers, since the receiver may get them.
+    #[inline]
+    pub unsafe fn post_matched(
+        &mut self,
+        peer: Peer,
+        send: MatchedSend,
+        context: u64,
+    ) -> Result<Started> {
+        let MatchedSend { envelope, from, mode, fingerprint } = send;
+        let (len, eager_limit) = (from.bytes.len(), self.engine.settings().values.eager_limit);
+        let mut state = self.state();
+        let longest = Header::LONGEST + len.min(eager_limit);
+        state.look_for_credit(peer, longest);
+        let entry = &state.messenger.peers[peer];
+        let conditions = Conditions {
+            eager_limit,
+            max_message: entry.route.max_message,
+            has_credit: entry.allowance.allows(longest),
+            is_on_gpu: from.key.is_gpu(),
+        };
+        let (header, owner) = (Header::eager(envelope, fingerprint, len), Owner::Program(context));
+        let protocol = Protocol::choose(len, mode, conditions);
+        if matches!(protocol, Protocol::Rendezvous | Protocol::BufferedRendezvous)
+            && !state.rma.offers(from.start(), len)
+        {
+            return Err(Error::Invalid(
+                "the receiver of a matched message must be able to get it; \
+                 register the memory, or expose the address space"
+                    .into(),
+            ));
+        }
+        // SAFETY: the caller's promise.
+        Ok(
+            match unsafe { state.post_by(protocol, (peer, Channel::Matched), header, from, owner) }?
+            {
+                Issued::Done(_) => {
+                    Started::Done(Completion { context, result: Ok(0), status: None })
+                }
+                Issued::Pending(request) => Started::Pending(Request(request)),
+            },
+        )
+    }
+
+    /// Starts a receive of the oldest message that `pattern` accepts, or else of the next. Any number
+    /// can be posted. If only `sender` can send such a message, the receive fails when that is lost.
+    ///
+    /// A longer message fills `to`, and gives [`Error::Truncated`]. Its send succeeds.
+    ///
+    /// # Safety
+    /// `to` must stay writable, for any thread, and otherwise unused until the receive is complete.
+    #[inline]
+    pub unsafe fn post_receive(
+        &mut self,
+        pattern: Pattern,
+        sender: Option<Peer>,
+        to: Memory,
+        context: u64,
+    ) -> Started {
+        let mut state = self.state();
+        let request = state.open_receive(sender);
+        state.matcher.post(pattern, sender, Receive { request, to });
+        if let Some(peer) = sender
+            && let Err(why) = state.messenger.peers[peer].check()
+        {
+            state.matcher.lose(peer, &why);
+        }
+        state.run_matcher(&[]);
+        hand_to_program(&mut state, request, context)
+    }
+
+    /// Makes progress, and describes the message that a receive with `pattern` would get now.
+    pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
+        let mut state = self.state();
+        state.progress_without_receiving();
+        state.probe(pattern)
+    }
+
+    /// A matched probe: like [`probe`](Self::probe), but no other receive or probe sees the message.
+    pub fn claim(&mut self, pattern: Pattern) -> Option<Claimed> {
+        let mut state = self.state();
+        state.progress_without_receiving();
+        let message = state.matcher.claim(pattern)?;
+        Some(Claimed { message, status: state.matcher.status(message)? })
+    }
+
+    /// Starts the receive of a claimed message.
+    ///
+    /// # Safety
+    /// As for [`post_receive`](Self::post_receive), and this device must have claimed it.
+    pub unsafe fn receive_claimed(
+        &mut self,
+        claimed: Claimed,
+        to: Memory,
+        context: u64,
+    ) -> Started {
+        let mut state = self.state();
+        // SAFETY: the caller's promise.
+        let request = unsafe { state.receive_claimed(claimed.message, to) };
+        hand_to_program(&mut state, request, context)
+    }
+
+    /// Has a request end with [`Error::Cancelled`] if it has not matched, and otherwise as it would
+    /// have. Either way its completion follows. A short send that needs no answer is not called back.
+    pub fn cancel(&mut self, Request(request): Request) {
+        self.state().cancel(request);
+    }
+}
+
+fn hand_to_program(state: &mut State, request: RequestId, context: u64) -> Started {
+    let requests = &mut state.messenger.requests;
+    if !requests.is_running(request) {
+        return Started::Done(Completion { context, ..requests.claim(request).0 });
+    }
+    requests[request].owner = Owner::Program(context);
+    Started::Pending(Request(request))
+}
+
+/// The sender's side, which long plain messages and the library's own share.
+impl State {
+    /// # Safety
+    /// `from` must stay readable and unchanged until the request ends.
+    #[inline]
+    unsafe fn post_by(
+        &mut self,
+        protocol: Protocol,
+        (peer, channel): (Peer, Channel),
+        header: Header,
+        from: Memory,
+        owner: Owner,
+    ) -> Result<Issued> {
+        let numbered = |send| header.by(protocol, send, from.start());
+        let label = numbered(0).label(channel);
+        let (body, shared) = match protocol {
+            Protocol::Eager | Protocol::AcknowledgedEager => (from.bytes.cast_const(), None),
+            _ => (&[] as *const [u8], Some((from.start(), header.len))),
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if protocol == Protocol::Eager {
+                let head = header.encode();
+                return self.messenger.post_send(
+                    peer,
+                    &Outgoing::from_raw(label, head.bytes(), body),
+                    owner,
+                );
+            }
+            let message = (label, |send| numbered(send).encode(), body);
+            self.messenger.post_rendezvous(peer, message, shared, owner).map(Issued::Pending)
+        }
+    }
+
+    /// Starts a plain send that is too long for one message.
+    ///
+    /// # Safety
+    /// As for [`Device::post_matched`].
+    pub(crate) unsafe fn post_long(
+        &mut self,
+        peer: Peer,
+        tag: u16,
+        from: Memory,
+        owner: Owner,
+    ) -> Result<Issued> {
+        let envelope = Envelope { tag: tag.into(), ..Envelope::default() };
+        let header = Header::eager(envelope, 0, from.bytes.len());
+        self.look_for_credit(peer, Header::LONGEST);
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.post_by(
+                Protocol::BufferedRendezvous,
+                (peer, Channel::LongPlain),
+                header,
+                from,
+                owner,
+            )
+        }
+    }
+
+    /// Sends a short matched message of the library's own. It fails only if `peer` has gone.
+    pub(crate) fn post_note(&mut self, peer: Peer, envelope: Envelope, bytes: &[u8]) -> Result<()> {
+        let header = Header::eager(envelope, 0, bytes.len());
+        let mut head = header.encode();
+        head.append(bytes);
+        self.messenger.post_control(peer, header.label(Channel::Note), head.bytes())
+    }
+
+    pub(crate) fn cancel(&mut self, id: RequestId) {
+        match self.messenger.requests.get(id).map(|request| (request.peer, &request.work)) {
+            Some((_, Work::Receive)) => {
+                self.matcher.cancel(id);
+                self.run_matcher(&[]);
+            }
+            Some((Some(peer), Work::Send { awaits_finish: true, .. } | Work::Rendezvous)) => {
+                if self.messenger.cancel_uncredited(peer, id) {
+                    return;
+                }
+                let (label, bytes) = Finish::Cancel(id.to_bits()).encode();
+                _ = self.messenger.post_control(peer, label, &bytes);
+            }
+            _ => {}
+        }
+    }
+}
