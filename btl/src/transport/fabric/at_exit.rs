@@ -15,7 +15,7 @@ use rustix::thread::{Pid, gettid};
 use super::Network;
 use super::link::LinkId;
 use super::port::Port;
-use super::wire::Note;
+use super::wire::Control;
 use crate::sys::fork::Maker;
 
 static NETWORKS: Mutex<Vec<(Maker, Weak<Network>)>> = Mutex::new(Vec::new());
@@ -49,7 +49,7 @@ extern "C" fn finish() {
     let own = networks.iter().filter(|(maker, _)| maker.is_this_process());
     let own = Vec::from_iter(own.filter_map(|(_, network)| network.upgrade()));
     // They may be each other's peers.
-    own.iter().for_each(|network| network.deliver_all());
+    own.iter().for_each(|network| network.flush());
     for mut port in own.iter().flat_map(|it| it.open_ports()).filter_map(|it| it.lock_briefly()) {
         port.rails.iter_mut().for_each(|rail| rail.gate = Gate(Some(gettid())));
     }
@@ -75,28 +75,27 @@ impl Port {
 
     fn is_confirmed(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
-        match link.confirmation {
+        match link.flush {
             _ if !link.is_open() => true,
-            Confirmation::Unasked => {
+            Flush::Unasked => {
                 let frames = link.next_out.into();
-                link.confirmation = Confirmation::Awaited(frames);
-                self.tell(id, Note::Confirm { frames });
+                link.flush = Flush::Awaited(frames);
+                self.tell(id, Control::Flush { frames });
                 false
             }
-            Confirmation::Awaited(_) => false,
-            Confirmation::Given => true,
+            Flush::Awaited(_) => false,
+            Flush::Given => true,
         }
     }
 
     pub(super) fn take_confirmation(&mut self, id: LinkId, frames: u64) -> Option<()> {
-        let confirmation = &mut self.links[id].confirmation;
-        (*confirmation == Confirmation::Awaited(frames))
-            .then(|| *confirmation = Confirmation::Given)
+        let flush = &mut self.links[id].flush;
+        (*flush == Flush::Awaited(frames)).then(|| *flush = Flush::Given)
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Confirmation {
+pub(super) enum Flush {
     Unasked,
     /// Of this many frames.
     Awaited(u64),

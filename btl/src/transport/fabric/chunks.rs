@@ -6,7 +6,7 @@ use bytelane_fabric::{self as fabric, Buffer, Endpoint};
 
 use super::link::{LinkId, Path};
 use super::port::Port;
-use super::rail::{Duty, Rail};
+use super::rail::{Rail, Work};
 use super::transfers::{Chunk, Local, Transfer, TransferId};
 use super::wire::MAX_MESSAGE;
 use super::write_order::ORDERED_UNIT;
@@ -29,7 +29,7 @@ pub(super) enum Step {
     Move,
     Atomic,
     /// Reads back a put's last byte, for NICs that complete a write before it is in memory.
-    Confirm,
+    ReadBack,
 }
 
 impl Port {
@@ -59,14 +59,14 @@ impl Port {
             };
             path.liveness.is_refused = !was_taken;
             if !was_taken {
-                path.liveness.expect_receipt();
+                path.liveness.expect_ack();
                 return false;
             }
             (path.chunks, path.load) = (path.chunks + 1, path.load + chunk.len);
             transfer.chunks += 1;
             link.atomics += usize::from(chunk.step == Step::Atomic);
             transfer.unconfirmed.retain(|earlier| earlier.path != chunk.path);
-            if chunk.step != Step::Confirm {
+            if chunk.step != Step::ReadBack {
                 transfer.posted += chunk.len;
                 let is_put = matches!(transfer.operation, Operation::Put { .. });
                 // A NIC's word covers host memory. Only a read pushes its writes into a GPU's.
@@ -77,7 +77,7 @@ impl Port {
                 }
             }
             if transfer.posted == transfer.len()
-                && (chunk.step != Step::Confirm || transfer.unconfirmed.is_empty())
+                && (chunk.step != Step::ReadBack || transfer.unconfirmed.is_empty())
             {
                 link.ready.pop_front();
             }
@@ -90,7 +90,7 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
     if transfer.has_moved_everything() {
         let last = transfer.unconfirmed.last()?;
         return Some(Chunk {
-            step: Step::Confirm,
+            step: Step::ReadBack,
             offset: last.offset + last.len - 1,
             len: 1,
             ..*last
@@ -111,13 +111,13 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
 /// False if there is no room.
 fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Result<bool> {
     let Some(slot) = rail.take_slot(path.chunks) else { return Ok(false) };
-    let lease = transfer.lease.expect("a transfer that is ready has one");
-    let [key, base] = lease.keys[path.far_rail];
-    let offset = transfer.operation.target().0.address - lease.start + chunk.offset as u64;
+    let remote_key = transfer.remote_key.expect("a transfer that is ready has one");
+    let [key, base] = remote_key.keys[path.far_rail];
+    let offset = transfer.operation.target().0.address - remote_key.start + chunk.offset as u64;
     let remote = fabric::Remote { peer: path.address, key, address: base.wrapping_add(offset) };
     let frame = rail.slots.frame(slot).cast::<u8>();
     let buffer = match (&transfer.local, transfer.operation) {
-        _ if chunk.step == Step::Confirm => rail.slots.buffer(slot, chunk.len),
+        _ if chunk.step == Step::ReadBack => rail.slots.buffer(slot, chunk.len),
         (_, Operation::Atomic { .. }) => rail.slots.buffer(slot, 3 * chunk.len),
         (Local::Staged, _) => rail.slots.buffer(slot, chunk.len),
         (Local::Directly, _) => Buffer::unregistered(local_part(transfer, chunk)),
@@ -127,7 +127,7 @@ fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Resu
     };
     // SAFETY: the poster keeps the local memory valid, and the lease the remote, until the transfer
     // ends, which is after its chunks. The slot is ours, and as long as `buffer` if that lies in it.
-    rail.post(slot, Duty::Chunk(chunk), |endpoint, context| unsafe {
+    rail.post(slot, Work::Chunk(chunk), |endpoint, context| unsafe {
         match transfer.operation {
             Operation::Put { .. } if chunk.step == Step::Move => {
                 if let Local::Staged = transfer.local {

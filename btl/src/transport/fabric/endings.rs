@@ -5,19 +5,19 @@
 
 use std::fmt::Display;
 
+use super::event_queue::Event;
 use super::fencing::Fence;
 use super::link::{LinkId, Phase};
-use super::mailbox::Mail;
 use super::port::Port;
-use super::wire::Note;
+use super::wire::Control;
 use crate::Error;
 
 impl Port {
-    pub(super) fn lose(&mut self, id: LinkId, reason: &dyn Display) {
+    pub(super) fn fail(&mut self, id: LinkId, reason: &dyn Display) {
         match self.links[id].phase {
             Phase::Ended(_) => {}
             // It starts nothing after its goodbye.
-            Phase::Parting => self.links[id].fence = Some(Fence::default()),
+            Phase::Closing => self.links[id].fence = Some(Fence::default()),
             _ => self.begin_fencing(id),
         }
         self.end(id, reason);
@@ -34,7 +34,7 @@ impl Port {
             Some(_) => "it has given this process up; see its output",
             None => "it refused the connection; see its output",
         };
-        self.lose(id, &reason);
+        self.fail(id, &reason);
         self.links[id].fence.iter_mut().for_each(|fence| fence.owes_rejection = false);
     }
 
@@ -42,20 +42,20 @@ impl Port {
         let link = &mut self.links[id];
         let why = match link.phase {
             Phase::Ended(_) => return,
-            Phase::Parting => Error::PeerLeft { peer: link.name },
+            Phase::Closing => Error::PeerLeft { peer: link.name },
             _ => Error::PeerLost { peer: link.name, reason: reason.to_string() },
         };
         link.phase = Phase::Ended(Some(why));
-        (link.greetings, link.notes, link.ready, link.early, link.leases) = Default::default();
+        (link.handshakes, link.controls, link.ready, link.early, link.leases) = Default::default();
         link.paths.iter_mut().for_each(|path| path.liveness.stop_probing());
-        self.lender.forget(id);
+        self.exports.forget(id);
         self.list(id);
     }
 
     pub(super) fn hear_goodbye(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         if link.is_open() {
-            link.phase = Phase::Parting;
+            link.phase = Phase::Closing;
             link.ready.clear();
             self.list(id);
         }
@@ -64,21 +64,21 @@ impl Port {
     /// Takes a link that is ending as far as it can go. False if it must be tried again.
     pub(super) fn wind_up(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
-        if let Some(reason) = link.refusal.take_if(|_| link.greetings.is_empty()) {
-            self.lose(id, &reason);
+        if let Some(reason) = link.refusal.take_if(|_| link.handshakes.is_empty()) {
+            self.fail(id, &reason);
         }
         let link = &mut self.links[id];
         // The last chunk to end lists the link again.
         if link.has_chunks() {
             return true;
         }
-        if let Phase::Parting = link.phase {
+        if let Phase::Closing = link.phase {
             self.say_goodbye(id);
             if !self.send_own_frames(id) || (self.links[id].frames > 0 && self.links[id].is_live())
             {
                 return false;
             }
-            self.lose(id, &"");
+            self.fail(id, &"");
         }
         let link = &mut self.links[id];
         if let Phase::Ended(why @ Some(_)) = &mut link.phase {
@@ -86,7 +86,7 @@ impl Port {
             if link.fence.as_ref().is_some_and(|fence| !fence.is_complete()) {
                 return false;
             }
-            let gone = Mail::Gone(link.peer, why.take().expect("it was just matched"));
+            let gone = Event::PeerError(link.peer, why.take().expect("it was just matched"));
             self.mailbox_of(id).post(gone);
         }
         true
@@ -94,13 +94,13 @@ impl Port {
 
     fn say_goodbye(&mut self, id: LinkId) {
         let link = &self.links[id];
-        if !link.said_goodbye && !link.notes.contains(&Note::Goodbye) {
-            self.tell(id, Note::Goodbye);
+        if !link.has_disconnected && !link.controls.contains(&Control::Disconnect) {
+            self.tell(id, Control::Disconnect);
         }
     }
 
     /// Moves the farewells on. True once every peer has answered, and all that was sent has left.
-    pub(super) fn take_leave(&mut self) -> bool {
+    pub(super) fn disconnect_all(&mut self) -> bool {
         for id in 0..self.links.len() {
             let link = &mut self.links[id];
             link.is_leaving = true;
@@ -111,6 +111,6 @@ impl Port {
             }
         }
         self.poll_rails(true);
-        !self.links.iter().any(|link| matches!(link.phase, Phase::Open | Phase::Parting))
+        !self.links.iter().any(|link| matches!(link.phase, Phase::Open | Phase::Closing))
     }
 }

@@ -11,8 +11,8 @@ use zerocopy::IntoBytes;
 
 use super::heartbeat::Heartbeat;
 use super::link::LinkId;
-use super::pins::Pinned;
 use super::port::Port;
+use super::registration::Pinned;
 
 /// A TCP provider checks a key only when a write begins. Within this many heartbeats, one that has
 /// begun has ended, or else its connection has fallen silent and is reset.
@@ -46,19 +46,19 @@ impl Port {
 
     /// At each heartbeat, for a link that has ended.
     pub(super) fn fence(&mut self, id: LinkId, beat: &Heartbeat) {
-        let (link, is_tcp) = (&mut self.links[id], self.home.connections() == Connections::Tcp);
+        let (link, is_tcp) = (&mut self.links[id], self.process.connections() == Connections::Tcp);
         let (has_chunks, far) = (link.has_chunks(), link.far);
         let Some(fence) = &mut link.fence else { return };
         fence.age = fence.age.saturating_add(1);
         let (age, was_draining) = (fence.age, fence.is_draining);
         fence.is_draining &= age < HEARTBEATS_TO_DRAIN;
         if let Some(far) = far.filter(|_| fence.owes_rejection)
-            && self.signal(id, 0, far.as_bytes())
+            && self.send_out_of_band(id, 0, far.as_bytes())
         {
             self.links[id].fence.iter_mut().for_each(|fence| fence.owes_rejection = false);
         }
         if is_tcp && (was_draining || has_chunks) && age >= HEARTBEATS_TO_DRAIN {
-            self.reset_connections(id, beat, beat.pulse());
+            self.reset_connections(id, beat, beat.interval());
         } else if has_chunks && beat.has_expired(age) {
             // efa never ends a chunk that it emulates, since it waits for the peer's software.
             let stuck = self.links[id].paths.iter().filter(|path| path.chunks > 0);

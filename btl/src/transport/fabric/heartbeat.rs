@@ -11,15 +11,15 @@ use std::time::{Duration, Instant};
 use bytelane_fabric::Connections;
 use bytelane_fabric::tcp::Survey;
 
+use super::event_queue::Report;
 use super::link::LinkId;
 use super::liveness::Probes;
-use super::mailbox::Report;
 use super::port::{Port, SharedPort};
-use super::wire::Note;
+use super::wire::Control;
 use crate::Error;
 
 /// A death is noticed within three to eight of these.
-const SLOWEST_PULSE: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A shorter `peer_timeout` still lasts this many heartbeats.
 const LEAST_HEARTBEATS: u32 = 8;
@@ -45,13 +45,13 @@ impl Heartbeat {
         Self { timeout, next: Instant::now(), sockets, closed }
     }
 
-    pub(super) fn pulse(&self) -> Duration {
+    pub(super) fn interval(&self) -> Duration {
         let share = Some(self.timeout / LEAST_HEARTBEATS).filter(|share| !share.is_zero());
-        share.map_or(SLOWEST_PULSE, |share| share.min(SLOWEST_PULSE))
+        share.map_or(LONGEST_INTERVAL, |share| share.min(LONGEST_INTERVAL))
     }
 
     pub(super) fn has_expired(&self, heartbeats: u32) -> bool {
-        !self.timeout.is_zero() && self.pulse() * heartbeats > self.timeout
+        !self.timeout.is_zero() && self.interval() * heartbeats > self.timeout
     }
 
     /// Looks at the `ports` if it is time to, and returns when it next will be.
@@ -69,7 +69,7 @@ impl Heartbeat {
             if ports.map(visit).filter(Option::is_none).count() == 0 {
                 self.closed.clear();
             }
-            self.next = Instant::now() + self.pulse();
+            self.next = Instant::now() + self.interval();
         }
         self.next
     }
@@ -97,7 +97,7 @@ impl Port {
                 self.fence(id, beat);
             }
         }
-        self.tend_links();
+        self.progress_links();
     }
 
     /// Where the two ends of a path listen, if the provider has connections.
@@ -114,7 +114,7 @@ impl Port {
         if self.starved == HEARTBEATS_OF_STARVING {
             let what = "cannot accept a peer's connection: too many open files; raise `ulimit -n`";
             let fault = || Report::Fault(Error::System(what.into()));
-            self.mailboxes.values_mut().for_each(|mailbox| mailbox.report(fault()));
+            self.queues.values_mut().for_each(|queue| queue.report(fault()));
         }
     }
 
@@ -128,9 +128,9 @@ impl Port {
         } else if mem::replace(&mut link.gap.later, later) != later {
             link.gap.heartbeats += 1;
             if link.gap.heartbeats < HEARTBEATS_OF_GAP {
-                self.tell(id, Note::Ping);
+                self.tell(id, Control::Ping);
             } else {
-                self.lose(id, &"its connection broke with messages in it; check the network");
+                self.fail(id, &"its connection broke with messages in it; check the network");
             }
         }
     }

@@ -5,13 +5,13 @@ use std::collections::{HashMap, VecDeque};
 use bytelane_fabric::{self as fabric, Route};
 use bytelane_modex::Cookie;
 
-use super::at_exit::Confirmation;
+use super::at_exit::Flush;
 use super::credit::Credit;
 use super::fencing::Fence;
 use super::heartbeat::Gap;
 use super::liveness::Liveness;
 use super::transfers::TransferId;
-use super::wire::{Handle, Lease, Note};
+use super::wire::{Control, Handle, RemoteKey};
 use crate::transport::Key;
 use crate::{DeviceName, Error, Peer};
 
@@ -22,10 +22,10 @@ pub(super) enum Phase {
     /// Nothing has been sent.
     Unused(Route),
     /// A greeting is on its way.
-    Calling,
+    Connecting,
     Open,
     /// The peer has said goodbye, and is owed the same.
-    Parting,
+    Closing,
     /// Nothing more is sent. The error is taken when the engine is told.
     Ended(Option<Error>),
 }
@@ -61,12 +61,12 @@ pub(super) struct Link {
     pub(super) listed: bool,
 
     /// What has yet to go out.
-    pub(super) greetings: VecDeque<Vec<u8>>,
+    pub(super) handshakes: VecDeque<Vec<u8>>,
     /// Why the link ends once those have gone.
     pub(super) refusal: Option<String>,
-    pub(super) notes: VecDeque<Note>,
+    pub(super) controls: VecDeque<Control>,
     /// How many of its notes the peer has yet to answer.
-    pub(super) questions: usize,
+    pub(super) requests: usize,
     pub(super) owes_frame: bool,
     /// The far end, once it has answered.
     pub(super) far: Option<Handle>,
@@ -74,8 +74,8 @@ pub(super) struct Link {
     pub(super) fence: Option<Fence>,
     /// This end starts no more chunks.
     pub(super) is_leaving: bool,
-    pub(super) said_goodbye: bool,
-    pub(super) confirmation: Confirmation,
+    pub(super) has_disconnected: bool,
+    pub(super) flush: Flush,
     /// The frames that the provider holds.
     pub(super) frames: usize,
     pub(super) next_out: u32,
@@ -86,7 +86,7 @@ pub(super) struct Link {
     pub(super) gap: Gap,
     pub(super) credit: Credit,
 
-    pub(super) leases: HashMap<Key, Lease>,
+    pub(super) leases: HashMap<Key, RemoteKey>,
     /// Regions whose leases go back once no transfer is using them.
     pub(super) recalled: Vec<Key>,
     /// Transfers that have a lease, and chunks to post.
@@ -115,16 +115,16 @@ impl Link {
             phase,
             paths: Vec::new(),
             listed: false,
-            greetings: VecDeque::new(),
+            handshakes: VecDeque::new(),
             refusal: None,
-            notes: VecDeque::new(),
-            questions: 0,
+            controls: VecDeque::new(),
+            requests: 0,
             owes_frame: false,
             far: None,
             fence: None,
             is_leaving: false,
-            said_goodbye: false,
-            confirmation: Confirmation::Unasked,
+            has_disconnected: false,
+            flush: Flush::Unasked,
             frames: 0,
             next_out: 0,
             next_in: 0,
@@ -151,12 +151,12 @@ impl Link {
 
     /// Whether the far end is expected to answer.
     pub(super) fn is_live(&self) -> bool {
-        matches!(self.phase, Phase::Calling | Phase::Open | Phase::Parting)
+        matches!(self.phase, Phase::Connecting | Phase::Open | Phase::Closing)
     }
 
     /// Whether something here waits for the peer's process to act, other than to send a message.
     pub(super) fn awaits_peer(&self) -> bool {
-        self.is_live() && (!self.is_open() || self.questions > 0)
+        self.is_live() && (!self.is_open() || self.requests > 0)
     }
 
     /// Whether the provider may be touching the memory of a transfer. An atomic touches only its

@@ -13,7 +13,7 @@ use bytelane_fabric::{Code, Connections};
 use super::heartbeat::Heartbeat;
 use super::link::{Link, LinkId};
 use super::port::Port;
-use super::wire::{KEEPALIVE, Note};
+use super::wire::{Control, KEEPALIVE};
 
 /// A path that has waited for this many heartbeats is pinged, and then probed.
 const HEARTBEATS_BEFORE_ASKING: u32 = 2;
@@ -37,8 +37,8 @@ pub(super) struct Liveness {
     pub(super) is_held_up: bool,
 
     /// The provider holds a keepalive or a rejection.
-    pub(super) is_signalling: bool,
-    receipt: Receipt,
+    pub(super) has_out_of_band: bool,
+    ack: Ack,
     /// Heartbeats since it last moved.
     quiet: usize,
     /// Those for which something has waited, and the host has not answered.
@@ -55,7 +55,7 @@ pub(super) struct Liveness {
 
 /// Whether the peer's host has all that was sent.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Receipt {
+enum Ack {
     #[default]
     Known,
     Unknown,
@@ -70,8 +70,8 @@ impl Liveness {
     }
 
     /// The provider is being handed something that the peer must get.
-    pub(super) fn expect_receipt(&mut self) {
-        self.receipt = Receipt::Unknown;
+    pub(super) fn expect_ack(&mut self) {
+        self.ack = Ack::Unknown;
     }
 
     pub(super) fn stop_probing(&mut self) {
@@ -114,12 +114,12 @@ impl Port {
 
     pub(super) fn end_signal(&mut self, id: LinkId, index: usize, result: Result<(), Code>) {
         let liveness = &mut self.links[id].paths[index].liveness;
-        (liveness.is_signalling, liveness.has_delivered) = (false, result.is_ok());
+        (liveness.has_out_of_band, liveness.has_delivered) = (false, result.is_ok());
         match result {
-            Ok(()) if liveness.receipt == Receipt::Due => liveness.receipt = Receipt::Known,
+            Ok(()) if liveness.ack == Ack::Due => liveness.ack = Ack::Known,
             // The NIC has given the connection up, with whatever was injected before.
-            Err(code) if self.home.connections() == Connections::Rdma => {
-                self.lose(id, &format!("a send failed: {code}"));
+            Err(code) if self.process.connections() == Connections::Rdma => {
+                self.fail(id, &format!("a send failed: {code}"));
             }
             _ => {}
         }
@@ -128,17 +128,17 @@ impl Port {
     /// Counts a heartbeat for a path, and says whether the peer should be asked for a sign of life.
     fn is_in_doubt(&mut self, id: LinkId, index: usize, beat: &Heartbeat, period: usize) -> bool {
         let connections = self.connections();
-        let lacks_receipt = match self.sockets(id, index) {
+        let lacks_ack = match self.sockets(id, index) {
             Some(sockets) if connections == Connections::Tcp => {
                 self.check_connection(id, index, sockets, beat)
             }
-            _ => self.check_receipt(id, index),
+            _ => self.check_ack(id, index),
         };
         let link = &mut self.links[id];
         let awaits_peer = link.paths[index].chunks > 0 || (index == 0 && link.awaits_peer());
         let liveness = &mut link.paths[index].liveness;
         let is_refused = mem::take(&mut liveness.is_refused);
-        let is_waiting = mem::take(&mut liveness.is_held_up) || awaits_peer || lacks_receipt;
+        let is_waiting = mem::take(&mut liveness.is_held_up) || awaits_peer || lacks_ack;
         if mem::take(&mut liveness.has_moved) {
             (liveness.quiet, liveness.silence, liveness.blockage) = (0, 0, 0);
             liveness.seems_dead = false;
@@ -179,10 +179,10 @@ impl Port {
         liveness.unsurveyed = liveness.unsurveyed.filter(|&age| !is_seen(age)).map(|age| age + 1);
         if backlog == Backlog::Empty && !liveness.is_refused {
             // What was sent during this survey is not in it.
-            let was_sent = liveness.receipt == Receipt::Unknown;
-            liveness.receipt = if was_sent { Receipt::Due } else { Receipt::Known };
+            let was_sent = liveness.ack == Ack::Unknown;
+            liveness.ack = if was_sent { Ack::Due } else { Ack::Known };
         }
-        let has_sent = liveness.receipt != Receipt::Known;
+        let has_sent = liveness.ack != Ack::Known;
         let is_blocked = has_sent && backlog == Backlog::Unacknowledged;
         liveness.blockage = if is_blocked { liveness.blockage.saturating_add(1) } else { 0 };
         is_blocked || (has_sent && liveness.is_refused) || (index == 0 && has_frames)
@@ -190,15 +190,16 @@ impl Port {
 
     /// Whether the peer's NIC fails to acknowledge what was sent. An injected frame has no completion,
     /// so a keepalive follows the last.
-    fn check_receipt(&mut self, id: LinkId, index: usize) -> bool {
+    fn check_ack(&mut self, id: LinkId, index: usize) -> bool {
         let link = &mut self.links[id];
         let (is_open, has_frames) = (link.is_open(), index == 0 && link.frames > 0);
         let liveness = &mut link.paths[index].liveness;
         liveness.unsurveyed = None;
-        let has_sent = liveness.receipt != Receipt::Known;
+        let has_sent = liveness.ack != Ack::Known;
         let has_delivered = mem::take(&mut liveness.has_delivered);
-        if is_open && has_sent && !liveness.has_moved && self.signal(id, index, KEEPALIVE) {
-            self.links[id].paths[index].liveness.receipt = Receipt::Due;
+        if is_open && has_sent && !liveness.has_moved && self.send_out_of_band(id, index, KEEPALIVE)
+        {
+            self.links[id].paths[index].liveness.ack = Ack::Due;
         }
         (has_sent || has_frames) && !has_delivered
     }
@@ -209,12 +210,12 @@ impl Port {
         let link = &mut self.links[id];
         let (is_open, path) = (link.is_open(), &mut link.paths[index]);
         // A running peer's service thread answers. That must not hide a chunk that never ends.
-        let may_ping = is_open && index == 0 && path.chunks == 0 && link.notes.is_empty();
+        let may_ping = is_open && index == 0 && path.chunks == 0 && link.controls.is_empty();
         let liveness = &mut path.liveness;
         let is_first = liveness.silence == HEARTBEATS_BEFORE_ASKING && liveness.probe.is_none();
         let Some((_, far)) = sockets.filter(|_| !(may_ping && is_first)) else {
             if may_ping {
-                self.tell(id, Note::Ping);
+                self.tell(id, Control::Ping);
             }
             return None;
         };
@@ -242,8 +243,8 @@ impl Port {
             Answer::Refused => {
                 let is_refused = is_open
                     && index == 0
-                    && !liveness.is_signalling
-                    && !self.signal(id, index, KEEPALIVE);
+                    && !liveness.has_out_of_band
+                    && !self.send_out_of_band(id, index, KEEPALIVE);
                 let seemed_dead = &mut self.links[id].paths[index].liveness.seems_dead;
                 if mem::replace(seemed_dead, is_refused) && is_refused {
                     self.lose_to_death(id);
@@ -265,6 +266,6 @@ impl Port {
             _ => "check that the hosts can reach each other, or set BYTELANE_INTERFACES",
         };
         let interface = &self.rails[self.links[id].paths[index].rail].interface;
-        self.lose(id, &format!("no answer over {interface} for {:?}; {remedy}", beat.timeout));
+        self.fail(id, &format!("no answer over {interface} for {:?}; {remedy}", beat.timeout));
     }
 }

@@ -7,7 +7,7 @@ use bytelane_modex::{Cookie, Record};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::link::LinkId;
-use super::wire::{Greeting, GreetingHead, Header, Lease, Note, RecordHead, Way};
+use super::wire::{Control, Handshake, HandshakeHead, Header, NicPair, RecordHead, RemoteKey};
 use super::{Fabric, MAX_MESSAGE, Network};
 use crate::raw::Event;
 use crate::sys::Doorbell;
@@ -57,7 +57,7 @@ impl Impostor {
 
     fn send_bytes(&self, bytes: Vec<u8>) {
         let mut port = self.fabric.port.lock();
-        port.links[self.link].greetings.push_back(bytes);
+        port.links[self.link].handshakes.push_back(bytes);
         port.list(self.link);
         wait_for(|| {
             port.progress();
@@ -69,9 +69,9 @@ impl Impostor {
     fn leave(self) {
         let mut port = self.fabric.port.lock();
         wait_for(|| {
-            port.take_leave();
+            port.disconnect_all();
             let link = &port.links[self.link];
-            (link.said_goodbye && link.frames == 0).then_some(())
+            (link.has_disconnected && link.frames == 0).then_some(())
         });
     }
 
@@ -87,15 +87,16 @@ fn record(label: Label, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_malformed_frame_is_a_fault_and_ends_its_link() {
     let mut victim = Victim::start(NETWORK);
-    let note = |tag, len| record(Label { channel: Label::TRANSPORT_CHANNEL, tag }, &vec![0; len]);
+    let control =
+        |tag, len| record(Label { channel: Label::TRANSPORT_CHANNEL, tag }, &vec![0; len]);
     for (released, records) in [
         (0, vec![0; 7]),
         (0, record(PLAIN, b"four")[..11].to_vec()),
         (0, RecordHead::new(PLAIN, u32::MAX as usize).as_bytes().to_vec()),
-        (0, note(9, 0)),
-        (0, note(2, 31)),
-        (0, Note::Grant { transfer: 0, lease: Lease::default() }.encode(record)),
-        (0, Note::Deny { transfer: 0 }.encode(record)),
+        (0, control(9, 0)),
+        (0, control(2, 31)),
+        (0, Control::KeyReply { transfer: 0, remote_key: RemoteKey::default() }.encode(record)),
+        (0, Control::NoSuchRegion { transfer: 0 }.encode(record)),
         // Credit for messages that were never sent.
         (1, vec![]),
         (u32::MAX, vec![]),
@@ -156,17 +157,17 @@ fn a_greeting_with_no_way_back_loses_only_its_sender() {
     let mut victim = Victim::start(NETWORK);
     let (address, impostor) = (victim.address(), Impostor::of(&victim.address()));
     let own = impostor.fabric.port.lock().rails[0].name.clone();
-    for (addressees_nic, endpoint) in [(200, &own[..]), (0, &own[..1]), (0, &own.repeat(9))] {
+    for (receivers_nic, endpoint) in [(200, &own[..]), (0, &own[..1]), (0, &own.repeat(9))] {
         let from = DeviceName { process: new_name(), index: 0 };
-        let head = GreetingHead {
-            addressees_cookie: *address.cookie().as_bytes(),
+        let head = HandshakeHead {
+            receivers_cookie: *address.cookie().as_bytes(),
             to: address.device().into(),
             from: from.into(),
-            ..GreetingHead::new_zeroed()
+            ..HandshakeHead::new_zeroed()
         };
-        let ways = vec![Way { senders_nic: 0, addressees_nic, endpoint: endpoint.to_vec() }];
-        let greeting = Greeting { head, version: VERSION.into(), host: "here".into(), ways };
-        impostor.send_bytes(greeting.to_bytes());
+        let pairs = vec![NicPair { senders_nic: 0, receivers_nic, endpoint: endpoint.to_vec() }];
+        let handshake = Handshake { head, version: VERSION.into(), host: "here".into(), pairs };
+        impostor.send_bytes(handshake.to_bytes());
         let Event::PeerGone(peer, _) = wait_for(|| victim.device.poll()) else {
             panic!("it was let in")
         };
@@ -180,9 +181,10 @@ fn a_greeting_with_no_way_back_loses_only_its_sender() {
 fn fuzzed_notes_are_taken_or_end_their_link() {
     let mut victim = Victim::start(NETWORK);
     let (start, key) = (victim.region(), victim.region().key);
-    let ask = Note::Ask { transfer: 1, start, len: 8 }.encode(record);
-    let samples = [Note::Done { transfer: 1 }, Note::Recall { key }, Note::Return { key }]
-        .map(|note| [&ask[..], &note.encode(record), &record(PLAIN, b"any")].concat());
+    let ask = Control::KeyRequest { transfer: 1, start, len: 8 }.encode(record);
+    let samples =
+        [Control::ReleaseKey { transfer: 1 }, Control::Recall { key }, Control::RecallAck { key }]
+            .map(|control| [&ask[..], &control.encode(record), &record(PLAIN, b"any")].concat());
     let mut impostor = Impostor::of(&victim.address());
     bytelane_tests::fuzz(30, &samples, |records| {
         impostor.send(impostor.header(), records);

@@ -5,26 +5,26 @@
 //! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
 //! The [`heartbeat`] checks each link's [`liveness`], and sees to the [`fencing`] of lost peers.
 
+mod affinity;
 mod at_exit;
 mod burst;
 mod chunks;
 mod credit;
 mod endings;
+mod event_queue;
+mod exports;
 mod fencing;
-mod greetings;
+mod handshake;
 mod heartbeat;
-mod leases;
 mod link;
 mod liveness;
-mod mailbox;
 #[cfg(test)]
 mod malformed;
-mod nearest;
 mod network;
-mod pins;
 mod port;
 mod rail;
 mod receiving;
+mod registration;
 mod sending;
 mod slots;
 mod transfers;
@@ -38,15 +38,15 @@ use std::{iter, mem};
 
 use bytelane_modex::Cookie;
 
-pub use self::nearest::pick_nics;
-pub(crate) use self::nearest::pick_nics_under;
+pub use self::affinity::pick_nics;
+pub(crate) use self::affinity::pick_nics_under;
 pub(crate) use self::network::Network;
 pub use self::network::{describe_network, usable_nics};
-pub(crate) use self::wire::{Greeting, MAX_MESSAGE};
+pub(crate) use self::wire::{Handshake as Greeting, MAX_MESSAGE};
 
 use self::burst::Burst;
+use self::event_queue::{Event, EventQueue, Report};
 use self::link::{LinkId, Phase};
-use self::mailbox::{Mail, Mailbox, Report};
 use self::port::SharedPort;
 use super::{
     Arrival, Capabilities, Host, Locality, Operation, OperationId, Outgoing, Started, Transport,
@@ -67,18 +67,18 @@ pub(crate) struct Fabric {
     port: SharedPort,
     device: u16,
     /// By peer.
-    lines: Vec<Option<Line>>,
+    peers: Vec<Option<PeerState>>,
     /// Taken from the mailbox, so that receiving needs no lock.
-    mail: VecDeque<Mail>,
+    events: VecDeque<Event>,
     /// The mailbox's bell, and each rail's descriptor if it has one.
     signals: Vec<Option<OwnedFd>>,
     polls: u64,
     quiet_polls: u32,
     glances: u32,
-    has_news: bool,
+    has_activity: bool,
 }
 
-struct Line {
+struct PeerState {
     link: LinkId,
     burst: Burst,
 }
@@ -96,50 +96,50 @@ pub(crate) enum Rest {
 
 impl Fabric {
     fn new(port: SharedPort, device: u16) -> Result<Self> {
-        let (bell, mut locked) = (Doorbell::new()?, port.lock());
+        let (doorbell, mut locked) = (Doorbell::new()?, port.lock());
         // Copies, since devices that share a port are watched through one epoll set.
-        let signals = iter::once(Some(bell.as_fd()))
+        let signals = iter::once(Some(doorbell.as_fd()))
             .chain(locked.rails.iter().map(|rail| rail.wait_fd()))
             .map(|fd| fd.map(|fd| fd.try_clone_to_owned()).transpose().doing("watch the NIC"))
             .collect::<Result<_>>()?;
-        locked.mailboxes.insert(device, Mailbox::new(bell));
+        locked.queues.insert(device, EventQueue::new(doorbell));
         drop(locked);
-        let (lines, mail) = Default::default();
-        let (polls, quiet_polls, glances, has_news) = (0, 0, 0, false);
-        Ok(Self { port, device, lines, mail, signals, polls, quiet_polls, glances, has_news })
+        let (peers, events) = Default::default();
+        let (polls, quiet_polls, glances, has_activity) = (0, 0, 0, false);
+        Ok(Self { port, device, peers, events, signals, polls, quiet_polls, glances, has_activity })
     }
 
-    fn line(&mut self, peer: Peer) -> &mut Option<Line> {
-        self.lines.resize_with(self.lines.len().max(peer.index() + 1), || None);
-        &mut self.lines[peer.index()]
+    fn peer_state(&mut self, peer: Peer) -> &mut Option<PeerState> {
+        self.peers.resize_with(self.peers.len().max(peer.index() + 1), || None);
+        &mut self.peers[peer.index()]
     }
 
     /// For something that is about to be sent, and may well be answered.
     fn use_link(&mut self, peer: Peer) -> Option<LinkId> {
         self.quiet_polls = 0;
-        Some(self.line(peer).as_ref()?.link)
+        Some(self.peer_state(peer).as_ref()?.link)
     }
 
-    pub(crate) fn accept(&mut self, greeting: Greeting, host: &mut Host<'_>) {
-        let name = DeviceName::from(greeting.head.from);
+    pub(crate) fn accept(&mut self, handshake: Greeting, host: &mut Host<'_>) {
+        let name = DeviceName::from(handshake.head.from);
         let peer = host.admit(name);
-        host.locate(peer, greeting.host.clone());
-        let far = (name, Cookie::from_bytes(greeting.head.senders_cookie));
+        host.locate(peer, handshake.host.clone());
+        let far = (name, Cookie::from_bytes(handshake.head.senders_cookie));
         let link = match self.use_link(peer) {
             Some(link) => Ok(link),
             None => self.port.lock().add_link((self.device, peer), far, None),
         };
         match link {
             Ok(link) => {
-                self.line(peer).get_or_insert(Line { link, burst: Burst::default() });
-                self.port.lock().accept(link, greeting);
+                self.peer_state(peer).get_or_insert(PeerState { link, burst: Burst::default() });
+                self.port.lock().accept(link, handshake);
             }
             Err(error) => host.lost(peer, error),
         }
     }
 
     pub(crate) fn has_mail(&self) -> bool {
-        !self.mail.is_empty()
+        !self.events.is_empty()
     }
 
     /// Whether a glance should become a poll.
@@ -151,7 +151,7 @@ impl Fabric {
 
     /// Whether anything has happened for this device since the last call.
     pub(crate) fn take_news(&mut self) -> bool {
-        mem::take(&mut self.has_news)
+        mem::take(&mut self.has_activity)
     }
 
     pub(crate) fn signals(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
@@ -163,7 +163,7 @@ impl Fabric {
         let mut port = self.port.lock();
         if !port.rails.iter_mut().all(|rail| rail.may_sleep()) {
             port.poll_rails(true);
-        } else if port.mailbox(self.device).await_news() {
+        } else if port.queue(self.device).arm() {
             return if port.is_stalled() { Rest::Brief } else { Rest::UntilSignalled };
         }
         self.quiet_polls = 0;
@@ -191,14 +191,14 @@ unsafe impl Transport for Fabric {
     }
 
     fn connect(&mut self, peer: Peer, address: &Address) -> Result<(), String> {
-        let card = address.transport(NAME).ok_or("the peer does not offer it")?;
+        let published = address.transport(NAME).ok_or("the peer does not offer it")?;
         let mut port = self.port.lock();
-        let route = port.home.choice.route_to(card).map_err(|error| error.to_string())?;
+        let route = port.process.choice.route_to(published).map_err(|error| error.to_string())?;
         let link =
             port.add_link((self.device, peer), (address.device(), address.cookie()), Some(route));
         drop(port);
         let link = link.map_err(|error| error.to_string())?;
-        *self.line(peer) = Some(Line { link, burst: Burst::default() });
+        *self.peer_state(peer) = Some(PeerState { link, burst: Burst::default() });
         Ok(())
     }
 
@@ -214,12 +214,14 @@ unsafe impl Transport for Fabric {
 
     fn defers(&mut self, peer: Peer, len: usize) -> bool {
         let polls = self.polls;
-        self.line(peer).as_mut().is_some_and(|line| line.burst.holds(len, polls, Instant::now()))
+        self.peer_state(peer)
+            .as_mut()
+            .is_some_and(|peer_state| peer_state.burst.holds(len, polls, Instant::now()))
     }
 
     /// From now on, the silence of `peer`'s host counts.
     fn remind(&mut self, peer: Peer) {
-        if let Some(Line { link, .. }) = *self.line(peer) {
+        if let Some(PeerState { link, .. }) = *self.peer_state(peer) {
             let mut port = self.port.lock();
             port.links[link].paths.iter_mut().take(1).for_each(|it| it.liveness.is_held_up = true);
         }
@@ -227,9 +229,9 @@ unsafe impl Transport for Fabric {
 
     fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {
         loop {
-            match self.mail.pop_front()? {
-                Mail::Message(arrival) => return Some(arrival),
-                Mail::Gone(peer, why) => host.lost(peer, why),
+            match self.events.pop_front()? {
+                Event::Message(arrival) => return Some(arrival),
+                Event::PeerError(peer, why) => host.lost(peer, why),
             }
         }
     }
@@ -247,13 +249,13 @@ unsafe impl Transport for Fabric {
     fn progress(&mut self, host: &mut Host<'_>) {
         let mut port = self.port.lock();
         port.progress();
-        let mailbox = port.mailbox(self.device);
+        let queue = port.queue(self.device);
         self.polls += 1;
         self.quiet_polls = self.quiet_polls.saturating_add(1);
-        if mem::take(&mut mailbox.has_news) {
-            (self.has_news, self.quiet_polls) = (true, 0);
-            self.mail.append(&mut mailbox.mail);
-            for report in mailbox.reports.drain(..) {
+        if mem::take(&mut queue.has_activity) {
+            (self.has_activity, self.quiet_polls) = (true, 0);
+            self.events.append(&mut queue.events);
+            for report in queue.reports.drain(..) {
                 match report {
                     Report::Finished(id, result) => host.finished(id, result),
                     Report::Emulate(id) => host.emulate(id),
@@ -265,8 +267,8 @@ unsafe impl Transport for Fabric {
 
     fn describe(&self, peer: Peer) -> Option<String> {
         let port = self.port.lock();
-        let link = &port.links[self.lines.get(peer.index())?.as_ref()?.link];
-        let offer = &port.home.choice.offers()[0];
+        let link = &port.links[self.peers.get(peer.index())?.as_ref()?.link];
+        let offer = &port.process.choice.offers()[0];
         let interfaces: Vec<_> =
             link.paths.iter().map(|path| &*port.rails[path.rail].interface).collect();
         let mut text = match link.phase {
@@ -286,8 +288,8 @@ unsafe impl Transport for Fabric {
         if link.reached_gpu {
             text += ", GPU memory by RDMA";
         }
-        if port.mailboxes.len() > 1 {
-            text += &format!(", endpoint shared by {} devices", port.mailboxes.len());
+        if port.queues.len() > 1 {
+            text += &format!(", endpoint shared by {} devices", port.queues.len());
         }
         Some(text)
     }

@@ -12,7 +12,7 @@ use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::heartbeat::Heartbeat;
 use super::port::SharedPort;
-use super::wire::{Greeting, MAX_FRAME};
+use super::wire::{Handshake, MAX_FRAME};
 use super::{Fabric, NAME};
 use crate::base::print_line;
 use crate::memory::regions::{Exporter, Regions};
@@ -22,22 +22,22 @@ use crate::transport::Key;
 use crate::{Error, Result, Settings};
 
 /// What every port of a process knows.
-pub(super) struct Home {
+pub(super) struct Process {
     pub(super) name: ProcessName,
     pub(super) cookie: Cookie,
     pub(super) choice: Choice,
     pub(super) regions: Arc<Regions>,
-    greetings: Mutex<Vec<Greeting>>,
+    handshakes: Mutex<Vec<Handshake>>,
     service: Arc<Doorbell>,
 }
 
-impl Home {
+impl Process {
     pub(super) fn connections(&self) -> Connections {
         self.choice.offers()[0].limits().connections
     }
 
-    pub(super) fn announce(&self, greeting: Greeting) {
-        self.greetings.lock().push(greeting);
+    pub(super) fn announce(&self, handshake: Handshake) {
+        self.handshakes.lock().push(handshake);
         self.service.ring();
     }
 }
@@ -49,7 +49,7 @@ fn wishes(settings: &Values) -> Result<Wishes> {
     let mut wishes = Wishes::default();
     wishes.providers = settings.providers.clone();
     wishes.interfaces = settings.interfaces.clone();
-    wishes.nearest = super::nearest::nics(settings);
+    wishes.nearest = super::affinity::nics(settings);
     wishes.credentials = Credentials::from_env()?;
     wishes.least_message = MAX_FRAME;
     // Asking makes some providers create a CUDA context.
@@ -74,7 +74,7 @@ pub fn describe_network(settings: &Settings) -> Result<String> {
 pub(crate) struct Network {
     /// The process's record, with the address of the first port.
     pub(crate) record: Record,
-    home: Arc<Home>,
+    process: Arc<Process>,
     /// Each opens with the first of its devices.
     ports: Box<[OnceLock<SharedPort>]>,
     heartbeat: Mutex<Heartbeat>,
@@ -97,17 +97,17 @@ impl Network {
         let contexts = settings.nic_contexts.or(offered).unwrap_or(1);
         let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
 
-        let (name, cookie, greetings) = (record.name, record.cookie, Mutex::default());
+        let (name, cookie, handshakes) = (record.name, record.cookie, Mutex::default());
         let mut network = Self {
             record: record.clone(),
-            home: Arc::new(Home { name, cookie, choice, regions, greetings, service }),
+            process: Arc::new(Process { name, cookie, choice, regions, handshakes, service }),
             ports: (0..ports).map(|_| OnceLock::new()).collect(),
             heartbeat: Mutex::new(Heartbeat::new(settings.peer_timeout)),
             stall_notice: settings.stall_notice,
         };
         let names: Vec<_> =
             network.port(0)?.lock().rails.iter().map(|rail| rail.name.clone()).collect();
-        let bytes = network.home.choice.card(&names)?;
+        let bytes = network.process.choice.card(&names)?;
         network.record.addresses.push(TransportAddress { transport: NAME.into(), bytes });
         Ok(network)
     }
@@ -115,7 +115,7 @@ impl Network {
     fn port(&self, device: u16) -> Result<&SharedPort> {
         let cell = &self.ports[usize::from(device) % self.ports.len()];
         if cell.get().is_none() {
-            _ = cell.set(SharedPort::open(self.home.clone())?);
+            _ = cell.set(SharedPort::open(self.process.clone())?);
         }
         Ok(cell.get().expect("just opened"))
     }
@@ -130,17 +130,17 @@ impl Network {
     }
 
     /// The greetings that have come since the last call, each with the right cookie.
-    pub(crate) fn greetings(&self) -> Vec<Greeting> {
-        let greetings = mem::take(&mut *self.home.greetings.lock());
-        if !greetings.is_empty() && self.home.connections() == Connections::Tcp {
+    pub(crate) fn greetings(&self) -> Vec<Handshake> {
+        let handshakes = mem::take(&mut *self.process.handshakes.lock());
+        if !handshakes.is_empty() && self.process.connections() == Connections::Tcp {
             tcp::close_on_exec();
         }
-        greetings
+        handshakes
     }
 
     /// Turns away a caller whose device cannot be opened.
-    pub(crate) fn reject(&self, greeting: &Greeting) {
-        self.open_ports().next().inspect(|port| port.lock().reject(greeting));
+    pub(crate) fn reject(&self, handshake: &Handshake) {
+        self.open_ports().next().inspect(|port| port.lock().reject(handshake));
     }
 
     /// Looks at the links if it is time to, and returns when it next will be.
@@ -149,17 +149,17 @@ impl Network {
         let Ok(mut beat) = self.heartbeat.try_lock() else {
             return Instant::now() + Duration::from_millis(20);
         };
-        beat.keep(self.home.connections(), self.open_ports())
+        beat.keep(self.process.connections(), self.open_ports())
     }
 
     /// Sees off what has been sent, and closes the endpoints.
     pub(crate) fn leave(&self) {
-        self.drive(|port| port.lock().take_leave());
+        self.drive(|port| port.lock().disconnect_all());
         self.open_ports().for_each(|port| port.lock().close());
     }
 
     /// Waits until the peers have all that was sent.
-    pub(super) fn deliver_all(&self) {
+    pub(super) fn flush(&self) {
         self.drive(|port| port.lock_briefly().is_none_or(|mut port| port.have_frames_confirmed()));
     }
 

@@ -11,25 +11,25 @@ use std::{mem, thread};
 use antidote::{Mutex, MutexGuard};
 use bytelane_fabric::Connections;
 
-use super::leases::Lender;
+use super::event_queue::EventQueue;
+use super::exports::Exports;
 use super::link::{Link, LinkId};
-use super::mailbox::Mailbox;
-use super::network::Home;
-use super::rail::{Duty, Ended, Rail};
+use super::network::Process;
+use super::rail::{Ended, Rail, Work};
 use super::transfers::{Transfer, TransferId};
-use super::wire::Note;
+use super::wire::Control;
 use crate::Result;
 
 /// A rail that carries no frames is polled once in this many times, for the sake of peers' chunks.
 const SPARE_RAIL_POLLS: u32 = 16;
 
 pub(super) struct Port {
-    pub(super) home: Arc<Home>,
+    pub(super) process: Arc<Process>,
     pub(super) rails: Vec<Rail>,
     pub(super) links: Vec<Link>,
     /// By device index.
-    pub(super) mailboxes: BTreeMap<u16, Mailbox>,
-    pub(super) lender: Lender,
+    pub(super) queues: BTreeMap<u16, EventQueue>,
+    pub(super) exports: Exports,
     pub(super) transfers: HashMap<TransferId, Transfer>,
     pub(super) next_transfer: TransferId,
     /// Heartbeats for which callers have waited for a free descriptor.
@@ -44,14 +44,14 @@ pub(super) struct Port {
 pub(super) struct SharedPort(Arc<Mutex<Port>>);
 
 impl SharedPort {
-    pub(super) fn open(home: Arc<Home>) -> Result<Self> {
-        let rails = home.choice.offers().iter().map(Rail::open).collect::<Result<_>>()?;
+    pub(super) fn open(process: Arc<Process>) -> Result<Self> {
+        let rails = process.choice.offers().iter().map(Rail::open).collect::<Result<_>>()?;
         Ok(Self(Arc::new(Mutex::new(Port {
-            home,
+            process,
             rails,
             links: Vec::new(),
-            mailboxes: BTreeMap::new(),
-            lender: Lender::default(),
+            queues: BTreeMap::new(),
+            exports: Exports::default(),
             transfers: HashMap::new(),
             next_transfer: 0,
             starved: 0,
@@ -81,15 +81,15 @@ impl SharedPort {
 
 impl Port {
     pub(super) fn connections(&self) -> Connections {
-        self.home.connections()
+        self.process.connections()
     }
 
-    pub(super) fn mailbox(&mut self, device: u16) -> &mut Mailbox {
-        self.mailboxes.get_mut(&device).expect("a device that has attached")
+    pub(super) fn queue(&mut self, device: u16) -> &mut EventQueue {
+        self.queues.get_mut(&device).expect("a device that has attached")
     }
 
-    pub(super) fn mailbox_of(&mut self, link: LinkId) -> &mut Mailbox {
-        self.mailbox(self.links[link].device)
+    pub(super) fn mailbox_of(&mut self, link: LinkId) -> &mut EventQueue {
+        self.queue(self.links[link].device)
     }
 
     /// Has progress see to `link` until it has nothing left to do.
@@ -99,10 +99,10 @@ impl Port {
         }
     }
 
-    pub(super) fn tell(&mut self, link: LinkId, note: Note) {
+    pub(super) fn tell(&mut self, link: LinkId, control: Control) {
         if self.links[link].is_live() {
-            self.links[link].notes.push_back(note);
-            self.links[link].questions += usize::from(note.is_question());
+            self.links[link].controls.push_back(control);
+            self.links[link].requests += usize::from(control.is_request());
             self.list(link);
         }
     }
@@ -119,36 +119,36 @@ impl Port {
             if (all || rail == 0 || self.rails[rail].carries_frames)
                 && let Err(error) = self.rails[rail].poll(&mut ended)
             {
-                (0..self.links.len()).for_each(|link| self.lose(link, &error));
+                (0..self.links.len()).for_each(|link| self.fail(link, &error));
             }
             for operation in ended.drain(..) {
-                self.conclude(rail, operation);
+                self.complete(rail, operation);
             }
         }
         self.ended = ended;
-        self.tend_links();
+        self.progress_links();
     }
 
-    fn conclude(&mut self, rail: usize, Ended { slot, duty, result }: Ended) {
-        match duty {
-            Duty::Receive => {
+    fn complete(&mut self, rail: usize, Ended { slot, work, result }: Ended) {
+        match work {
+            Work::Receive => {
                 if let Ok(len) = result {
                     // SAFETY: the provider wrote these bytes, and the slot is not posted.
                     self.take_frame(unsafe { &*self.rails[rail].bytes(slot, len) });
                 }
                 self.rails[rail].receive_again(slot);
             }
-            Duty::Frame(link) => {
+            Work::Frame(link) => {
                 self.rails[rail].slots.give_back(slot);
                 self.links[link].frames -= 1;
                 self.links[link].paths[0].liveness.has_delivered = result.is_ok();
-                self.mailbox_of(link).rouse();
+                self.mailbox_of(link).wake();
                 if let Err(code) = result {
-                    self.lose(link, &format!("a send failed: {code}"));
+                    self.fail(link, &format!("a send failed: {code}"));
                 }
             }
-            Duty::Chunk(chunk) => self.end_chunk(chunk, slot, result.map(drop)),
-            Duty::Signal(path) => {
+            Work::Chunk(chunk) => self.end_chunk(chunk, slot, result.map(drop)),
+            Work::OutOfBand(path) => {
                 self.rails[rail].slots.give_back(slot);
                 if let Some((link, index)) = path {
                     self.end_signal(link, index, result.map(drop));
@@ -164,13 +164,13 @@ impl Port {
         let reason = format!("{interface} was reset, to end the transfers with another lost peer");
         for id in 0..self.links.len() {
             if self.links[id].paths.iter().any(|path| path.rail == rail) {
-                self.lose(id, &reason);
+                self.fail(id, &reason);
             }
         }
-        ended.into_iter().for_each(|operation| self.conclude(rail, operation));
+        ended.into_iter().for_each(|operation| self.complete(rail, operation));
     }
 
-    pub(super) fn tend_links(&mut self) {
+    pub(super) fn progress_links(&mut self) {
         let mut position = 0;
         while let Some(&link) = self.listed.get(position) {
             if self.post_chunks(link) & self.send_own_frames(link) & self.wind_up(link) {
@@ -190,7 +190,7 @@ impl Port {
     /// Closes the endpoints, after which the provider touches no memory.
     pub(super) fn close(&mut self) {
         let slots: Vec<_> = self.rails.drain(..).map(Rail::close).collect();
-        (self.lender, self.transfers, self.links, self.listed) = Default::default();
+        (self.exports, self.transfers, self.links, self.listed) = Default::default();
         drop(slots);
     }
 }

@@ -31,18 +31,18 @@ const MOST_OPERATIONS: usize = 1024;
 
 /// What a slot is in use for.
 #[derive(Clone, Copy)]
-pub(super) enum Duty {
+pub(super) enum Work {
     Receive,
     Frame(LinkId),
     Chunk(Chunk),
     /// With the link and the path that want to know of its end.
-    Signal(Option<(LinkId, usize)>),
+    OutOfBand(Option<(LinkId, usize)>),
 }
 
 /// An operation that the provider has let go of. Its slot is still taken.
 pub(super) struct Ended {
     pub(super) slot: SlotIndex,
-    pub(super) duty: Duty,
+    pub(super) work: Work,
     /// The length of what a receive got.
     pub(super) result: Result<usize, Code>,
 }
@@ -64,7 +64,7 @@ pub(super) struct Rail {
     sockets: HashMap<fabric::Peer, tcp::Address>,
     listener: Option<Listener>,
     /// By slot, while the provider has it.
-    duties: Vec<Option<Duty>>,
+    work: Vec<Option<Work>>,
     /// Receives that the provider has had no room for.
     unposted: Vec<SlotIndex>,
     pub(super) slots: Slots,
@@ -94,7 +94,7 @@ impl Rail {
             queue,
             table,
             addresses: HashMap::new(),
-            duties: vec![None; slots],
+            work: vec![None; slots],
             unposted: Vec::new(),
             slots: Slots::new(slots),
         };
@@ -140,9 +140,9 @@ impl Rail {
         (self.name, self.endpoint) = (endpoint.name().ok()?, endpoint);
         // Later they would be taken for those of the slots' next operations.
         while !matches!(self.queue.read(), Ok(Polled::Completed([])) | Err(_)) {}
-        let held = self.duties.iter_mut().enumerate();
-        let end = |slot, duty| Ended { slot, duty, result: Err(Code::CANCELED) };
-        Some(held.filter_map(|(slot, duty)| Some(end(slot, duty.take()?))).collect())
+        let held = self.work.iter_mut().enumerate();
+        let end = |slot, work| Ended { slot, work, result: Err(Code::CANCELED) };
+        Some(held.filter_map(|(slot, work)| Some(end(slot, work.take()?))).collect())
     }
 
     /// Empties what would otherwise grow.
@@ -165,12 +165,12 @@ impl Rail {
     pub(super) fn post(
         &mut self,
         slot: SlotIndex,
-        duty: Duty,
+        work: Work,
         post: impl FnOnce(&Endpoint, Pin<&Context>) -> fabric::Result<Posted>,
     ) -> Result<bool> {
         let posted = post(&self.endpoint, self.slots.context(slot));
         match posted {
-            Ok(Posted::Accepted) => self.duties[slot] = Some(duty),
+            Ok(Posted::Accepted) => self.work[slot] = Some(work),
             _ => self.slots.give_back(slot),
         }
         Ok(posted? == Posted::Accepted)
@@ -193,7 +193,7 @@ impl Rail {
     }
 
     /// Sends a few bytes whose loss does no harm. False if the provider does not take them.
-    pub(super) fn signal(
+    pub(super) fn send_out_of_band(
         &mut self,
         to: fabric::Peer,
         bytes: &[u8],
@@ -204,7 +204,7 @@ impl Rail {
         let (buffer, frame) = (self.slots.buffer(slot, bytes.len()), self.slots.frame(slot));
         // SAFETY: the bytes fit the slot, which is the provider's until its end is read. Every
         // address that a port has for a rail is from that rail's table.
-        let posted = self.post(slot, Duty::Signal(path), |endpoint, context| unsafe {
+        let posted = self.post(slot, Work::OutOfBand(path), |endpoint, context| unsafe {
             sys::copy(bytes.as_ptr(), frame.cast(), bytes.len());
             endpoint.send(to, buffer, context)
         });
@@ -227,7 +227,7 @@ impl Rail {
             if unsafe { self.endpoint.receive(buffer, context) }? == Posted::Again {
                 break;
             }
-            self.duties[slot] = Some(Duty::Receive);
+            self.work[slot] = Some(Work::Receive);
             self.unposted.pop();
         }
         Ok(())
@@ -241,7 +241,7 @@ impl Rail {
         // Here, and not as each ends, so that a message does not wait for this.
         self.post_receives()?;
         let mut end = |slot: SlotIndex, result| {
-            ended.extend(self.duties[slot].take().map(|duty| Ended { slot, duty, result }));
+            ended.extend(self.work[slot].take().map(|work| Ended { slot, work, result }));
         };
         match self.queue.read()? {
             Polled::Completed(batch) => {

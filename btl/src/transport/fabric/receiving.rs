@@ -2,10 +2,10 @@
 
 use zerocopy::FromBytes;
 
+use super::event_queue::Report;
 use super::link::{LinkId, Phase};
-use super::mailbox::Report;
 use super::port::Port;
-use super::wire::{Greeting, Handle, Header, KEEPALIVE, Note, next_record};
+use super::wire::{Control, Handle, Handshake, Header, KEEPALIVE, next_record};
 use crate::Error;
 use crate::transport::Label;
 
@@ -14,8 +14,8 @@ const MOST_EARLY: u32 = 1 << 16;
 
 impl Port {
     pub(super) fn take_frame(&mut self, frame: &[u8]) {
-        if let Some(greeting) = Greeting::read(frame) {
-            return self.hear_greeting(greeting);
+        if let Some(handshake) = Handshake::read(frame) {
+            return self.hear_greeting(handshake);
         }
         if let Some(id) = Handle::read_from_bytes(frame).ok().and_then(|to| self.link_of(to)) {
             return self.hear_rejection(id);
@@ -35,7 +35,7 @@ impl Port {
                 self.take_early_frames(id);
             }
             // Frames can overtake each other, and the answer to a call.
-            Phase::Open | Phase::Calling if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
+            Phase::Open | Phase::Connecting if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
                 link.early.insert(sequence, frame.to_vec());
             }
             _ => link.fence.iter_mut().for_each(|fence| fence.owes_rejection = true),
@@ -60,7 +60,7 @@ impl Port {
     fn unpack(&mut self, id: LinkId, frame: &[u8]) {
         if self.take_contents(id, frame).is_none() {
             let error = Error::Malformed(format!("frame from {}", self.links[id].name));
-            self.lose(id, &error);
+            self.fail(id, &error);
             self.mailbox_of(id).report(Report::Fault(error));
         }
     }
@@ -71,7 +71,7 @@ impl Port {
         link.next_in = link.next_in.wrapping_add(1);
         link.paths[0].liveness.has_moved = true;
         if link.credit.repay(header.released.get())? {
-            self.mailbox_of(id).rouse();
+            self.mailbox_of(id).wake();
         }
         while !records.is_empty() && self.links[id].is_open() {
             let (label, bytes) = next_record(&mut records)?;
@@ -82,7 +82,7 @@ impl Port {
 
     fn take_record(&mut self, id: LinkId, label: Label, bytes: &[u8]) -> Option<()> {
         if label.channel == Label::TRANSPORT_CHANNEL {
-            return self.take_note(id, Note::decode(label.tag, bytes)?);
+            return self.take_note(id, Control::decode(label.tag, bytes)?);
         }
         let link = &mut self.links[id];
         link.credit.receive(bytes.len()).then_some(())?;
@@ -91,21 +91,25 @@ impl Port {
         Some(())
     }
 
-    fn take_note(&mut self, link: LinkId, note: Note) -> Option<()> {
-        let questions = &mut self.links[link].questions;
-        *questions = questions.saturating_sub(note.is_answer().into());
-        match note {
-            Note::Ping => self.owe_frame(link),
-            Note::Goodbye => self.hear_goodbye(link),
-            Note::Ask { transfer, start, len } => self.lend(link, transfer, start, len),
-            Note::Grant { transfer, lease } => self.take_lease(link, transfer, lease)?,
-            Note::Deny { transfer } => self.take_denial(link, transfer)?,
-            Note::Decline { transfer } => self.take_refusal_to_register(link, transfer)?,
-            Note::Done { transfer } => self.lender.end_single(link, transfer),
-            Note::Recall { key } => self.take_recall(link, key),
-            Note::Return { key } => self.take_back(link, key),
-            Note::Confirm { frames } => self.tell(link, Note::Confirmed { frames }),
-            Note::Confirmed { frames } => self.take_confirmation(link, frames)?,
+    fn take_note(&mut self, link: LinkId, control: Control) -> Option<()> {
+        let requests = &mut self.links[link].requests;
+        *requests = requests.saturating_sub(control.is_reply().into());
+        match control {
+            Control::Ping => self.owe_frame(link),
+            Control::Disconnect => self.hear_goodbye(link),
+            Control::KeyRequest { transfer, start, len } => self.lend(link, transfer, start, len),
+            Control::KeyReply { transfer, remote_key } => {
+                self.take_lease(link, transfer, remote_key)?
+            }
+            Control::NoSuchRegion { transfer } => self.take_denial(link, transfer)?,
+            Control::CannotRegister { transfer } => {
+                self.take_refusal_to_register(link, transfer)?
+            }
+            Control::ReleaseKey { transfer } => self.exports.end_single(link, transfer),
+            Control::Recall { key } => self.take_recall(link, key),
+            Control::RecallAck { key } => self.take_back(link, key),
+            Control::Flush { frames } => self.tell(link, Control::FlushAck { frames }),
+            Control::FlushAck { frames } => self.take_confirmation(link, frames)?,
         }
         Some(())
     }
@@ -117,10 +121,10 @@ impl Port {
 
     /// Takes back the slot of a message that was delivered to `device`.
     pub(super) fn release(&mut self, device: u16, slot: u64) {
-        let (link, len) = self.mailbox(device).discard(slot);
+        let (link, len) = self.queue(device).discard(slot);
         if self.links[link].credit.release(len) {
             self.owe_frame(link);
-            self.tend_links();
+            self.progress_links();
         }
     }
 }

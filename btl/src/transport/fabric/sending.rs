@@ -5,9 +5,9 @@ use zerocopy::IntoBytes;
 use super::credit::weight;
 use super::link::{LinkId, Path, Phase};
 use super::port::Port;
-use super::rail::Duty;
+use super::rail::Work;
 use super::slots::SlotIndex;
-use super::wire::{Header, MAX_FRAME, Note, RecordHead};
+use super::wire::{Control, Header, MAX_FRAME, RecordHead};
 use crate::sys;
 use crate::transport::Outgoing;
 
@@ -59,20 +59,21 @@ impl Port {
 
     /// Sends greetings, notes and credit. True if none is left.
     pub(super) fn send_own_frames(&mut self, id: LinkId) -> bool {
-        while let Some(greeting) = self.links[id].greetings.pop_front() {
+        while let Some(handshake) = self.links[id].handshakes.pop_front() {
             let sent = self.begin_frame(id).is_some_and(|mut frame| {
-                frame.append(&greeting);
+                frame.append(&handshake);
                 self.launch(id, frame, false)
             });
             if !sent && self.links[id].is_live() {
-                self.links[id].greetings.push_front(greeting);
+                self.links[id].handshakes.push_front(handshake);
                 return false;
             }
         }
         loop {
             let link = &self.links[id];
-            let can_send = matches!(link.phase, Phase::Open | Phase::Parting);
-            if !can_send || link.said_goodbye || (link.notes.is_empty() && !link.owes_frame) {
+            let can_send = matches!(link.phase, Phase::Open | Phase::Closing);
+            if !can_send || link.has_disconnected || (link.controls.is_empty() && !link.owes_frame)
+            {
                 return true;
             }
             if self.send_frame(id, std::iter::empty()).is_none() {
@@ -82,11 +83,11 @@ impl Port {
     }
 
     /// Sends a keepalive or a rejection. False if the provider has no room, or still holds the last.
-    pub(super) fn signal(&mut self, id: LinkId, index: usize, bytes: &[u8]) -> bool {
+    pub(super) fn send_out_of_band(&mut self, id: LinkId, index: usize, bytes: &[u8]) -> bool {
         let path = &mut self.links[id].paths[index];
-        let was_taken = !path.liveness.is_signalling
-            && self.rails[path.rail].signal(path.address, bytes, Some((id, index)));
-        path.liveness.is_signalling |= was_taken;
+        let was_taken = !path.liveness.has_out_of_band
+            && self.rails[path.rail].send_out_of_band(path.address, bytes, Some((id, index)));
+        path.liveness.has_out_of_band |= was_taken;
         was_taken
     }
 
@@ -103,12 +104,12 @@ impl Port {
         let link = &self.links[id];
         let (sequence, released) = (link.next_out.into(), link.credit.released().into());
         frame.append(Header { to, sequence, released }.as_bytes());
-        let mut add_note = |note: &&Note| {
-            note.encode(|label, bytes| frame.add_record(&Outgoing::new(label, bytes, &[])))
+        let mut add_note = |control: &&Control| {
+            control.encode(|label, bytes| frame.add_record(&Outgoing::new(label, bytes, &[])))
         };
-        let notes = link.notes.iter().take_while(&mut add_note).count();
+        let controls = link.controls.iter().take_while(&mut add_note).count();
         let (mut sent, mut spent, mut lacks_credit) = (0, 0, false);
-        for message in messages.take_while(|_| link.is_open() && notes == link.notes.len()) {
+        for message in messages.take_while(|_| link.is_open() && controls == link.controls.len()) {
             let total = spent + weight(message.len());
             lacks_credit = total > link.credit.available();
             if lacks_credit || !frame.add_record(&message) {
@@ -116,22 +117,23 @@ impl Port {
             }
             (sent, spent) = (sent + 1, total);
         }
-        if sent + notes == 0 && !link.owes_frame {
+        if sent + controls == 0 && !link.owes_frame {
             self.rails[link.paths[0].rail].slots.give_back(frame.slot);
             self.links[id].paths[0].liveness.is_held_up |= lacks_credit;
             return None;
         }
         // The goodbye's completion shows that all before it has left too.
-        let is_last = link.notes.iter().take(notes).any(|&note| note == Note::Goodbye);
-        if sent + notes > 0 {
-            self.links[id].paths[0].liveness.expect_receipt();
+        let is_last =
+            link.controls.iter().take(controls).any(|&control| control == Control::Disconnect);
+        if sent + controls > 0 {
+            self.links[id].paths[0].liveness.expect_ack();
         }
         self.launch(id, frame, !is_last).then_some(())?;
         let link = &mut self.links[id];
-        link.notes.drain(..notes);
+        link.controls.drain(..controls);
         link.credit.spend(spent);
         link.next_out = link.next_out.wrapping_add(1);
-        (link.owes_frame, link.said_goodbye) = (false, is_last);
+        (link.owes_frame, link.has_disconnected) = (false, is_last);
         Some(sent)
     }
 
@@ -152,12 +154,12 @@ impl Port {
         } else {
             let buffer = rail.slots.buffer(slot, len);
             // SAFETY: as above, and the slot is the provider's until its end is read.
-            rail.post(slot, Duty::Frame(link), |endpoint, context| unsafe {
+            rail.post(slot, Work::Frame(link), |endpoint, context| unsafe {
                 endpoint.send(address, buffer, context)
             })
             .inspect(|&posted| self.links[link].frames += usize::from(posted))
         };
-        let was_taken = launched.inspect_err(|error| self.lose(link, error)).unwrap_or(false);
+        let was_taken = launched.inspect_err(|error| self.fail(link, error)).unwrap_or(false);
         self.links[link].paths[0].liveness.is_refused = !was_taken;
         was_taken
     }

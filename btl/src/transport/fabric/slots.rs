@@ -7,7 +7,7 @@ use std::ptr::{self, slice_from_raw_parts_mut};
 use bytelane_fabric::{Access, Buffer, Context, Endpoint, Region};
 use rustix::param::page_size;
 
-use super::pins::register;
+use super::registration::register;
 use super::wire::MAX_FRAME;
 use crate::Result;
 use crate::sys::valgrind;

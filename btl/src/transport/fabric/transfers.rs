@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytelane_fabric::{Access, Code};
 
 use super::chunks::{self, Step};
+use super::event_queue::Report;
 use super::link::LinkId;
-use super::mailbox::Report;
-use super::pins::Pinned;
 use super::port::Port;
+use super::registration::Pinned;
 use super::slots::SlotIndex;
-use super::wire::{Lease, Note};
+use super::wire::{Control, RemoteKey};
 use crate::memory::regions::GpuRegion;
 use crate::sys::valgrind;
 use crate::transport::{Key, Operation, OperationId, Remote, Started};
@@ -27,7 +27,7 @@ pub(super) struct Transfer {
     id: OperationId,
     pub(super) operation: Operation,
     pub(super) local: Local,
-    pub(super) lease: Option<Lease>,
+    pub(super) remote_key: Option<RemoteKey>,
     /// The bytes whose chunks have been posted, and those whose chunks have ended.
     pub(super) posted: usize,
     ended: usize,
@@ -60,7 +60,7 @@ pub(super) struct Chunk {
 
 impl Transfer {
     pub(super) fn uses_lease(&self, link: LinkId, key: Key) -> bool {
-        self.link == link && self.lease.is_some() && self.operation.target().0.key == key
+        self.link == link && self.remote_key.is_some() && self.operation.target().0.key == key
     }
 
     pub(super) fn len(&self) -> usize {
@@ -72,7 +72,7 @@ impl Transfer {
     }
 }
 
-impl Lease {
+impl RemoteKey {
     fn covers(&self, (start, len): (Remote, usize)) -> bool {
         let end = start.address.checked_sub(self.start).and_then(|at| at.checked_add(len as u64));
         end.is_some_and(|end| end <= self.len)
@@ -103,8 +103,8 @@ impl Port {
         if !is_native {
             return Started::Unsupported;
         }
-        let lease = self.links[link].leases.get(&start.key).copied();
-        if lease.is_some_and(|lease| !lease.covers((start, len))) {
+        let remote_key = self.links[link].leases.get(&start.key).copied();
+        if remote_key.is_some_and(|remote_key| !remote_key.covers((start, len))) {
             return Started::Failed(Error::NoSuchRegion { peer: self.links[link].name });
         }
         // SAFETY: the caller's promise.
@@ -127,7 +127,7 @@ impl Port {
                 id,
                 operation,
                 local,
-                lease,
+                remote_key,
                 posted: 0,
                 ended: 0,
                 unconfirmed,
@@ -135,11 +135,11 @@ impl Port {
                 is_refused: false,
             },
         );
-        match lease {
+        match remote_key {
             Some(_) => self.make_ready(link, transfer),
-            None => self.tell(link, Note::Ask { transfer, start, len: len as u64 }),
+            None => self.tell(link, Control::KeyRequest { transfer, start, len: len as u64 }),
         }
-        self.tend_links();
+        self.progress_links();
         Started::Pending
     }
 
@@ -179,15 +179,20 @@ impl Port {
     fn asking(&mut self, link: LinkId, transfer: TransferId) -> Option<&mut Transfer> {
         self.transfers
             .get_mut(&transfer)
-            .filter(|asked| asked.link == link && asked.lease.is_none())
+            .filter(|asked| asked.link == link && asked.remote_key.is_none())
     }
 
-    pub(super) fn take_lease(&mut self, link: LinkId, id: TransferId, lease: Lease) -> Option<()> {
+    pub(super) fn take_lease(
+        &mut self,
+        link: LinkId,
+        id: TransferId,
+        remote_key: RemoteKey,
+    ) -> Option<()> {
         let transfer = self.asking(link, id)?;
         let target = transfer.operation.target();
-        transfer.lease = Some(lease.covers(target).then_some(lease)?);
+        transfer.remote_key = Some(remote_key.covers(target).then_some(remote_key)?);
         if !self.lends_singly(target.0.key) {
-            self.links[link].leases.insert(target.0.key, lease);
+            self.links[link].leases.insert(target.0.key, remote_key);
         }
         self.make_ready(link, id);
         Some(())
@@ -238,13 +243,13 @@ impl Port {
         let Some(transfer) = self.transfers.get_mut(&chunk.transfer) else { return };
         transfer.chunks -= 1;
         if let Err(code) = result {
-            self.lose(id, &format!("a put, get or atomic failed: {code}"));
+            self.fail(id, &format!("a put, get or atomic failed: {code}"));
             return self.list(id);
         }
         link.reached_gpu |= transfer.operation.involves_gpu();
         // SAFETY: the chunk has succeeded, and nothing has taken its slot since.
         let value = unsafe { chunks::unstage(transfer, chunk, rail.slots.frame(slot).cast()) };
-        if chunk.step != Step::Confirm {
+        if chunk.step != Step::ReadBack {
             transfer.ended += chunk.len;
         }
         if transfer.is_refused && transfer.chunks == 0 {
@@ -261,8 +266,8 @@ impl Port {
 
     fn finish(&mut self, transfer: TransferId, report: impl FnOnce(OperationId) -> Report) {
         let ended = self.transfers.remove(&transfer).expect("a transfer that is under way");
-        if ended.lease.is_some() && self.lends_singly(ended.operation.target().0.key) {
-            self.tell(ended.link, Note::Done { transfer });
+        if ended.remote_key.is_some() && self.lends_singly(ended.operation.target().0.key) {
+            self.tell(ended.link, Control::ReleaseKey { transfer });
         }
         if let (Operation::Get { .. }, (to, _)) = (ended.operation, ended.operation.local())
             && !to.key.is_gpu()

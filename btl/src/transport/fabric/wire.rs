@@ -1,7 +1,7 @@
 //! What travels between endpoints: greetings, which open a link, and then frames.
 //!
 //! A frame is a [`Header`] and any number of records, each a [`RecordHead`] and its bytes. A record
-//! is a message for the engine, or a [`Note`] for the transport.
+//! is a message for the engine, or a [`Control`] for the transport.
 //!
 //! Two signals lie outside the frames' order: a [`KEEPALIVE`], and a rejection, which is just the
 //! [`Handle`] of the link that the sender will not have.
@@ -65,59 +65,59 @@ pub(super) fn next_record<'a>(records: &mut &'a [u8]) -> Option<(Label, &'a [u8]
 
 /// Asks a device for a link, or answers such a request. Its form must stay as it is, for versions
 /// to tell each other apart.
-pub(crate) struct Greeting {
-    pub(super) head: GreetingHead,
+pub(crate) struct Handshake {
+    pub(super) head: HandshakeHead,
     pub(super) version: String,
     pub(super) host: String,
-    pub(super) ways: Vec<Way>,
+    pub(super) pairs: Vec<NicPair>,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct GreetingHead {
-    pub(super) addressees_cookie: [u8; 16],
+pub(super) struct HandshakeHead {
+    pub(super) receivers_cookie: [u8; 16],
     pub(super) senders_cookie: [u8; 16],
     pub(super) to: PackedName,
     pub(super) from: PackedName,
     pub(super) handle: Handle,
-    pub(super) is_answer: u8,
+    pub(super) is_reply: u8,
 }
 
 /// One of the sender's endpoints, and the addressee's NIC that leads there.
-pub(super) struct Way {
+pub(super) struct NicPair {
     pub(super) senders_nic: u8,
-    pub(super) addressees_nic: u8,
+    pub(super) receivers_nic: u8,
     pub(super) endpoint: Vec<u8>,
 }
 
-impl Greeting {
+impl Handshake {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [NO_LINK.as_bytes(), self.head.as_bytes()].concat();
         for text in [&self.version, &self.host] {
             bytes.push(text.len() as u8);
             bytes.extend(text.as_bytes());
         }
-        for way in &self.ways {
-            bytes.extend([way.senders_nic, way.addressees_nic, way.endpoint.len() as u8]);
-            bytes.extend(&way.endpoint);
+        for pair in &self.pairs {
+            bytes.extend([pair.senders_nic, pair.receivers_nic, pair.endpoint.len() as u8]);
+            bytes.extend(&pair.endpoint);
         }
         bytes
     }
 
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let bytes = bytes.strip_prefix(NO_LINK.as_bytes())?;
-        let (head, mut rest) = GreetingHead::read_from_prefix(bytes).ok()?;
+        let (head, mut rest) = HandshakeHead::read_from_prefix(bytes).ok()?;
         let mut text = || {
             let len = usize::from(*rest.split_off_first()?);
             Some(String::from_utf8_lossy(rest.split_off(..len)?).into_owned())
         };
-        let (version, host, mut ways) = (text()?, text()?, Vec::new());
-        while let Some(&[senders_nic, addressees_nic, len]) = rest.split_off(..3) {
+        let (version, host, mut pairs) = (text()?, text()?, Vec::new());
+        while let Some(&[senders_nic, receivers_nic, len]) = rest.split_off(..3) {
             let endpoint = rest.split_off(..usize::from(len))?.to_vec();
             (usize::from(senders_nic) < MAX_NICS).then_some(())?;
-            ways.push(Way { senders_nic, addressees_nic, endpoint });
+            pairs.push(NicPair { senders_nic, receivers_nic, endpoint });
         }
-        (1..=MAX_NICS).contains(&ways.len()).then_some(Self { head, version, host, ways })
+        (1..=MAX_NICS).contains(&pairs.len()).then_some(Self { head, version, host, pairs })
     }
 
     /// The index of the device that it is for.
@@ -128,7 +128,7 @@ impl Greeting {
 
 /// What the provider must be told in order to reach a range of a peer's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Lease {
+pub(super) struct RemoteKey {
     pub(super) start: u64,
     pub(super) len: u64,
     /// By the lender's NIC: the provider's key, and its address for the first byte.
@@ -137,31 +137,31 @@ pub(super) struct Lease {
 
 /// A record that one end of a link has for the other. Transfers go by the borrower's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Note {
+pub(super) enum Control {
     /// Asks for any frame in return.
     Ping,
     /// Nothing follows.
-    Goodbye,
+    Disconnect,
     /// Asks for a lease: of the whole region, or of just this range of the address space.
-    Ask {
+    KeyRequest {
         transfer: u64,
         start: Remote,
         len: u64,
     },
-    Grant {
+    KeyReply {
         transfer: u64,
-        lease: Lease,
+        remote_key: RemoteKey,
     },
     /// There is no such memory.
-    Deny {
+    NoSuchRegion {
         transfer: u64,
     },
     /// The memory cannot be registered, so it must be copied.
-    Decline {
+    CannotRegister {
         transfer: u64,
     },
     /// Ends a lease of the address space.
-    Done {
+    ReleaseKey {
         transfer: u64,
     },
     /// The region is about to be released.
@@ -169,34 +169,38 @@ pub(super) enum Note {
         key: Key,
     },
     /// No transfer uses the region's lease any more, and none will.
-    Return {
+    RecallAck {
         key: Key,
     },
     /// Asks for word that this many frames have arrived. They have, once this note has.
-    Confirm {
+    Flush {
         frames: u64,
     },
-    Confirmed {
+    FlushAck {
         frames: u64,
     },
 }
 
 const MOST_WORDS: usize = 3 + 2 * MAX_NICS;
 
-impl Note {
+impl Control {
     /// Whether its sender waits for an answer. That to a goodbye ends the link.
-    pub(super) fn is_question(self) -> bool {
+    pub(super) fn is_request(self) -> bool {
         matches!(
             self,
-            Self::Ask { .. } | Self::Recall { .. } | Self::Confirm { .. } | Self::Goodbye
+            Self::KeyRequest { .. } | Self::Recall { .. } | Self::Flush { .. } | Self::Disconnect
         )
     }
 
-    pub(super) fn is_answer(self) -> bool {
-        use Note::*;
+    pub(super) fn is_reply(self) -> bool {
+        use Control::*;
         matches!(
             self,
-            Grant { .. } | Deny { .. } | Decline { .. } | Return { .. } | Confirmed { .. }
+            KeyReply { .. }
+                | NoSuchRegion { .. }
+                | CannotRegister { .. }
+                | RecallAck { .. }
+                | FlushAck { .. }
         )
     }
 
@@ -209,20 +213,22 @@ impl Note {
         };
         let (tag, len) = match self {
             Self::Ping => fill(0, &[], &[]),
-            Self::Goodbye => fill(1, &[], &[]),
-            Self::Ask { transfer, start, len } => {
+            Self::Disconnect => fill(1, &[], &[]),
+            Self::KeyRequest { transfer, start, len } => {
                 fill(2, &[transfer, start.key.0, start.address, len], &[])
             }
-            Self::Grant { transfer, lease } => {
-                fill(3, &[transfer, lease.start, lease.len], lease.keys.as_flattened())
-            }
-            Self::Deny { transfer } => fill(4, &[transfer], &[]),
-            Self::Decline { transfer } => fill(5, &[transfer], &[]),
-            Self::Done { transfer } => fill(6, &[transfer], &[]),
+            Self::KeyReply { transfer, remote_key } => fill(
+                3,
+                &[transfer, remote_key.start, remote_key.len],
+                remote_key.keys.as_flattened(),
+            ),
+            Self::NoSuchRegion { transfer } => fill(4, &[transfer], &[]),
+            Self::CannotRegister { transfer } => fill(5, &[transfer], &[]),
+            Self::ReleaseKey { transfer } => fill(6, &[transfer], &[]),
             Self::Recall { key } => fill(7, &[key.0], &[]),
-            Self::Return { key } => fill(8, &[key.0], &[]),
-            Self::Confirm { frames } => fill(9, &[frames], &[]),
-            Self::Confirmed { frames } => fill(10, &[frames], &[]),
+            Self::RecallAck { key } => fill(8, &[key.0], &[]),
+            Self::Flush { frames } => fill(9, &[frames], &[]),
+            Self::FlushAck { frames } => fill(10, &[frames], &[]),
         };
         write(Label { channel: Label::TRANSPORT_CHANNEL, tag }, words[..len].as_bytes())
     }
@@ -230,24 +236,24 @@ impl Note {
     pub(super) fn decode(tag: u16, bytes: &[u8]) -> Option<Self> {
         Some(match (tag, <[U64]>::ref_from_bytes(bytes).ok()?) {
             (0, []) => Self::Ping,
-            (1, []) => Self::Goodbye,
+            (1, []) => Self::Disconnect,
             (2, &[transfer, key, address, len]) => {
                 let start = Remote::from_wire([key, address]);
-                Self::Ask { transfer: transfer.get(), start, len: len.get() }
+                Self::KeyRequest { transfer: transfer.get(), start, len: len.get() }
             }
             (3, [transfer, start, len, keys @ ..]) => {
                 let keys = <[[U64; 2]; MAX_NICS]>::read_from_bytes(keys.as_bytes()).ok()?;
                 let keys = keys.map(|pair| pair.map(U64::get));
-                let lease = Lease { start: start.get(), len: len.get(), keys };
-                Self::Grant { transfer: transfer.get(), lease }
+                let remote_key = RemoteKey { start: start.get(), len: len.get(), keys };
+                Self::KeyReply { transfer: transfer.get(), remote_key }
             }
-            (4, [transfer]) => Self::Deny { transfer: transfer.get() },
-            (5, [transfer]) => Self::Decline { transfer: transfer.get() },
-            (6, [transfer]) => Self::Done { transfer: transfer.get() },
+            (4, [transfer]) => Self::NoSuchRegion { transfer: transfer.get() },
+            (5, [transfer]) => Self::CannotRegister { transfer: transfer.get() },
+            (6, [transfer]) => Self::ReleaseKey { transfer: transfer.get() },
             (7, [key]) => Self::Recall { key: Key(key.get()) },
-            (8, [key]) => Self::Return { key: Key(key.get()) },
-            (9, [frames]) => Self::Confirm { frames: frames.get() },
-            (10, [frames]) => Self::Confirmed { frames: frames.get() },
+            (8, [key]) => Self::RecallAck { key: Key(key.get()) },
+            (9, [frames]) => Self::Flush { frames: frames.get() },
+            (10, [frames]) => Self::FlushAck { frames: frames.get() },
             _ => return None,
         })
     }
@@ -262,24 +268,25 @@ mod tests {
     #[test]
     fn every_note_reads_back_and_no_part_of_one_does() {
         let (transfer, key) = (u64::MAX - 1, Key(77));
-        let lease = Lease { start: 1, len: 2, keys: std::array::from_fn(|nic| [nic as u64, 9]) };
-        for note in [
-            Note::Ping,
-            Note::Goodbye,
-            Note::Confirm { frames: 3 },
-            Note::Confirmed { frames: 3 },
-            Note::Ask { transfer, start: Remote { key, address: 5 }, len: 6 },
-            Note::Grant { transfer, lease },
-            Note::Deny { transfer },
-            Note::Decline { transfer },
-            Note::Done { transfer },
-            Note::Recall { key },
-            Note::Return { key },
+        let remote_key =
+            RemoteKey { start: 1, len: 2, keys: std::array::from_fn(|nic| [nic as u64, 9]) };
+        for control in [
+            Control::Ping,
+            Control::Disconnect,
+            Control::Flush { frames: 3 },
+            Control::FlushAck { frames: 3 },
+            Control::KeyRequest { transfer, start: Remote { key, address: 5 }, len: 6 },
+            Control::KeyReply { transfer, remote_key },
+            Control::NoSuchRegion { transfer },
+            Control::CannotRegister { transfer },
+            Control::ReleaseKey { transfer },
+            Control::Recall { key },
+            Control::RecallAck { key },
         ] {
-            note.encode(|label, bytes| {
-                assert_eq!(Note::decode(label.tag, bytes), Some(note));
+            control.encode(|label, bytes| {
+                assert_eq!(Control::decode(label.tag, bytes), Some(control));
                 assert!(
-                    (0..bytes.len()).all(|len| Note::decode(label.tag, &bytes[..len]).is_none())
+                    (0..bytes.len()).all(|len| Control::decode(label.tag, &bytes[..len]).is_none())
                 );
             });
         }
@@ -294,26 +301,27 @@ mod tests {
 
     #[test]
     fn a_greeting_needs_a_whole_endpoint_on_a_nic_that_can_exist() {
-        let greeting = |senders_nic| {
-            let way = Way { senders_nic, addressees_nic: 1, endpoint: vec![7; 16] };
+        let handshake = |senders_nic| {
+            let pair = NicPair { senders_nic, receivers_nic: 1, endpoint: vec![7; 16] };
             let (version, host) = ("1.2.3".into(), "node7".into());
-            Greeting { head: GreetingHead::new_zeroed(), version, host, ways: vec![way] }.to_bytes()
+            Handshake { head: HandshakeHead::new_zeroed(), version, host, pairs: vec![pair] }
+                .to_bytes()
         };
-        let bytes = greeting(2);
-        assert_eq!(Greeting::read(&bytes).unwrap().to_bytes(), bytes);
-        assert!((0..bytes.len()).all(|len| Greeting::read(&bytes[..len]).is_none()));
-        assert!(Greeting::read(&greeting(MAX_NICS as u8)).is_none());
+        let bytes = handshake(2);
+        assert_eq!(Handshake::read(&bytes).unwrap().to_bytes(), bytes);
+        assert!((0..bytes.len()).all(|len| Handshake::read(&bytes[..len]).is_none()));
+        assert!(Handshake::read(&handshake(MAX_NICS as u8)).is_none());
     }
 
     #[test]
     fn a_fuzzed_greeting_is_refused_or_names_nics_that_can_exist() {
-        let way = |senders_nic| Way { senders_nic, addressees_nic: 0, endpoint: vec![7; 16] };
-        let (head, version, host) = (GreetingHead::new_zeroed(), "1.2.3".into(), "node7".into());
-        let sample = Greeting { head, version, host, ways: vec![way(0), way(1)] }.to_bytes();
+        let pair = |senders_nic| NicPair { senders_nic, receivers_nic: 0, endpoint: vec![7; 16] };
+        let (head, version, host) = (HandshakeHead::new_zeroed(), "1.2.3".into(), "node7".into());
+        let sample = Handshake { head, version, host, pairs: vec![pair(0), pair(1)] }.to_bytes();
         bytelane_tests::fuzz(20_000, &[sample], |bytes| {
-            let Some(Greeting { ways, .. }) = Greeting::read(bytes) else { return };
-            assert!((1..=MAX_NICS).contains(&ways.len()));
-            assert!(ways.iter().all(|way| usize::from(way.senders_nic) < MAX_NICS));
+            let Some(Handshake { pairs, .. }) = Handshake::read(bytes) else { return };
+            assert!((1..=MAX_NICS).contains(&pairs.len()));
+            assert!(pairs.iter().all(|pair| usize::from(pair.senders_nic) < MAX_NICS));
         });
     }
 
@@ -321,14 +329,15 @@ mod tests {
     fn fuzzed_records_are_refused_or_read_back() {
         let record =
             |label, bytes: &[u8]| [RecordHead::new(label, bytes.len()).as_bytes(), bytes].concat();
-        let grant = Note::Grant { transfer: 1, lease: Lease::default() };
-        let notes = [Note::Ping, Note::Done { transfer: 2 }, grant].map(|note| note.encode(record));
-        bytelane_tests::fuzz(20_000, &[notes.concat()], |frame| {
+        let grant = Control::KeyReply { transfer: 1, remote_key: RemoteKey::default() };
+        let controls = [Control::Ping, Control::ReleaseKey { transfer: 2 }, grant]
+            .map(|control| control.encode(record));
+        bytelane_tests::fuzz(20_000, &[controls.concat()], |frame| {
             let (mut rest, mut read) = (frame, 0);
             while let Some((label, bytes)) = next_record(&mut rest) {
                 read += size_of::<RecordHead>() + bytes.len();
-                if let Some(note) = Note::decode(label.tag, bytes) {
-                    note.encode(|again, written| {
+                if let Some(control) = Control::decode(label.tag, bytes) {
+                    control.encode(|again, written| {
                         assert_eq!((again.tag, written), (label.tag, bytes))
                     });
                 }

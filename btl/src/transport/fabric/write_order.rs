@@ -14,12 +14,12 @@ impl Network {
 
     /// Registers a region with the open ports' NICs, which would otherwise wait for its first use.
     pub(crate) fn pin(&self, start: Remote) -> Result<()> {
-        let mut pins = self.open_ports().filter_map(|port| {
+        let mut registration = self.open_ports().filter_map(|port| {
             let mut port = port.lock();
             // Copying is then the way for all host memory, and no failure.
             let is_copied = port.rails[0].endpoint.domain().may_keep_registrations();
             (start.key.is_gpu() || !is_copied).then(|| port.pin_region((start, 0), None))?
         });
-        pins.try_for_each(|pinned| pinned.map(drop))
+        registration.try_for_each(|pinned| pinned.map(drop))
     }
 }

@@ -10,7 +10,7 @@ use bytelane_cuda::{DmaBuf, Location};
 use bytelane_fabric::{self as fabric, Access, Buffer, Code, Endpoint, GpuMemory, Region};
 
 use super::rail::Rail;
-use super::wire::Lease;
+use super::wire::RemoteKey;
 use crate::memory::heap;
 use crate::memory::regions::{GpuRegion, Hold};
 use crate::sys::random;
@@ -113,13 +113,13 @@ impl Pinned {
         Ok(Self { range, regions: regions.collect::<Result<_>>()?, _heap_entry })
     }
 
-    pub(super) fn lease(&self) -> Lease {
+    pub(super) fn remote_key(&self) -> RemoteKey {
         let Range { start, end } = self.range;
-        let mut lease = Lease { start, len: end - start, ..Lease::default() };
-        for (keys, region) in lease.keys.iter_mut().zip(&self.regions) {
+        let mut remote_key = RemoteKey { start, len: end - start, ..RemoteKey::default() };
+        for (keys, region) in remote_key.keys.iter_mut().zip(&self.regions) {
             *keys = [region.key(), region.base()];
         }
-        lease
+        remote_key
     }
 
     /// None unless `memory` lies in the range.

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::link::{Link, LinkId, Path, Phase};
 use super::port::Port;
-use super::wire::{Greeting, GreetingHead, Handle, Way};
+use super::wire::{Handle, Handshake, HandshakeHead, NicPair};
 use crate::sys::{host_name, random};
 use crate::transport::{VERSION, check_version};
 use crate::{DeviceName, Error, Peer, Result};
@@ -23,7 +23,7 @@ impl Port {
         far: (DeviceName, Cookie),
         route: Option<Route>,
     ) -> Result<LinkId> {
-        let phase = route.map_or(Phase::Calling, Phase::Unused);
+        let phase = route.map_or(Phase::Connecting, Phase::Unused);
         self.links.push(Link::new(near, far, u64::from_ne_bytes(random()?), phase));
         Ok(self.links.len() - 1)
     }
@@ -32,15 +32,15 @@ impl Port {
     pub(super) fn open_link(&mut self, link: LinkId) -> bool {
         if let Phase::Unused(Route { door, pairs, .. }) = &self.links[link].phase {
             let (door, pairs) = (door.clone(), pairs.clone());
-            self.links[link].phase = Phase::Calling;
+            self.links[link].phase = Phase::Connecting;
             match self.path(pairs[0], &door) {
                 Ok(path) => {
                     self.links[link].paths = vec![path];
                     self.greet(link, &pairs, false);
                 }
-                Err(error) => self.lose(link, &error),
+                Err(error) => self.fail(link, &error),
             }
-            self.tend_links();
+            self.progress_links();
         }
         self.links[link].is_open()
     }
@@ -50,68 +50,68 @@ impl Port {
         Ok(Path::new(rail, far_rail, own.address_of(endpoint)?))
     }
 
-    fn greet(&mut self, id: LinkId, pairs: &[(usize, usize)], is_answer: bool) {
+    fn greet(&mut self, id: LinkId, pairs: &[(usize, usize)], is_reply: bool) {
         let link = &mut self.links[id];
-        let head = GreetingHead {
-            addressees_cookie: *link.cookie.as_bytes(),
-            senders_cookie: *self.home.cookie.as_bytes(),
+        let head = HandshakeHead {
+            receivers_cookie: *link.cookie.as_bytes(),
+            senders_cookie: *self.process.cookie.as_bytes(),
             to: link.name.into(),
-            from: DeviceName { process: self.home.name, index: link.device }.into(),
+            from: DeviceName { process: self.process.name, index: link.device }.into(),
             handle: Handle { link: (id as u32).into(), secret: link.secret.into() },
-            is_answer: is_answer.into(),
+            is_reply: is_reply.into(),
         };
-        let ways = pairs.iter().map(|&(rail, far_rail)| Way {
+        let nics = pairs.iter().map(|&(rail, far_rail)| NicPair {
             senders_nic: rail as u8,
-            addressees_nic: far_rail as u8,
+            receivers_nic: far_rail as u8,
             endpoint: self.rails[rail].name.clone(),
         });
-        let greeting =
-            Greeting { head, version: VERSION.into(), host: host_name(), ways: ways.collect() };
-        link.greetings.push_back(greeting.to_bytes());
+        let handshake =
+            Handshake { head, version: VERSION.into(), host: host_name(), pairs: nics.collect() };
+        link.handshakes.push_back(handshake.to_bytes());
         self.rails[link.paths[0].rail].carries_frames = true;
         self.list(id);
     }
 
     /// Passes a greeting to the service thread, which can open the device that it is for.
-    pub(super) fn hear_greeting(&mut self, greeting: Greeting) {
-        if Cookie::from_bytes(greeting.head.addressees_cookie) == self.home.cookie {
-            self.home.announce(greeting);
+    pub(super) fn hear_greeting(&mut self, handshake: Handshake) {
+        if Cookie::from_bytes(handshake.head.receivers_cookie) == self.process.cookie {
+            self.process.announce(handshake);
         } else {
             tracing::info!("refused a greeting that lacked this process's cookie");
-            self.reject(&greeting);
+            self.reject(&handshake);
         }
     }
 
     /// Without this, the caller would take this process for a stopped one, and wait.
-    pub(super) fn reject(&mut self, Greeting { head, ways, .. }: &Greeting) {
-        if let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint) {
-            self.rails[path.rail].signal(path.address, head.handle.as_bytes(), None);
+    pub(super) fn reject(&mut self, Handshake { head, pairs, .. }: &Handshake) {
+        if let Ok(path) = self.path(pair(&pairs[0]), &pairs[0].endpoint) {
+            self.rails[path.rail].send_out_of_band(path.address, head.handle.as_bytes(), None);
         }
     }
 
-    pub(super) fn accept(&mut self, id: LinkId, greeting: Greeting) {
-        let Greeting { head, version, ways, .. } = &greeting;
-        let is_new = matches!(self.links[id].phase, Phase::Unused(_) | Phase::Calling);
+    pub(super) fn accept(&mut self, id: LinkId, handshake: Handshake) {
+        let Handshake { head, version, pairs, .. } = &handshake;
+        let is_new = matches!(self.links[id].phase, Phase::Unused(_) | Phase::Connecting);
         if let Err(mismatch) = check_version(version) {
             tracing::warn!("refused a connection: {mismatch}");
             // The answer shows the caller this end's version.
             if is_new
-                && head.is_answer == 0
-                && let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint)
+                && head.is_reply == 0
+                && let Ok(path) = self.path(pair(&pairs[0]), &pairs[0].endpoint)
             {
-                (self.links[id].phase, self.links[id].paths) = (Phase::Calling, vec![path]);
-                self.greet(id, &[pair(&ways[0])], true);
+                (self.links[id].phase, self.links[id].paths) = (Phase::Connecting, vec![path]);
+                self.greet(id, &[pair(&pairs[0])], true);
             }
             self.links[id].refusal = Some(mismatch);
             self.list(id);
         } else if is_new {
-            match ways.iter().map(|way| self.path(pair(way), &way.endpoint)).collect() {
+            match pairs.iter().map(|it| self.path(pair(it), &it.endpoint)).collect() {
                 Ok(paths) => self.links[id].open(head.handle, paths),
-                Err(error) => self.lose(id, &error),
+                Err(error) => self.fail(id, &error),
             }
         } else if self.links[id].fence.is_some() {
             if self.links[id].far.is_none()
-                && let Ok(path) = self.path(pair(&ways[0]), &ways[0].endpoint)
+                && let Ok(path) = self.path(pair(&pairs[0]), &pairs[0].endpoint)
             {
                 (self.links[id].far, self.links[id].paths) = (Some(head.handle), vec![path]);
             }
@@ -120,19 +120,19 @@ impl Port {
         if self.links[id].is_open() {
             let paths = &self.links[id].paths;
             self.rails[paths[0].rail].carries_frames = true;
-            if head.is_answer == 0 {
+            if head.is_reply == 0 {
                 let pairs: Vec<_> = paths.iter().map(|path| (path.rail, path.far_rail)).collect();
                 self.greet(id, &pairs, true);
             }
             self.list(id);
-            self.mailbox_of(id).rouse();
+            self.mailbox_of(id).wake();
             self.take_early_frames(id);
         }
-        self.tend_links();
+        self.progress_links();
     }
 }
 
 /// This end's NIC, and the sender's.
-fn pair(way: &Way) -> (usize, usize) {
-    (way.addressees_nic.into(), way.senders_nic.into())
+fn pair(pair: &NicPair) -> (usize, usize) {
+    (pair.receivers_nic.into(), pair.senders_nic.into())
 }

@@ -9,13 +9,13 @@ use crate::transport::{Arrival, Label, OperationId};
 use crate::{Error, Peer, Result};
 
 /// What must reach the engine in order.
-pub(super) enum Mail {
+pub(super) enum Event {
     Message(Arrival),
-    Gone(Peer, Error),
+    PeerError(Peer, Error),
 }
 
 // SAFETY: a message's bytes belong to the mailbox and not to a thread.
-unsafe impl Send for Mail {}
+unsafe impl Send for Event {}
 
 /// What need not wait behind messages.
 pub(super) enum Report {
@@ -24,53 +24,53 @@ pub(super) enum Report {
     Fault(Error),
 }
 
-pub(super) struct Mailbox {
-    pub(super) mail: VecDeque<Mail>,
+pub(super) struct EventQueue {
+    pub(super) events: VecDeque<Event>,
     pub(super) reports: Vec<Report>,
     /// There is mail, a report, or room for what was refused.
-    pub(super) has_news: bool,
+    pub(super) has_activity: bool,
     /// Someone may be asleep on the bell.
     awaited: bool,
-    bell: Doorbell,
+    doorbell: Doorbell,
     buffers: BounceBuffers,
 }
 
-impl Mailbox {
-    pub(super) fn new(bell: Doorbell) -> Self {
-        let (mail, reports, buffers) = Default::default();
-        Self { mail, reports, has_news: false, awaited: false, bell, buffers }
+impl EventQueue {
+    pub(super) fn new(doorbell: Doorbell) -> Self {
+        let (events, reports, buffers) = Default::default();
+        Self { events, reports, has_activity: false, awaited: false, doorbell, buffers }
     }
 
-    pub(super) fn rouse(&mut self) {
-        self.has_news = true;
+    pub(super) fn wake(&mut self) {
+        self.has_activity = true;
         if std::mem::take(&mut self.awaited) {
-            self.bell.ring();
+            self.doorbell.ring();
         }
     }
 
     /// Has the bell rung for the next news. False if there is some already.
-    pub(super) fn await_news(&mut self) -> bool {
-        if !self.has_news && !std::mem::replace(&mut self.awaited, true) {
-            self.bell.clear();
+    pub(super) fn arm(&mut self) -> bool {
+        if !self.has_activity && !std::mem::replace(&mut self.awaited, true) {
+            self.doorbell.clear();
         }
-        !self.has_news
+        !self.has_activity
     }
 
     pub(super) fn report(&mut self, report: Report) {
         self.reports.push(report);
-        self.rouse();
+        self.wake();
     }
 
-    pub(super) fn post(&mut self, mail: Mail) {
-        self.mail.push_back(mail);
-        self.rouse();
+    pub(super) fn post(&mut self, events: Event) {
+        self.events.push_back(events);
+        self.wake();
     }
 
     /// Copies a message out of its frame, so that the receive can be posted again at once.
     pub(super) fn deliver(&mut self, (link, peer): (LinkId, Peer), label: Label, bytes: &[u8]) {
         let buffer = self.buffers.store(bytes.len(), |room| room.copy_from_slice(bytes));
         let slot = (link as u64) << 32 | buffer as u64;
-        self.post(Mail::Message(Arrival::new(peer, label, self.buffers.bytes(buffer), slot)));
+        self.post(Event::Message(Arrival::new(peer, label, self.buffers.bytes(buffer), slot)));
     }
 
     /// Returns the message's link and length.

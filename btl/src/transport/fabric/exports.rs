@@ -10,23 +10,23 @@ use std::sync::{Arc, Weak};
 use bytelane_fabric::Access;
 
 use super::link::LinkId;
-use super::pins::Pinned;
 use super::port::Port;
+use super::registration::Pinned;
 use super::transfers::TransferId;
-use super::wire::{Lease, Note};
+use super::wire::{Control, RemoteKey};
 use crate::Result;
 use crate::sys::valgrind;
 use crate::transport::{Key, Remote};
 
 #[derive(Default)]
-pub(super) struct Lender {
-    regions: HashMap<Key, Loan>,
+pub(super) struct Exports {
+    regions: HashMap<Key, Export>,
     /// Ranges of the address space, each lent for one transfer, where the NIC must pin them.
     singles: HashMap<(LinkId, TransferId), Pinned>,
 }
 
 #[derive(Default)]
-struct Loan {
+struct Export {
     shared: Option<Arc<Pinned>>,
     /// Where registering pins nothing, each has its own key, which is void once its link has ended.
     borrowers: HashMap<LinkId, Arc<Pinned>>,
@@ -35,16 +35,16 @@ struct Loan {
     recalled: HashMap<LinkId, Vec<(TransferId, Remote, u64)>>,
 }
 
-impl Lender {
+impl Exports {
     pub(super) fn end_single(&mut self, link: LinkId, transfer: TransferId) {
         self.singles.remove(&(link, transfer));
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {
         self.singles.retain(|&(borrower, _), _| borrower != link);
-        for loan in self.regions.values_mut() {
-            loan.borrowers.remove(&link);
-            loan.recalled.remove(&link);
+        for export in self.regions.values_mut() {
+            export.borrowers.remove(&link);
+            export.recalled.remove(&link);
         }
     }
 }
@@ -67,39 +67,39 @@ impl Port {
         (start, len): (Remote, u64),
         borrower: Option<LinkId>,
     ) -> Option<Result<Arc<Pinned>>> {
-        let (region, is_shared) = (self.home.regions.holding(start, len)?, !self.pins_nothing());
-        let loan = self.lender.regions.entry(start.key).or_default();
-        let known = loan.shared.as_ref().or_else(|| loan.borrowers.get(&borrower?)).cloned();
+        let (region, is_shared) = (self.process.regions.holding(start, len)?, !self.pins_nothing());
+        let export = self.exports.regions.entry(start.key).or_default();
+        let known = export.shared.as_ref().or_else(|| export.borrowers.get(&borrower?)).cloned();
         // SAFETY: a region that is still in the table is recalled from this port before it goes, and
         // whoever exposed the address space vouches for what peers name in it.
         let register = || unsafe { Pinned::new(&self.rails, region, Access::Remote) }.map(Arc::new);
         Some(known.map_or_else(register, Ok).inspect(|pinned| {
-            loan.shared = is_shared.then(|| pinned.clone());
-            loan.borrowers.extend(borrower.map(|link| (link, pinned.clone())));
+            export.shared = is_shared.then(|| pinned.clone());
+            export.borrowers.extend(borrower.map(|link| (link, pinned.clone())));
         }))
     }
 
     pub(super) fn lend(&mut self, link: LinkId, transfer: TransferId, start: Remote, len: u64) {
-        let loan = self.lender.regions.get_mut(&start.key);
-        if let Some(deferred) = loan.and_then(|loan| loan.recalled.get_mut(&link)) {
+        let export = self.exports.regions.get_mut(&start.key);
+        if let Some(deferred) = export.and_then(|export| export.recalled.get_mut(&link)) {
             return deferred.push((transfer, start, len));
         }
         let answer = match self.draw_up_lease(link, transfer, start, len) {
-            Some(Ok(lease)) => {
+            Some(Ok(remote_key)) => {
                 self.links[link].reached_gpu |= start.key.is_gpu();
                 // Nothing says when the NIC writes, so all that it may write counts from now on.
                 match start.key {
                     key if key.is_gpu() => {}
                     Key::ADDRESS_SPACE => valgrind::vouch_for(start.address, len),
-                    _ => valgrind::vouch_for(lease.start, lease.len),
+                    _ => valgrind::vouch_for(remote_key.start, remote_key.len),
                 }
-                Note::Grant { transfer, lease }
+                Control::KeyReply { transfer, remote_key }
             }
             Some(Err(error)) => {
                 self.links[link].fallback = Some(error.to_string());
-                Note::Decline { transfer }
+                Control::CannotRegister { transfer }
             }
-            None => Note::Deny { transfer },
+            None => Control::NoSuchRegion { transfer },
         };
         self.tell(link, answer);
     }
@@ -110,36 +110,38 @@ impl Port {
         transfer: TransferId,
         start: Remote,
         len: u64,
-    ) -> Option<Result<Lease>> {
+    ) -> Option<Result<RemoteKey>> {
         if !self.lends_singly(start.key) {
-            return Some(self.pin_region((start, len), Some(link))?.map(|pinned| pinned.lease()));
+            return Some(
+                self.pin_region((start, len), Some(link))?.map(|pinned| pinned.remote_key()),
+            );
         }
-        let (_, gpu) = self.home.regions.holding(start, len)?;
+        let (_, gpu) = self.process.regions.holding(start, len)?;
         let range = start.address..start.address + len;
         // SAFETY: whoever exposed the address space vouches for what peers name in it.
         let pinned = unsafe { Pinned::new(&self.rails, (range, gpu), Access::Remote) };
         Some(pinned.map(|pinned| {
-            let lease = pinned.lease();
-            self.lender.singles.insert((link, transfer), pinned);
-            lease
+            let remote_key = pinned.remote_key();
+            self.exports.singles.insert((link, transfer), pinned);
+            remote_key
         }))
     }
 
     /// Asks for every lease of a region.
     pub(super) fn recall(&mut self, key: Key) {
-        let Some(Loan { borrowers, recalled, .. }) = self.lender.regions.get_mut(&key) else {
+        let Some(Export { borrowers, recalled, .. }) = self.exports.regions.get_mut(&key) else {
             return;
         };
         let links =
             Vec::from_iter(borrowers.keys().copied().filter(|it| !recalled.contains_key(it)));
         recalled.extend(links.iter().map(|&link| (link, Vec::new())));
-        links.into_iter().for_each(|link| self.tell(link, Note::Recall { key }));
+        links.into_iter().for_each(|link| self.tell(link, Control::Recall { key }));
     }
 
     pub(super) fn take_back(&mut self, link: LinkId, key: Key) {
-        let Some(loan) = self.lender.regions.get_mut(&key) else { return };
-        loan.borrowers.remove(&link);
-        for (transfer, start, len) in loan.recalled.remove(&link).unwrap_or_default() {
+        let Some(export) = self.exports.regions.get_mut(&key) else { return };
+        export.borrowers.remove(&link);
+        for (transfer, start, len) in export.recalled.remove(&link).unwrap_or_default() {
             self.lend(link, transfer, start, len);
         }
     }
@@ -148,10 +150,10 @@ impl Port {
     /// out by registering anew all that it has borrowed.
     pub(super) fn revoke_keys(&mut self, link: LinkId) -> Vec<Weak<Pinned>> {
         let (mut revoked, mut shared) = (Vec::new(), Vec::new());
-        for (&key, loan) in &mut self.lender.regions {
-            let Some(pinned) = loan.borrowers.remove(&link) else { continue };
+        for (&key, export) in &mut self.exports.regions {
+            let Some(pinned) = export.borrowers.remove(&link) else { continue };
             revoked.push(Arc::downgrade(&pinned));
-            shared.extend(loan.shared.take_if(|it| Arc::ptr_eq(it, &pinned)).map(|_| key));
+            shared.extend(export.shared.take_if(|it| Arc::ptr_eq(it, &pinned)).map(|_| key));
         }
         shared.into_iter().for_each(|key| self.recall(key));
         revoked
@@ -160,11 +162,11 @@ impl Port {
     /// Ends a recalled region's registration. False while a peer has its lease, or a lost one may
     /// still be writing.
     pub(super) fn retire(&mut self, key: Key) -> bool {
-        let Some(loan) = self.lender.regions.get(&key) else { return true };
+        let Some(export) = self.exports.regions.get(&key) else { return true };
         let mut fences = self.links.iter().filter_map(|link| link.fence.as_ref());
-        let is_free = loan.borrowers.is_empty() && !fences.any(|fence| fence.is_draining);
+        let is_free = export.borrowers.is_empty() && !fences.any(|fence| fence.is_draining);
         if is_free {
-            self.lender.regions.remove(&key);
+            self.exports.regions.remove(&key);
         }
         is_free
     }
@@ -183,7 +185,7 @@ impl Port {
             if self.transfers.values().any(|transfer| transfer.uses_lease(link, key)) {
                 self.links[link].recalled.push(key);
             } else {
-                self.tell(link, Note::Return { key });
+                self.tell(link, Control::RecallAck { key });
             }
         }
     }
