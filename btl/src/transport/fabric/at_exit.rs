@@ -4,7 +4,7 @@
 //! peers have them. Then it keeps other threads out of libfabric, whose destructor is about to run.
 //!
 //! The program's own exit handlers may communicate, so both come as late as they safely can, and no
-//! goodbye is said.
+//! disconnect is sent.
 
 use std::mem;
 use std::sync::{Arc, Once, Weak};
@@ -13,9 +13,6 @@ use antidote::Mutex;
 use rustix::thread::{Pid, gettid};
 
 use super::Network;
-use super::link::LinkId;
-use super::port::Port;
-use super::wire::Control;
 use crate::sys::fork::Maker;
 
 static NETWORKS: Mutex<Vec<(Maker, Weak<Network>)>> = Mutex::new(Vec::new());
@@ -64,40 +61,4 @@ impl Gate {
     pub(super) fn is_open(&self) -> bool {
         self.0.is_none_or(|exiting| exiting == gettid())
     }
-}
-
-impl Port {
-    /// Moves the confirmations on. True once every peer has given its own.
-    pub(super) fn have_frames_confirmed(&mut self) -> bool {
-        self.poll_rails(true);
-        (0..self.links.len()).fold(true, |all, id| all & self.is_confirmed(id))
-    }
-
-    fn is_confirmed(&mut self, id: LinkId) -> bool {
-        let link = &mut self.links[id];
-        match link.flush {
-            _ if !link.is_open() => true,
-            Flush::Unasked => {
-                let frames = link.next_out.into();
-                link.flush = Flush::Awaited(frames);
-                self.tell(id, Control::Flush { frames });
-                false
-            }
-            Flush::Awaited(_) => false,
-            Flush::Given => true,
-        }
-    }
-
-    pub(super) fn take_confirmation(&mut self, id: LinkId, frames: u64) -> Option<()> {
-        let flush = &mut self.links[id].flush;
-        (*flush == Flush::Awaited(frames)).then(|| *flush = Flush::Given)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flush {
-    Unasked,
-    /// Of this many frames.
-    Awaited(u64),
-    Given,
 }

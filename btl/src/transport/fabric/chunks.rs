@@ -2,20 +2,23 @@
 
 use std::ptr::slice_from_raw_parts_mut;
 
-use bytelane_fabric::{self as fabric, Buffer, Endpoint};
+use bytelane_fabric::{self as fabric, Buffer, Code, Endpoint};
 
-use super::link::{LinkId, Path};
-use super::port::Port;
+use super::event_queue::{EventQueues, Report};
+use super::link::{Link, LinkId};
 use super::rail::{Rail, Work};
-use super::transfers::{Chunk, Local, Transfer, TransferId};
+use super::rails::{Path, Rails};
+use super::transfers::{Local, Transfer, TransferId, Transfers};
 use super::wire::MAX_MESSAGE;
-use super::write_order::ORDERED_UNIT;
 use crate::Result;
 use crate::sys;
 use crate::transport::{Atomic, AtomicOp, Operation, Width};
 
 /// A shorter transfer is not worth spreading over several paths.
 const SMALLEST_STRIPE: usize = 64 << 10;
+
+/// A NIC may promise that each aligned piece of this size lands in order, so no stripe ends in one.
+const ORDERED_UNIT: usize = 128;
 
 /// Frames queue behind chunks, and a slow path should not be left with a long one.
 const LARGEST_CHUNK: usize = 2 << 20;
@@ -24,36 +27,56 @@ const LARGEST_CHUNK: usize = 2 << 20;
 const MOST_CHUNKS: usize = 32;
 const MOST_LOAD: usize = 8 << 20;
 
+/// One operation of the provider's.
+#[derive(Clone, Copy)]
+pub(super) struct Chunk {
+    pub(super) link: LinkId,
+    transfer: TransferId,
+    step: Step,
+    path: usize,
+    offset: usize,
+    len: usize,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
+enum Step {
     Move,
     Atomic,
     /// Reads back a put's last byte, for NICs that complete a write before it is in memory.
     ReadBack,
 }
 
-impl Port {
+impl Transfers {
     /// Posts what the link's paths have room for. False if the provider has none.
-    pub(super) fn post_chunks(&mut self, id: LinkId) -> bool {
-        while let link = &mut self.links[id]
-            && let Some(&number) = link.ready.front()
-        {
-            let transfer = self.transfers.get_mut(&number).expect("a transfer that is under way");
-            let limit = self.rails.iter().map(|rail| rail.endpoint.limits().max_transfer).min();
-            let Some(chunk) = next_chunk(number, transfer, &link.paths, limit.unwrap_or(0)) else {
+    pub(super) fn post_chunks(
+        &mut self,
+        link: &mut Link,
+        rails: &mut Rails,
+        queues: &mut EventQueues,
+    ) -> bool {
+        while let Some(&id) = link.ready.front() {
+            let transfer = &mut self.all[id];
+            let limit = rails.iter().map(|rail| rail.endpoint.limits().max_transfer).min();
+            let Some(chunk) = next_chunk(id, transfer, link, limit.unwrap_or(0)) else {
                 link.ready.pop_front();
                 continue;
             };
             let path = &mut link.paths[chunk.path];
-            // The next chunk to end lists the link again.
+            // The next chunk to end schedules the link again.
             if path.chunks >= MOST_CHUNKS || path.load >= MOST_LOAD {
                 return true;
             }
-            let rail = &mut self.rails[path.rail];
+            let rail = &mut rails[path.rail];
             let was_taken = match post(rail, path, transfer, chunk) {
                 Ok(was_taken) => was_taken,
+                // Some providers refuse memory that they have not been asked to register, such as
+                // a read-only source.
                 Err(error) => {
-                    self.take_refusal_to_post(id, &error);
+                    link.ready.pop_front();
+                    (link.fallback, transfer.is_refused) = (Some(error.to_string()), true);
+                    if transfer.chunks == 0 {
+                        self.finish(link, queues, id, Report::Emulate);
+                    }
                     continue;
                 }
             };
@@ -69,9 +92,9 @@ impl Port {
             if chunk.step != Step::ReadBack {
                 transfer.posted += chunk.len;
                 let is_put = matches!(transfer.operation, Operation::Put { .. });
-                // A NIC's word covers host memory. Only a read pushes its writes into a GPU's.
-                let is_certain = rail.endpoint.limits().confirms_delivery
-                    && !transfer.operation.target().0.key.is_gpu();
+                // A NIC's completion covers host memory. Only a read pushes its writes into a GPU's.
+                let is_certain =
+                    rail.endpoint.limits().confirms_delivery && !transfer.key().is_gpu();
                 if is_put && !is_certain {
                     transfer.unconfirmed.push(chunk);
                 }
@@ -84,9 +107,45 @@ impl Port {
         }
         true
     }
+
+    /// # Safety
+    /// `result` must hold the frame of the chunk's slot, as the chunk left it, if it has succeeded.
+    pub(super) unsafe fn end_chunk(
+        &mut self,
+        link: &mut Link,
+        queues: &mut EventQueues,
+        chunk: Chunk,
+        result: Result<*const u8, Code>,
+    ) {
+        let (id, path) = (chunk.transfer, &mut link.paths[chunk.path]);
+        (path.chunks, path.load) = (path.chunks - 1, path.load - chunk.len);
+        path.liveness.has_moved |= result.is_ok();
+        link.atomics -= usize::from(chunk.step == Step::Atomic);
+        // An atomic can outlast its link.
+        let Some(transfer) = self.all.get_mut(id) else { return };
+        transfer.chunks -= 1;
+        let value = match result {
+            // SAFETY: the caller's promise.
+            Ok(frame) => unsafe { unstage(transfer, chunk, frame) },
+            Err(code) => return link.fail(&format!("a put, get or atomic failed: {code}")),
+        };
+        link.reached_gpu |= transfer.operation.involves_gpu();
+        if chunk.step != Step::ReadBack {
+            transfer.ended += chunk.len;
+        }
+        if transfer.is_refused && transfer.chunks == 0 {
+            self.finish(link, queues, id, Report::Emulate);
+        } else if transfer.has_moved_everything() && transfer.chunks == 0 {
+            if transfer.unconfirmed.is_empty() {
+                self.finish(link, queues, id, |id| Report::Finished(id, Ok(value)));
+            } else if chunk.step == Step::Move {
+                link.make_ready(id);
+            }
+        }
+    }
 }
 
-fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize) -> Option<Chunk> {
+fn next_chunk(id: TransferId, transfer: &Transfer, link: &Link, limit: usize) -> Option<Chunk> {
     if transfer.has_moved_everything() {
         let last = transfer.unconfirmed.last()?;
         return Some(Chunk {
@@ -96,6 +155,7 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
             ..*last
         });
     }
+    let paths = &link.paths[..];
     let stripes = (transfer.len() / SMALLEST_STRIPE).clamp(1, paths.len());
     let choice = if stripes == 1 { &paths[..1] } else { paths };
     let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
@@ -105,7 +165,7 @@ fn next_chunk(id: TransferId, transfer: &Transfer, paths: &[Path], limit: usize)
     let (offset, len) = (transfer.posted, longest.min(transfer.len() - transfer.posted));
     let step =
         if let Operation::Atomic { .. } = transfer.operation { Step::Atomic } else { Step::Move };
-    Some(Chunk { link: transfer.link, transfer: id, step, path, offset, len })
+    Some(Chunk { link: link.id, transfer: id, step, path, offset, len })
 }
 
 /// False if there is no room.
@@ -125,7 +185,7 @@ fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Resu
             pinned.buffer(path.rail, local_part(transfer, chunk)).expect("it was pinned for this")
         }
     };
-    // SAFETY: the poster keeps the local memory valid, and the lease the remote, until the transfer
+    // SAFETY: the poster keeps the local memory valid, and the key the remote, until the transfer
     // ends, which is after its chunks. The slot is ours, and as long as `buffer` if that lies in it.
     rail.post(slot, Work::Chunk(chunk), |endpoint, context| unsafe {
         match transfer.operation {
@@ -152,7 +212,7 @@ fn post(rail: &mut Rail, path: &Path, transfer: &Transfer, chunk: Chunk) -> Resu
 ///
 /// # Safety
 /// The chunk must have succeeded, and the frame be as it left it.
-pub(super) unsafe fn unstage(transfer: &Transfer, chunk: Chunk, frame: *const u8) -> u64 {
+unsafe fn unstage(transfer: &Transfer, chunk: Chunk, frame: *const u8) -> u64 {
     // SAFETY: the provider wrote these bytes, and a get's memory is valid until its transfer ends.
     unsafe {
         match (transfer.operation, &transfer.local) {

@@ -1,6 +1,6 @@
 //! What a port has for one of its devices, whichever thread found it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::link::LinkId;
 use crate::memory::BounceBuffers;
@@ -14,7 +14,7 @@ pub(super) enum Event {
     PeerError(Peer, Error),
 }
 
-// SAFETY: a message's bytes belong to the mailbox and not to a thread.
+// SAFETY: a message's bytes belong to the event queue and not to a thread.
 unsafe impl Send for Event {}
 
 /// What need not wait behind messages.
@@ -24,12 +24,22 @@ pub(super) enum Report {
     Fault(Error),
 }
 
+/// By device index.
+#[derive(Default)]
+pub(super) struct EventQueues(pub(super) BTreeMap<u16, EventQueue>);
+
+impl EventQueues {
+    pub(super) fn of(&mut self, device: u16) -> &mut EventQueue {
+        self.0.get_mut(&device).expect("a device that has attached")
+    }
+}
+
 pub(super) struct EventQueue {
     pub(super) events: VecDeque<Event>,
     pub(super) reports: Vec<Report>,
-    /// There is mail, a report, or room for what was refused.
+    /// There is an event, a report, or room for what was refused.
     pub(super) has_activity: bool,
-    /// Someone may be asleep on the bell.
+    /// Someone may be asleep on the doorbell.
     awaited: bool,
     doorbell: Doorbell,
     buffers: BounceBuffers,
@@ -48,7 +58,7 @@ impl EventQueue {
         }
     }
 
-    /// Has the bell rung for the next news. False if there is some already.
+    /// Has the doorbell rung at the next activity. False if there has been some already.
     pub(super) fn arm(&mut self) -> bool {
         if !self.has_activity && !std::mem::replace(&mut self.awaited, true) {
             self.doorbell.clear();
@@ -61,8 +71,8 @@ impl EventQueue {
         self.wake();
     }
 
-    pub(super) fn post(&mut self, events: Event) {
-        self.events.push_back(events);
+    pub(super) fn push(&mut self, event: Event) {
+        self.events.push_back(event);
         self.wake();
     }
 
@@ -70,7 +80,7 @@ impl EventQueue {
     pub(super) fn deliver(&mut self, (link, peer): (LinkId, Peer), label: Label, bytes: &[u8]) {
         let buffer = self.buffers.store(bytes.len(), |room| room.copy_from_slice(bytes));
         let slot = (link as u64) << 32 | buffer as u64;
-        self.post(Event::Message(Arrival::new(peer, label, self.buffers.bytes(buffer), slot)));
+        self.push(Event::Message(Arrival::new(peer, label, self.buffers.bytes(buffer), slot)));
     }
 
     /// Returns the message's link and length.

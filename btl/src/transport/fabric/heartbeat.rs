@@ -5,16 +5,18 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bytelane_fabric::Connections;
 use bytelane_fabric::tcp::Survey;
 
 use super::event_queue::Report;
-use super::link::LinkId;
-use super::liveness::Probes;
+use super::fencing;
+use super::link::Link;
+use super::liveness::Checker;
 use super::port::{Port, SharedPort};
+use super::rails::Rails;
 use super::wire::Control;
 use crate::Error;
 
@@ -27,7 +29,7 @@ const LEAST_HEARTBEATS: u32 = 8;
 /// A frame that later ones have overtaken for this many will not come.
 const HEARTBEATS_OF_GAP: u32 = 8;
 
-/// Callers that have waited this many for a free descriptor will not get one.
+/// Connections that have waited this many for a free file descriptor will not get one.
 const HEARTBEATS_OF_STARVING: u32 = 5;
 
 pub(super) struct Heartbeat {
@@ -55,7 +57,7 @@ impl Heartbeat {
     }
 
     /// Looks at the `ports` if it is time to, and returns when it next will be.
-    pub(super) fn keep<'a>(
+    pub(super) fn tick<'a>(
         &mut self,
         connections: Connections,
         ports: impl Iterator<Item = &'a SharedPort>,
@@ -73,14 +75,13 @@ impl Heartbeat {
         }
         self.next
     }
-}
 
-/// Frames that wait behind a missing one.
-#[derive(Default)]
-pub(super) struct Gap {
-    missing: u32,
-    later: usize,
-    heartbeats: u32,
+    /// Resets those of a link's TCP connections on which nothing has arrived for `silence`.
+    pub(super) fn reset_connections(&self, link: &Link, rails: &Rails, silence: Duration) {
+        for (near, far) in link.paths.iter().filter_map(|path| rails.sockets(path)) {
+            self.sockets.reset(near, far, silence);
+        }
+    }
 }
 
 impl Port {
@@ -88,25 +89,21 @@ impl Port {
         self.poll_rails(true);
         self.rails.iter().for_each(|rail| rail.drain_events());
         self.check_descriptors(beat);
-        let mut probes = Probes::of(&self.links);
+        let mut checker = Checker::new(&self.links, beat);
         for id in 0..self.links.len() {
             if self.links[id].is_live() {
-                self.check_liveness(id, beat, &mut probes);
-                self.check_gap(id);
+                let link = self.links.schedule(id);
+                checker.check(link, &mut self.rails);
+                check_gap(link);
             } else {
-                self.fence(id, beat);
+                let stuck = fencing::on_heartbeat(&mut self.links[id], &mut self.rails, beat);
+                stuck.into_iter().for_each(|rail| self.reopen_rail(rail));
             }
         }
         self.progress_links();
     }
 
-    /// Where the two ends of a path listen, if the provider has connections.
-    pub(super) fn sockets(&self, id: LinkId, index: usize) -> Option<(SocketAddr, SocketAddr)> {
-        let path = &self.links[id].paths[index];
-        self.rails[path.rail].socket().zip(self.rails[path.rail].socket_of(path.address))
-    }
-
-    /// To its callers, a process that cannot accept them looks stopped, so it has to say so itself.
+    /// To its peers, a process that cannot accept them looks stopped, so it has to say so itself.
     fn check_descriptors(&mut self, beat: &Heartbeat) {
         let mut addresses = self.rails.iter().filter_map(|rail| rail.socket());
         let is_starved = addresses.any(|near| beat.sockets.is_starved(near));
@@ -114,24 +111,16 @@ impl Port {
         if self.starved == HEARTBEATS_OF_STARVING {
             let what = "cannot accept a peer's connection: too many open files; raise `ulimit -n`";
             let fault = || Report::Fault(Error::System(what.into()));
-            self.queues.values_mut().for_each(|queue| queue.report(fault()));
+            self.queues.0.values_mut().for_each(|queue| queue.report(fault()));
         }
     }
+}
 
-    /// A connection that is reset and made again loses the frames that it held. Only heartbeats in
-    /// which later frames come count, since a stopped peer's last frame may be half sent.
-    fn check_gap(&mut self, id: LinkId) {
-        let link = &mut self.links[id];
-        let (missing, later) = (link.next_in, link.early.len());
-        if later == 0 || link.gap.missing != missing || !link.is_open() {
-            link.gap = Gap { missing, ..Gap::default() };
-        } else if mem::replace(&mut link.gap.later, later) != later {
-            link.gap.heartbeats += 1;
-            if link.gap.heartbeats < HEARTBEATS_OF_GAP {
-                self.tell(id, Control::Ping);
-            } else {
-                self.fail(id, &"its connection broke with messages in it; check the network");
-            }
-        }
+/// A connection that is reset and made again loses the frames that it held.
+fn check_gap(link: &mut Link) {
+    match link.is_open().then(|| link.reorder.count_gap()).flatten() {
+        Some(..HEARTBEATS_OF_GAP) => link.send_control(Control::Ping),
+        Some(_) => link.fail(&"its connection broke with messages in it; check the network"),
+        None => {}
     }
 }

@@ -7,12 +7,12 @@
 use std::net::SocketAddr;
 use std::{io, mem};
 
+use bytelane_fabric::Connections;
 use bytelane_fabric::tcp::{Answer, Backlog, Probe};
-use bytelane_fabric::{Code, Connections};
 
 use super::heartbeat::Heartbeat;
-use super::link::{Link, LinkId};
-use super::port::Port;
+use super::link::Link;
+use super::rails::Rails;
 use super::wire::{Control, KEEPALIVE};
 
 /// A path that has waited for this many heartbeats is pinged, and then probed.
@@ -33,7 +33,7 @@ pub(super) struct Liveness {
     pub(super) has_delivered: bool,
     /// The provider took nothing at the last attempt.
     pub(super) is_refused: bool,
-    /// A sender has lacked credit, or the engine an answer.
+    /// A sender has lacked credit, or the engine a reply.
     pub(super) is_held_up: bool,
 
     /// The provider holds a keepalive or a rejection.
@@ -77,64 +77,57 @@ impl Liveness {
     pub(super) fn stop_probing(&mut self) {
         self.probe = None;
     }
+
+    pub(super) fn end_out_of_band(&mut self, is_delivered: bool) {
+        (self.has_out_of_band, self.has_delivered) = (false, is_delivered);
+        if is_delivered && self.ack == Ack::Due {
+            self.ack = Ack::Known;
+        }
+    }
 }
 
-/// What a port may spend on probes in one heartbeat.
-pub(super) struct Probes {
+/// Checks a port's links during one heartbeat.
+pub(super) struct Checker<'a> {
+    beat: &'a Heartbeat,
+    /// How many more probes it may start.
     room: usize,
-    /// Heartbeats between those of an idle link.
+    /// Heartbeats between the probes of an idle link.
     period: usize,
 }
 
-impl Probes {
-    pub(super) fn of(links: &[Link]) -> Self {
+impl<'a> Checker<'a> {
+    pub(super) fn new(links: &[Link], beat: &'a Heartbeat) -> Self {
         let paths = links.iter().flat_map(|link| &link.paths);
         let standing = paths.filter(|path| path.liveness.probe.is_some()).count();
         let open = links.iter().filter(|link| link.is_open()).count();
         let period = HEARTBEATS_PER_PROBE.max(open / (MOST_PROBES / 4));
-        Self { room: MOST_PROBES.saturating_sub(standing), period }
+        Self { beat, room: MOST_PROBES.saturating_sub(standing), period }
     }
-}
 
-impl Port {
-    pub(super) fn check_liveness(&mut self, id: LinkId, beat: &Heartbeat, probes: &mut Probes) {
-        for index in 0..self.links[id].paths.len() {
-            if self.links[id].is_live() && self.is_in_doubt(id, index, beat, probes.period) {
-                let failure = self.ask(id, index, probes);
-                let Liveness { silence, blockage, .. } = self.links[id].paths[index].liveness;
+    pub(super) fn check(&mut self, link: &mut Link, rails: &mut Rails) {
+        for index in 0..link.paths.len() {
+            if link.is_live() && self.is_in_doubt(link, rails, index) {
+                let failure = self.ask(link, rails, index);
+                let Liveness { silence, blockage, .. } = link.paths[index].liveness;
                 // The kernel's next attempt may come as late again as the outage has lasted.
-                if self.links[id].is_live() && beat.has_expired(silence.max(blockage / 2)) {
-                    self.expire(id, index, beat, failure);
+                if link.is_live() && self.beat.has_expired(silence.max(blockage / 2)) {
+                    self.expire(link, rails, index, failure);
                 }
             } else {
-                self.links[id].paths[index].liveness.stop_probing();
+                link.paths[index].liveness.stop_probing();
             }
-        }
-    }
-
-    pub(super) fn end_signal(&mut self, id: LinkId, index: usize, result: Result<(), Code>) {
-        let liveness = &mut self.links[id].paths[index].liveness;
-        (liveness.has_out_of_band, liveness.has_delivered) = (false, result.is_ok());
-        match result {
-            Ok(()) if liveness.ack == Ack::Due => liveness.ack = Ack::Known,
-            // The NIC has given the connection up, with whatever was injected before.
-            Err(code) if self.process.connections() == Connections::Rdma => {
-                self.fail(id, &format!("a send failed: {code}"));
-            }
-            _ => {}
         }
     }
 
     /// Counts a heartbeat for a path, and says whether the peer should be asked for a sign of life.
-    fn is_in_doubt(&mut self, id: LinkId, index: usize, beat: &Heartbeat, period: usize) -> bool {
-        let connections = self.connections();
-        let lacks_ack = match self.sockets(id, index) {
+    fn is_in_doubt(&self, link: &mut Link, rails: &mut Rails, index: usize) -> bool {
+        let (connections, period, id) = (rails.connections, self.period, link.id);
+        let lacks_ack = match rails.sockets(&link.paths[index]) {
             Some(sockets) if connections == Connections::Tcp => {
-                self.check_connection(id, index, sockets, beat)
+                self.check_connection(link, rails, index, sockets)
             }
-            _ => self.check_ack(id, index),
+            _ => Self::check_ack(link, rails, index),
         };
-        let link = &mut self.links[id];
         let awaits_peer = link.paths[index].chunks > 0 || (index == 0 && link.awaits_peer());
         let liveness = &mut link.paths[index].liveness;
         let is_refused = mem::take(&mut liveness.is_refused);
@@ -161,19 +154,20 @@ impl Port {
     /// An idle connection carries nothing. In an outage the kernel would retry that with ever longer
     /// pauses, and in the end give the connection up.
     fn check_connection(
-        &mut self,
-        id: LinkId,
+        &self,
+        link: &mut Link,
+        rails: &mut Rails,
         index: usize,
         (near, far): (SocketAddr, SocketAddr),
-        beat: &Heartbeat,
     ) -> bool {
-        if index == 0 && beat.closed.contains(&far.ip()) && self.links[id].is_open() {
+        let beat = self.beat;
+        if index == 0 && beat.closed.contains(&far.ip()) && link.is_open() {
             // The provider refuses it if the connection was this link's. Once that is made again,
             // the frame's number shows the peer whether it has missed any.
-            self.owe_frame(id);
-            self.send_own_frames(id);
+            link.owes_frame = true;
+            link.send_pending(rails);
         }
-        let (backlog, link) = (beat.sockets.backlog(near, far), &mut self.links[id]);
+        let backlog = beat.sockets.backlog(near, far);
         let (has_frames, liveness) = (link.frames > 0, &mut link.paths[index].liveness);
         let is_seen = |age| beat.sockets.has_called(far) || (age > 0 && liveness.has_moved);
         liveness.unsurveyed = liveness.unsurveyed.filter(|&age| !is_seen(age)).map(|age| age + 1);
@@ -190,24 +184,25 @@ impl Port {
 
     /// Whether the peer's NIC fails to acknowledge what was sent. An injected frame has no completion,
     /// so a keepalive follows the last.
-    fn check_ack(&mut self, id: LinkId, index: usize) -> bool {
-        let link = &mut self.links[id];
+    fn check_ack(link: &mut Link, rails: &mut Rails, index: usize) -> bool {
         let (is_open, has_frames) = (link.is_open(), index == 0 && link.frames > 0);
         let liveness = &mut link.paths[index].liveness;
         liveness.unsurveyed = None;
         let has_sent = liveness.ack != Ack::Known;
         let has_delivered = mem::take(&mut liveness.has_delivered);
-        if is_open && has_sent && !liveness.has_moved && self.send_out_of_band(id, index, KEEPALIVE)
+        if is_open
+            && has_sent
+            && !liveness.has_moved
+            && link.send_out_of_band(rails, index, KEEPALIVE)
         {
-            self.links[id].paths[index].liveness.ack = Ack::Due;
+            link.paths[index].liveness.ack = Ack::Due;
         }
         (has_sent || has_frames) && !has_delivered
     }
 
     /// Asks the peer, and then its host if the provider has connections. Returns why a probe failed.
-    fn ask(&mut self, id: LinkId, index: usize, probes: &mut Probes) -> Option<io::Error> {
-        let (sockets, connections) = (self.sockets(id, index), self.connections());
-        let link = &mut self.links[id];
+    fn ask(&mut self, link: &mut Link, rails: &mut Rails, index: usize) -> Option<io::Error> {
+        let (sockets, connections) = (rails.sockets(&link.paths[index]), rails.connections);
         let (is_open, path) = (link.is_open(), &mut link.paths[index]);
         // A running peer's service thread answers. That must not hide a chunk that never ends.
         let may_ping = is_open && index == 0 && path.chunks == 0 && link.controls.is_empty();
@@ -215,12 +210,12 @@ impl Port {
         let is_first = liveness.silence == HEARTBEATS_BEFORE_ASKING && liveness.probe.is_none();
         let Some((_, far)) = sockets.filter(|_| !(may_ping && is_first)) else {
             if may_ping {
-                self.tell(id, Control::Ping);
+                link.send_control(Control::Ping);
             }
             return None;
         };
         let mut probe = liveness.probe.take().or_else(|| {
-            probes.room = probes.room.checked_sub(1)?;
+            self.room = self.room.checked_sub(1)?;
             Some(Probe::default())
         });
         let Some(answer) = probe.as_mut().map(|probe| probe.poll(far)) else {
@@ -234,20 +229,20 @@ impl Port {
                 (liveness.silence, liveness.unsurveyed, liveness.probe) = (0, None, probe);
             }
             Answer::Closed => {
-                // The peer is running, and so would have answered the call.
+                // The peer is running, and so would have replied to the handshake.
                 liveness.blockage += u32::from(!is_open);
                 (liveness.silence, liveness.seems_dead) = (0, false);
             }
-            Answer::Refused if connections == Connections::Tcp => self.lose_to_death(id),
+            Answer::Refused if connections == Connections::Tcp => link.on_death(),
             // A firewall may refuse TCP and pass RDMA, so the provider must refuse too, and twice.
             Answer::Refused => {
                 let is_refused = is_open
                     && index == 0
                     && !liveness.has_out_of_band
-                    && !self.send_out_of_band(id, index, KEEPALIVE);
-                let seemed_dead = &mut self.links[id].paths[index].liveness.seems_dead;
+                    && !link.send_out_of_band(rails, index, KEEPALIVE);
+                let seemed_dead = &mut link.paths[index].liveness.seems_dead;
                 if mem::replace(seemed_dead, is_refused) && is_refused {
-                    self.lose_to_death(id);
+                    link.on_death();
                 }
             }
             Answer::Failed(error) => return Some(error),
@@ -255,17 +250,18 @@ impl Port {
         None
     }
 
-    fn expire(&mut self, id: LinkId, index: usize, beat: &Heartbeat, failure: Option<io::Error>) {
-        self.reset_connections(id, beat, beat.timeout / 2);
+    fn expire(&self, link: &mut Link, rails: &Rails, index: usize, failure: Option<io::Error>) {
+        let timeout = self.beat.timeout;
+        self.beat.reset_connections(link, rails, timeout / 2);
         let remedy = match failure.and_then(|failure| failure.raw_os_error()) {
             Some(libc::EMFILE) => "this process has too many open files; raise `ulimit -n`",
             _ if index > 0 => "repair it, or leave it out of BYTELANE_INTERFACES",
-            _ if self.connections() == Connections::None => {
+            _ if rails.connections == Connections::None => {
                 "check the host and the network; if it is only stopped, raise BYTELANE_PEER_TIMEOUT"
             }
             _ => "check that the hosts can reach each other, or set BYTELANE_INTERFACES",
         };
-        let interface = &self.rails[self.links[id].paths[index].rail].interface;
-        self.fail(id, &format!("no answer over {interface} for {:?}; {remedy}", beat.timeout));
+        let interface = &rails[link.paths[index].rail].interface;
+        link.fail(&format!("no answer over {interface} for {timeout:?}; {remedy}"));
     }
 }

@@ -1,4 +1,4 @@
-//! A peer that has the cookie sends malformed frames and greetings, over loopback.
+//! A peer that has the cookie sends malformed frames and handshakes, over loopback.
 
 use std::sync::Arc;
 
@@ -7,7 +7,9 @@ use bytelane_modex::{Cookie, Record};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::link::LinkId;
-use super::wire::{Control, Handshake, HandshakeHead, Header, NicPair, RecordHead, RemoteKey};
+use super::wire::{
+    Control, Handshake, HandshakeHead, Header, KeyRequest, NicPair, RecordHead, RemoteKey,
+};
 use super::{Fabric, MAX_MESSAGE, Network};
 use crate::raw::Event;
 use crate::sys::Doorbell;
@@ -35,12 +37,12 @@ impl Impostor {
         fabric.connect(Peer::FIRST, victim).unwrap();
         let link = fabric.use_link(Peer::FIRST).unwrap();
         let mut port = fabric.port.lock();
-        port.open_link(link);
+        port.connect(link);
         let answer = wait_for(|| {
             port.progress();
             network.greetings().pop()
         });
-        port.accept(link, answer);
+        port.accept(link, &answer);
         // Answers to what it never really asked would end the link here.
         port.links[link].secret ^= 1;
         drop(port);
@@ -57,15 +59,14 @@ impl Impostor {
 
     fn send_bytes(&self, bytes: Vec<u8>) {
         let mut port = self.fabric.port.lock();
-        port.links[self.link].handshakes.push_back(bytes);
-        port.list(self.link);
+        port.links.schedule(self.link).handshakes.push_back(bytes);
         wait_for(|| {
             port.progress();
             (!port.is_stalled() && port.links[self.link].frames == 0).then_some(())
         });
     }
 
-    /// It hears nothing, so it does not wait for the answer to its goodbye.
+    /// It hears nothing, so it does not wait for the answer to its disconnect.
     fn leave(self) {
         let mut port = self.fabric.port.lock();
         wait_for(|| {
@@ -153,7 +154,7 @@ fn a_frame_that_never_comes_ends_its_link() {
 }
 
 #[test]
-fn a_greeting_with_no_way_back_loses_only_its_sender() {
+fn a_handshake_with_no_way_back_loses_only_its_sender() {
     let mut victim = Victim::start(NETWORK);
     let (address, impostor) = (victim.address(), Impostor::of(&victim.address()));
     let own = impostor.fabric.port.lock().rails[0].name.clone();
@@ -178,10 +179,10 @@ fn a_greeting_with_no_way_back_loses_only_its_sender() {
 }
 
 #[test]
-fn fuzzed_notes_are_taken_or_end_their_link() {
+fn fuzzed_control_messages_are_taken_or_end_their_link() {
     let mut victim = Victim::start(NETWORK);
     let (start, key) = (victim.region(), victim.region().key);
-    let ask = Control::KeyRequest { transfer: 1, start, len: 8 }.encode(record);
+    let ask = Control::KeyRequest(KeyRequest { transfer: 1, start, len: 8 }).encode(record);
     let samples =
         [Control::ReleaseKey { transfer: 1 }, Control::Recall { key }, Control::RecallAck { key }]
             .map(|control| [&ask[..], &control.encode(record), &record(PLAIN, b"any")].concat());

@@ -1,35 +1,38 @@
 //! The transport between nodes, over libfabric's reliable-datagram endpoints.
 //!
-//! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. Two devices
-//! exchange [`greetings`] to open a [`link`], and then frames of messages, within their [`credit`].
-//! For puts, gets and atomics, the target grants [`leases`] and the provider moves the [`chunks`].
-//! The [`heartbeat`] checks each link's [`liveness`], and sees to the [`fencing`] of lost peers.
+//! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. A [`handshake`]
+//! opens a [`link`] between two devices, which then exchange frames of messages within their
+//! [`credit`]. For [`transfers`] (puts, gets and atomics), the target [`exports`] remote keys and the
+//! provider moves the [`chunks`]. The [`heartbeat`] checks each link's [`liveness`], and sees to the
+//! [`fencing`] of lost peers.
 
 mod affinity;
 mod at_exit;
 mod burst;
 mod chunks;
 mod credit;
-mod endings;
 mod event_queue;
 mod exports;
 mod fencing;
 mod handshake;
 mod heartbeat;
 mod link;
+mod links;
 mod liveness;
 #[cfg(test)]
 mod malformed;
 mod network;
 mod port;
 mod rail;
+mod rails;
 mod receiving;
 mod registration;
+mod remote_keys;
+mod reorder;
 mod sending;
 mod slots;
 mod transfers;
 mod wire;
-mod write_order;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -68,9 +71,9 @@ pub(crate) struct Fabric {
     device: u16,
     /// By peer.
     peers: Vec<Option<PeerState>>,
-    /// Taken from the mailbox, so that receiving needs no lock.
+    /// Taken from the event queue, so that receiving needs no lock.
     events: VecDeque<Event>,
-    /// The mailbox's bell, and each rail's descriptor if it has one.
+    /// The event queue's doorbell, and each rail's descriptor if it has one.
     signals: Vec<Option<OwnedFd>>,
     polls: u64,
     quiet_polls: u32,
@@ -102,7 +105,7 @@ impl Fabric {
             .chain(locked.rails.iter().map(|rail| rail.wait_fd()))
             .map(|fd| fd.map(|fd| fd.try_clone_to_owned()).transpose().doing("watch the NIC"))
             .collect::<Result<_>>()?;
-        locked.queues.insert(device, EventQueue::new(doorbell));
+        locked.queues.0.insert(device, EventQueue::new(doorbell));
         drop(locked);
         let (peers, events) = Default::default();
         let (polls, quiet_polls, glances, has_activity) = (0, 0, 0, false);
@@ -127,12 +130,12 @@ impl Fabric {
         let far = (name, Cookie::from_bytes(handshake.head.senders_cookie));
         let link = match self.use_link(peer) {
             Some(link) => Ok(link),
-            None => self.port.lock().add_link((self.device, peer), far, None),
+            None => self.port.lock().links.add((self.device, peer), far, None),
         };
         match link {
             Ok(link) => {
                 self.peer_state(peer).get_or_insert(PeerState { link, burst: Burst::default() });
-                self.port.lock().accept(link, handshake);
+                self.port.lock().accept(link, &handshake);
             }
             Err(error) => host.lost(peer, error),
         }
@@ -163,7 +166,7 @@ impl Fabric {
         let mut port = self.port.lock();
         if !port.rails.iter_mut().all(|rail| rail.may_sleep()) {
             port.poll_rails(true);
-        } else if port.queue(self.device).arm() {
+        } else if port.queues.of(self.device).arm() {
             return if port.is_stalled() { Rest::Brief } else { Rest::UntilSignalled };
         }
         self.quiet_polls = 0;
@@ -195,7 +198,7 @@ unsafe impl Transport for Fabric {
         let mut port = self.port.lock();
         let route = port.process.choice.route_to(published).map_err(|error| error.to_string())?;
         let link =
-            port.add_link((self.device, peer), (address.device(), address.cookie()), Some(route));
+            port.links.add((self.device, peer), (address.device(), address.cookie()), Some(route));
         drop(port);
         let link = link.map_err(|error| error.to_string())?;
         *self.peer_state(peer) = Some(PeerState { link, burst: Burst::default() });
@@ -214,9 +217,7 @@ unsafe impl Transport for Fabric {
 
     fn defers(&mut self, peer: Peer, len: usize) -> bool {
         let polls = self.polls;
-        self.peer_state(peer)
-            .as_mut()
-            .is_some_and(|peer_state| peer_state.burst.holds(len, polls, Instant::now()))
+        self.peer_state(peer).as_mut().is_some_and(|it| it.burst.holds(len, polls, Instant::now()))
     }
 
     /// From now on, the silence of `peer`'s host counts.
@@ -243,13 +244,13 @@ unsafe impl Transport for Fabric {
     unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
         let Some(link) = self.use_link(peer) else { return Started::Busy };
         // SAFETY: the caller's promise.
-        unsafe { self.port.lock().start(link, *operation, id) }
+        unsafe { self.port.lock().start(link, (*operation, id)) }
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {
         let mut port = self.port.lock();
         port.progress();
-        let queue = port.queue(self.device);
+        let queue = port.queues.of(self.device);
         self.polls += 1;
         self.quiet_polls = self.quiet_polls.saturating_add(1);
         if mem::take(&mut queue.has_activity) {
@@ -288,8 +289,8 @@ unsafe impl Transport for Fabric {
         if link.reached_gpu {
             text += ", GPU memory by RDMA";
         }
-        if port.queues.len() > 1 {
-            text += &format!(", endpoint shared by {} devices", port.queues.len());
+        if port.queues.0.len() > 1 {
+            text += &format!(", endpoint shared by {} devices", port.queues.0.len());
         }
         Some(text)
     }

@@ -11,14 +11,14 @@ use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes, tcp}
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::heartbeat::Heartbeat;
-use super::port::SharedPort;
+use super::port::{Port, SharedPort};
 use super::wire::{Handshake, MAX_FRAME};
-use super::{Fabric, NAME};
+use super::{Fabric, NAME, handshake};
 use crate::base::print_line;
 use crate::memory::regions::{Exporter, Regions};
 use crate::settings::Values;
 use crate::sys::Doorbell;
-use crate::transport::Key;
+use crate::transport::{Key, Remote};
 use crate::{Error, Result, Settings};
 
 /// What every port of a process knows.
@@ -129,7 +129,7 @@ impl Network {
         Fabric::new(self.port(device)?.clone(), device)
     }
 
-    /// The greetings that have come since the last call, each with the right cookie.
+    /// The handshakes that have come since the last call, each with the right cookie.
     pub(crate) fn greetings(&self) -> Vec<Handshake> {
         let handshakes = mem::take(&mut *self.process.handshakes.lock());
         if !handshakes.is_empty() && self.process.connections() == Connections::Tcp {
@@ -138,9 +138,28 @@ impl Network {
         handshakes
     }
 
-    /// Turns away a caller whose device cannot be opened.
+    /// Refuses a handshake for a device that cannot be opened.
     pub(crate) fn reject(&self, handshake: &Handshake) {
-        self.open_ports().next().inspect(|port| port.lock().reject(handshake));
+        self.open_ports()
+            .next()
+            .inspect(|port| handshake::reject(&mut port.lock().rails, handshake));
+    }
+
+    /// Whether the NICs write each aligned 128 bytes of a put in order.
+    pub(crate) fn orders_writes(&self) -> bool {
+        self.open_ports().all(|port| port.lock().rails.iter().all(|it| it.endpoint.orders_writes()))
+    }
+
+    /// Registers a region with the open ports' NICs, which would otherwise wait for its first use.
+    pub(crate) fn pin(&self, start: Remote) -> Result<()> {
+        let mut pins = self.open_ports().filter_map(|port| {
+            let Port { rails, exports, .. } = &mut *port.lock();
+            // Copying is then the way for all host memory, and no failure.
+            let is_copied = rails[0].endpoint.domain().may_keep_registrations();
+            (start.key.is_gpu() || !is_copied)
+                .then(|| exports.register_region(rails, (start, 0), None))?
+        });
+        pins.try_for_each(|pinned| pinned.map(drop))
     }
 
     /// Looks at the links if it is time to, and returns when it next will be.
@@ -149,10 +168,10 @@ impl Network {
         let Ok(mut beat) = self.heartbeat.try_lock() else {
             return Instant::now() + Duration::from_millis(20);
         };
-        beat.keep(self.process.connections(), self.open_ports())
+        beat.tick(self.process.connections(), self.open_ports())
     }
 
-    /// Sees off what has been sent, and closes the endpoints.
+    /// Disconnects once all that was sent has left, and closes the endpoints.
     pub(crate) fn leave(&self) {
         self.drive(|port| port.lock().disconnect_all());
         self.open_ports().for_each(|port| port.lock().close());
@@ -160,7 +179,7 @@ impl Network {
 
     /// Waits until the peers have all that was sent.
     pub(super) fn flush(&self) {
-        self.drive(|port| port.lock_briefly().is_none_or(|mut port| port.have_frames_confirmed()));
+        self.drive(|port| port.lock_briefly().is_none_or(|mut port| port.flush()));
     }
 
     /// Repeats `step` on every port until it is true of them all. It may wait for peers, since the
@@ -193,10 +212,13 @@ impl Network {
 
 impl Exporter for Network {
     fn recall(&self, key: Key) {
-        self.open_ports().for_each(|port| port.lock().recall(key));
+        for port in self.open_ports() {
+            let port = &mut *port.lock();
+            port.exports.recall(&mut port.links, key);
+        }
         self.drive(|port| {
-            let mut port = port.lock();
-            port.retire(key) || {
+            let port = &mut *port.lock();
+            port.exports.deregister(&port.links, key) || {
                 port.poll_rails(true);
                 false
             }

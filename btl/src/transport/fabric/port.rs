@@ -1,9 +1,10 @@
 //! An endpoint on each chosen NIC, and the links that run over them.
 //!
 //! A port serves one device, or several if the NICs have too few contexts. Any thread may lock it
-//! and make progress; what it finds goes to the devices' mailboxes.
+//! and make progress; what it finds goes to the devices' event queues. The port only routes work
+//! between its parts: completions here, frames in [`receiving`](super::receiving), and time in
+//! [`heartbeat`](super::heartbeat).
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -11,32 +12,32 @@ use std::{mem, thread};
 use antidote::{Mutex, MutexGuard};
 use bytelane_fabric::Connections;
 
-use super::event_queue::EventQueue;
+use super::event_queue::{Event, EventQueues};
 use super::exports::Exports;
-use super::link::{Link, LinkId};
+use super::fencing;
+use super::link::{LinkId, Phase};
+use super::links::Links;
 use super::network::Process;
-use super::rail::{Ended, Rail, Work};
-use super::transfers::{Transfer, TransferId};
-use super::wire::Control;
+use super::rail::{Completion, Work};
+use super::rails::Rails;
+use super::transfers::Transfers;
 use crate::Result;
+use crate::transport::{Operation, OperationId, Outgoing, Started};
 
 /// A rail that carries no frames is polled once in this many times, for the sake of peers' chunks.
 const SPARE_RAIL_POLLS: u32 = 16;
 
 pub(super) struct Port {
     pub(super) process: Arc<Process>,
-    pub(super) rails: Vec<Rail>,
-    pub(super) links: Vec<Link>,
-    /// By device index.
-    pub(super) queues: BTreeMap<u16, EventQueue>,
+    pub(super) rails: Rails,
+    pub(super) links: Links,
+    pub(super) queues: EventQueues,
     pub(super) exports: Exports,
-    pub(super) transfers: HashMap<TransferId, Transfer>,
-    pub(super) next_transfer: TransferId,
-    /// Heartbeats for which callers have waited for a free descriptor.
+    pub(super) transfers: Transfers,
+    /// Heartbeats for which peers' connections have waited for a free file descriptor.
     pub(super) starved: u32,
-    /// The links that have something to send or to report.
-    listed: Vec<LinkId>,
-    ended: Vec<Ended>,
+    /// Empty between polls, and kept for its memory.
+    completions: Vec<Completion>,
     polls: u32,
 }
 
@@ -45,18 +46,15 @@ pub(super) struct SharedPort(Arc<Mutex<Port>>);
 
 impl SharedPort {
     pub(super) fn open(process: Arc<Process>) -> Result<Self> {
-        let rails = process.choice.offers().iter().map(Rail::open).collect::<Result<_>>()?;
         Ok(Self(Arc::new(Mutex::new(Port {
+            rails: Rails::open(process.choice.offers())?,
+            links: Links::default(),
+            queues: EventQueues::default(),
+            exports: Exports::new(process.regions.clone()),
+            transfers: Transfers::default(),
             process,
-            rails,
-            links: Vec::new(),
-            queues: BTreeMap::new(),
-            exports: Exports::default(),
-            transfers: HashMap::new(),
-            next_transfer: 0,
             starved: 0,
-            listed: Vec::new(),
-            ended: Vec::new(),
+            completions: Vec::new(),
             polls: 0,
         }))))
     }
@@ -80,117 +78,187 @@ impl SharedPort {
 }
 
 impl Port {
-    pub(super) fn connections(&self) -> Connections {
-        self.process.connections()
-    }
-
-    pub(super) fn queue(&mut self, device: u16) -> &mut EventQueue {
-        self.queues.get_mut(&device).expect("a device that has attached")
-    }
-
-    pub(super) fn mailbox_of(&mut self, link: LinkId) -> &mut EventQueue {
-        self.queue(self.links[link].device)
-    }
-
-    /// Has progress see to `link` until it has nothing left to do.
-    pub(super) fn list(&mut self, link: LinkId) {
-        if !mem::replace(&mut self.links[link].listed, true) {
-            self.listed.push(link);
+    /// Whether the link is open. If it is unused, this sends its handshake.
+    pub(super) fn connect(&mut self, id: LinkId) -> bool {
+        if let Phase::Unused(_) = self.links[id].phase {
+            self.links.schedule(id).connect(&self.process, &mut self.rails);
+            self.progress_links();
         }
+        self.links[id].is_open()
     }
 
-    pub(super) fn tell(&mut self, link: LinkId, control: Control) {
-        if self.links[link].is_live() {
-            self.links[link].controls.push_back(control);
-            self.links[link].requests += usize::from(control.is_request());
-            self.list(link);
+    /// Sends as many of the first `messages` as one frame can take now, and returns how many.
+    pub(super) fn send<'a>(
+        &mut self,
+        id: LinkId,
+        messages: impl Iterator<Item = Outgoing<'a>> + Clone,
+    ) -> usize {
+        self.connect(id);
+        self.try_send(id, messages.clone()).unwrap_or_else(|| {
+            // The room or the peer's handshake may be there, unseen, if the owner only sends.
+            self.progress();
+            self.try_send(id, messages).unwrap_or(0)
+        })
+    }
+
+    fn try_send<'a>(
+        &mut self,
+        id: LinkId,
+        messages: impl Iterator<Item = Outgoing<'a>>,
+    ) -> Option<usize> {
+        let sent = self.links[id].send_frame(&mut self.rails, messages).filter(|&sent| sent > 0);
+        if sent.is_none() && !self.links[id].is_live() {
+            self.links.schedule(id);
         }
+        sent
+    }
+
+    /// # Safety
+    /// As for [`Transport::start`](crate::transport::Transport::start).
+    pub(super) unsafe fn start(
+        &mut self,
+        id: LinkId,
+        request: (Operation, OperationId),
+    ) -> Started {
+        if !self.connect(id) {
+            return Started::Busy;
+        }
+        let link = self.links.schedule(id);
+        // SAFETY: the caller's promise.
+        let started =
+            unsafe { self.transfers.start(link, &self.rails, &mut self.exports, request) };
+        self.progress_links();
+        started
     }
 
     /// Polls the rails that are in use, and now and then the others.
     pub(super) fn progress(&mut self) {
         self.polls = self.polls.wrapping_add(1);
-        self.poll_rails(!self.transfers.is_empty() || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
+        let has_transfers = !self.transfers.all.is_empty();
+        self.poll_rails(has_transfers || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
     }
 
     pub(super) fn poll_rails(&mut self, all: bool) {
-        let mut ended = mem::take(&mut self.ended);
+        let mut completions = mem::take(&mut self.completions);
         for rail in 0..self.rails.len() {
             if (all || rail == 0 || self.rails[rail].carries_frames)
-                && let Err(error) = self.rails[rail].poll(&mut ended)
+                && let Err(error) = self.rails[rail].poll(&mut completions)
             {
-                (0..self.links.len()).for_each(|link| self.fail(link, &error));
+                (0..self.links.len()).for_each(|id| self.links.schedule(id).fail(&error));
             }
-            for operation in ended.drain(..) {
-                self.complete(rail, operation);
-            }
+            completions.drain(..).for_each(|completion| self.complete(rail, completion));
         }
-        self.ended = ended;
+        self.completions = completions;
         self.progress_links();
     }
 
-    fn complete(&mut self, rail: usize, Ended { slot, work, result }: Ended) {
-        match work {
+    fn complete(&mut self, rail: usize, Completion { slot, work, result }: Completion) {
+        if !matches!(work, Work::Receive) {
+            self.rails[rail].slots.give_back(slot);
+        }
+        let (id, failure) = match work {
             Work::Receive => {
                 if let Ok(len) = result {
                     // SAFETY: the provider wrote these bytes, and the slot is not posted.
-                    self.take_frame(unsafe { &*self.rails[rail].bytes(slot, len) });
+                    self.on_frame(unsafe { &*self.rails[rail].bytes(slot, len) });
                 }
-                self.rails[rail].receive_again(slot);
+                return self.rails[rail].receive_again(slot);
             }
-            Work::Frame(link) => {
-                self.rails[rail].slots.give_back(slot);
-                self.links[link].frames -= 1;
-                self.links[link].paths[0].liveness.has_delivered = result.is_ok();
-                self.mailbox_of(link).wake();
-                if let Err(code) = result {
-                    self.fail(link, &format!("a send failed: {code}"));
-                }
+            Work::Chunk(chunk) => {
+                let link = self.links.schedule(chunk.link);
+                let frame = result.map(|_| self.rails[rail].slots.frame(slot).cast_const().cast());
+                // SAFETY: nothing has taken the slot since the chunk ended.
+                return unsafe { self.transfers.end_chunk(link, &mut self.queues, chunk, frame) };
             }
-            Work::Chunk(chunk) => self.end_chunk(chunk, slot, result.map(drop)),
-            Work::OutOfBand(path) => {
-                self.rails[rail].slots.give_back(slot);
-                if let Some((link, index)) = path {
-                    self.end_signal(link, index, result.map(drop));
-                }
+            Work::Frame(id) => {
+                let link = &mut self.links[id];
+                link.frames -= 1;
+                link.paths[0].liveness.has_delivered = result.is_ok();
+                self.queues.of(link.device).wake();
+                (id, result.err())
             }
+            Work::OutOfBand(Some((id, path))) => {
+                self.links[id].paths[path].liveness.end_out_of_band(result.is_ok());
+                // An RDMA NIC has then given the connection up, with whatever was injected before.
+                (id, result.err().filter(|_| self.rails.connections == Connections::Rdma))
+            }
+            Work::OutOfBand(None) => return,
+        };
+        if let Some(code) = failure {
+            self.links.schedule(id).fail(&format!("a send failed: {code}"));
         }
     }
 
-    /// Makes the provider let go of all that it holds on a rail, and loses the links that use it.
+    /// Makes the provider let go of all that it holds on a rail, and fails the links that use it.
     pub(super) fn reopen_rail(&mut self, rail: usize) {
-        let Some(ended) = self.rails[rail].reopen() else { return };
+        let Some(cancelled) = self.rails[rail].reopen() else { return };
         let interface = &self.rails[rail].interface;
         let reason = format!("{interface} was reset, to end the transfers with another lost peer");
         for id in 0..self.links.len() {
             if self.links[id].paths.iter().any(|path| path.rail == rail) {
-                self.fail(id, &reason);
+                self.links.schedule(id).fail(&reason);
             }
         }
-        ended.into_iter().for_each(|operation| self.complete(rail, operation));
+        cancelled.into_iter().for_each(|completion| self.complete(rail, completion));
     }
 
+    /// Goes through the work list.
     pub(super) fn progress_links(&mut self) {
         let mut position = 0;
-        while let Some(&link) = self.listed.get(position) {
-            if self.post_chunks(link) & self.send_own_frames(link) & self.wind_up(link) {
-                self.links[link].listed = false;
-                self.listed.swap_remove(position);
+        while let Some(&id) = self.links.scheduled().get(position) {
+            let (link, rails) = (&mut self.links[id], &mut self.rails);
+            let is_idle = self.transfers.post_chunks(link, rails, &mut self.queues)
+                & link.send_pending(rails)
+                & link.progress_close(rails);
+            if is_idle & self.report_end(id) {
+                self.links.unschedule(position);
             } else {
                 position += 1;
             }
         }
     }
 
+    /// If a link has ended, tells its device as soon as that is safe. False if it must be tried again.
+    fn report_end(&mut self, id: LinkId) -> bool {
+        let Phase::Ended(Some(_)) = self.links[id].phase else { return true };
+        let is_fenced = fencing::revoke_keys(&mut self.links, id, &self.rails, &mut self.exports);
+        let link = &mut self.links[id];
+        // The last chunk to end schedules the link again.
+        if link.has_chunks() {
+            return true;
+        }
+        self.transfers.forget(id);
+        if is_fenced
+            && let Phase::Ended(Some(why)) = mem::replace(&mut link.phase, Phase::Ended(None))
+        {
+            self.queues.of(link.device).push(Event::PeerError(link.peer, why));
+        }
+        is_fenced
+    }
+
     /// Whether something waits for the provider to have room, which no file descriptor announces.
     pub(super) fn is_stalled(&self) -> bool {
-        !self.listed.is_empty()
+        !self.links.scheduled().is_empty()
+    }
+
+    /// Moves every link's flush on. True once the peers have all that was sent.
+    pub(super) fn flush(&mut self) -> bool {
+        self.poll_rails(true);
+        (0..self.links.len()).fold(true, |all, id| all & self.links.schedule(id).flush())
+    }
+
+    /// Moves the disconnects on. True once every peer has replied, and all that was sent has left.
+    pub(super) fn disconnect_all(&mut self) -> bool {
+        (0..self.links.len()).for_each(|id| self.links.schedule(id).disconnect());
+        self.poll_rails(true);
+        !self.links.iter().any(|link| matches!(link.phase, Phase::Open | Phase::Closing))
     }
 
     /// Closes the endpoints, after which the provider touches no memory.
     pub(super) fn close(&mut self) {
-        let slots: Vec<_> = self.rails.drain(..).map(Rail::close).collect();
-        (self.exports, self.transfers, self.links, self.listed) = Default::default();
+        let slots = self.rails.close();
+        self.exports = Exports::new(self.process.regions.clone());
+        (self.transfers, self.links) = Default::default();
         drop(slots);
     }
 }

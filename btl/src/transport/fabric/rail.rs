@@ -13,9 +13,9 @@ use bytelane_fabric::{
 };
 
 use super::at_exit::Gate;
+use super::chunks::Chunk;
 use super::link::LinkId;
 use super::slots::{SlotIndex, Slots};
-use super::transfers::Chunk;
 use super::wire::MAX_FRAME;
 use crate::Result;
 use crate::memory::heap;
@@ -35,12 +35,12 @@ pub(super) enum Work {
     Receive,
     Frame(LinkId),
     Chunk(Chunk),
-    /// With the link and the path that want to know of its end.
+    /// A keepalive or a rejection, with the link and the path that want to know of its end.
     OutOfBand(Option<(LinkId, usize)>),
 }
 
 /// An operation that the provider has let go of. Its slot is still taken.
-pub(super) struct Ended {
+pub(super) struct Completion {
     pub(super) slot: SlotIndex,
     pub(super) work: Work,
     /// The length of what a receive got.
@@ -107,11 +107,6 @@ impl Rail {
         Ok(rail)
     }
 
-    /// Closes the endpoint, unless regions are bound to it. The slots must outlast those.
-    pub(super) fn close(self) -> Slots {
-        self.slots
-    }
-
     pub(super) fn address_of(&mut self, endpoint: &[u8]) -> Result<fabric::Peer> {
         if let Some(&address) = self.addresses.get(endpoint) {
             return Ok(address);
@@ -132,7 +127,7 @@ impl Rail {
 
     /// Puts a new endpoint in this one's place, and returns the operations that this one held. None
     /// if that cannot be done.
-    pub(super) fn reopen(&mut self) -> Option<Vec<Ended>> {
+    pub(super) fn reopen(&mut self) -> Option<Vec<Completion>> {
         let limits = self.endpoint.limits();
         (limits.connections == Connections::None && !limits.binds_regions && self.gate.is_open())
             .then_some(())?;
@@ -141,7 +136,7 @@ impl Rail {
         // Later they would be taken for those of the slots' next operations.
         while !matches!(self.queue.read(), Ok(Polled::Completed([])) | Err(_)) {}
         let held = self.work.iter_mut().enumerate();
-        let end = |slot, work| Ended { slot, work, result: Err(Code::CANCELED) };
+        let end = |slot, work| Completion { slot, work, result: Err(Code::CANCELED) };
         Some(held.filter_map(|(slot, work)| Some(end(slot, work.take()?))).collect())
     }
 
@@ -199,7 +194,7 @@ impl Rail {
         bytes: &[u8],
         path: Option<(LinkId, usize)>,
     ) -> bool {
-        // Answers to strangers get no slot beyond the shared ones.
+        // Replies to unknown senders get no slot beyond the shared ones.
         let Some(slot) = self.take_slot(path.is_none().into()) else { return false };
         let (buffer, frame) = (self.slots.buffer(slot, bytes.len()), self.slots.frame(slot));
         // SAFETY: the bytes fit the slot, which is the provider's until its end is read. Every
@@ -233,15 +228,19 @@ impl Rail {
         Ok(())
     }
 
-    /// Lets the provider work, and adds a batch of the operations that have ended to `ended`.
-    pub(super) fn poll(&mut self, ended: &mut Vec<Ended>) -> Result<()> {
+    /// Lets the provider work, and adds a batch to `completions`.
+    pub(super) fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         if !self.gate.is_open() {
             return Ok(());
         }
         // Here, and not as each ends, so that a message does not wait for this.
         self.post_receives()?;
         let mut end = |slot: SlotIndex, result| {
-            ended.extend(self.work[slot].take().map(|work| Ended { slot, work, result }));
+            completions.extend(self.work[slot].take().map(|work| Completion {
+                slot,
+                work,
+                result,
+            }));
         };
         match self.queue.read()? {
             Polled::Completed(batch) => {

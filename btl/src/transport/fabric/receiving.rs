@@ -1,27 +1,26 @@
-//! Checks frames, puts them in order, and hands out their records.
+//! Checks the frames that arrive on a port, and hands each record to the part that it is for.
 
+use bytelane_modex::Cookie;
 use zerocopy::FromBytes;
 
 use super::event_queue::Report;
+use super::handshake;
 use super::link::{LinkId, Phase};
 use super::port::Port;
 use super::wire::{Control, Handle, Handshake, Header, KEEPALIVE, next_record};
 use crate::Error;
 use crate::transport::Label;
 
-/// No sender can have this many frames in flight.
-const MOST_EARLY: u32 = 1 << 16;
-
 impl Port {
-    pub(super) fn take_frame(&mut self, frame: &[u8]) {
+    pub(super) fn on_frame(&mut self, frame: &[u8]) {
         if let Some(handshake) = Handshake::read(frame) {
-            return self.hear_greeting(handshake);
+            return self.on_handshake(handshake);
         }
-        if let Some(id) = Handle::read_from_bytes(frame).ok().and_then(|to| self.link_of(to)) {
-            return self.hear_rejection(id);
+        if let Some(id) = Handle::read_from_bytes(frame).ok().and_then(|to| self.links.find(to)) {
+            return self.links.schedule(id).on_rejection();
         }
         let header = Header::read_from_prefix(frame).ok().map(|(header, _)| header);
-        let known = header.and_then(|it| Some((self.link_of(it.to)?, it.sequence.get())));
+        let known = header.and_then(|it| Some((self.links.find(it.to)?, it.sequence.get())));
         let Some((id, sequence)) = known else {
             if frame != KEEPALIVE {
                 tracing::info!("dropped a frame that belongs to no link");
@@ -29,101 +28,112 @@ impl Port {
             return;
         };
         let link = &mut self.links[id];
-        match link.phase {
-            Phase::Open if sequence == link.next_in => {
-                self.unpack(id, frame);
-                self.take_early_frames(id);
-            }
-            // Frames can overtake each other, and the answer to a call.
-            Phase::Open | Phase::Connecting if sequence.wrapping_sub(link.next_in) < MOST_EARLY => {
-                link.early.insert(sequence, frame.to_vec());
-            }
-            _ => link.fence.iter_mut().for_each(|fence| fence.owes_rejection = true),
+        if link.is_open() && link.reorder.admit(sequence) {
+            self.unpack(id, frame);
+            self.unpack_early_frames(id);
+        } else if let Phase::Open | Phase::Connecting = link.phase {
+            // Frames can overtake each other, and the reply to a handshake.
+            link.reorder.hold(sequence, frame);
+        } else {
+            link.owe_rejection(true);
         }
     }
 
-    fn link_of(&self, handle: Handle) -> Option<LinkId> {
-        let id = handle.link.get() as LinkId;
-        (self.links.get(id)?.secret == handle.secret.get()).then_some(id)
+    /// Passes it to the service thread, which can open the device that it is for.
+    fn on_handshake(&mut self, handshake: Handshake) {
+        if Cookie::from_bytes(handshake.head.receivers_cookie) == self.process.cookie {
+            self.process.announce(handshake);
+        } else {
+            tracing::info!("refused a greeting that lacked this process's cookie");
+            handshake::reject(&mut self.rails, &handshake);
+        }
     }
 
-    pub(super) fn take_early_frames(&mut self, id: LinkId) {
-        while let link = &mut self.links[id]
-            && !link.early.is_empty()
-            && link.is_open()
-            && let Some(frame) = link.early.remove(&link.next_in)
+    /// Takes a handshake back from the service thread.
+    pub(super) fn accept(&mut self, id: LinkId, handshake: &Handshake) {
+        let link = self.links.schedule(id);
+        link.accept(&self.process, &mut self.rails, handshake);
+        if link.is_open() {
+            self.queues.of(link.device).wake();
+            self.unpack_early_frames(id);
+        }
+        self.progress_links();
+    }
+
+    fn unpack_early_frames(&mut self, id: LinkId) {
+        while self.links[id].is_open()
+            && let Some(frame) = self.links[id].reorder.pop()
         {
             self.unpack(id, &frame);
         }
     }
 
     fn unpack(&mut self, id: LinkId, frame: &[u8]) {
-        if self.take_contents(id, frame).is_none() {
-            let error = Error::Malformed(format!("frame from {}", self.links[id].name));
-            self.fail(id, &error);
-            self.mailbox_of(id).report(Report::Fault(error));
+        if self.dispatch_records(id, frame).is_none() {
+            let link = self.links.schedule(id);
+            let error = Error::Malformed(format!("frame from {}", link.name));
+            link.fail(&error);
+            self.queues.of(link.device).report(Report::Fault(error));
         }
     }
 
-    fn take_contents(&mut self, id: LinkId, frame: &[u8]) -> Option<()> {
+    /// None if the frame is malformed.
+    fn dispatch_records(&mut self, id: LinkId, frame: &[u8]) -> Option<()> {
         let (header, mut records) = Header::read_from_prefix(frame).ok()?;
         let link = &mut self.links[id];
-        link.next_in = link.next_in.wrapping_add(1);
         link.paths[0].liveness.has_moved = true;
         if link.credit.repay(header.released.get())? {
-            self.mailbox_of(id).wake();
+            self.queues.of(link.device).wake();
         }
-        while !records.is_empty() && self.links[id].is_open() {
+        while let link = &mut self.links[id]
+            && link.is_open()
+            && !records.is_empty()
+        {
             let (label, bytes) = next_record(&mut records)?;
-            self.take_record(id, label, bytes)?;
+            if label.channel == Label::TRANSPORT_CHANNEL {
+                self.dispatch_control(id, Control::decode(label.tag, bytes)?)?;
+            } else {
+                link.credit.receive(bytes.len()).then_some(())?;
+                self.queues.of(link.device).deliver((id, link.peer), label, bytes);
+            }
         }
         Some(())
     }
 
-    fn take_record(&mut self, id: LinkId, label: Label, bytes: &[u8]) -> Option<()> {
-        if label.channel == Label::TRANSPORT_CHANNEL {
-            return self.take_note(id, Control::decode(label.tag, bytes)?);
-        }
-        let link = &mut self.links[id];
-        link.credit.receive(bytes.len()).then_some(())?;
-        let peer = link.peer;
-        self.mailbox_of(id).deliver((id, peer), label, bytes);
-        Some(())
-    }
-
-    fn take_note(&mut self, link: LinkId, control: Control) -> Option<()> {
-        let requests = &mut self.links[link].requests;
-        *requests = requests.saturating_sub(control.is_reply().into());
+    fn dispatch_control(&mut self, id: LinkId, control: Control) -> Option<()> {
+        let Self { links, rails, exports, transfers, queues, .. } = self;
+        let link = links.schedule(id);
+        link.requests = link.requests.saturating_sub(control.is_reply().into());
         match control {
-            Control::Ping => self.owe_frame(link),
-            Control::Disconnect => self.hear_goodbye(link),
-            Control::KeyRequest { transfer, start, len } => self.lend(link, transfer, start, len),
+            Control::Ping => link.owes_frame = true,
+            Control::Disconnect => link.on_disconnect(),
+            Control::Flush { frames } => link.send_control(Control::FlushAck { frames }),
+            Control::FlushAck { frames } => link.on_flush_ack(frames)?,
+            Control::KeyRequest(request) => exports.on_request(link, rails, request),
             Control::KeyReply { transfer, remote_key } => {
-                self.take_lease(link, transfer, remote_key)?
+                transfers.on_key(link, transfer, remote_key)?;
             }
-            Control::NoSuchRegion { transfer } => self.take_denial(link, transfer)?,
+            Control::NoSuchRegion { transfer } => {
+                transfers.on_no_key(link, queues, transfer, false)?
+            }
             Control::CannotRegister { transfer } => {
-                self.take_refusal_to_register(link, transfer)?
+                transfers.on_no_key(link, queues, transfer, true)?
             }
-            Control::ReleaseKey { transfer } => self.exports.end_single(link, transfer),
-            Control::Recall { key } => self.take_recall(link, key),
-            Control::RecallAck { key } => self.take_back(link, key),
-            Control::Flush { frames } => self.tell(link, Control::FlushAck { frames }),
-            Control::FlushAck { frames } => self.take_confirmation(link, frames)?,
+            Control::ReleaseKey { transfer } => exports.on_release(id, transfer),
+            Control::Recall { key } => {
+                link.keys.on_recall(key);
+                transfers.acknowledge_recalls(link);
+            }
+            Control::RecallAck { key } => exports.on_recall_ack(link, rails, key),
         }
         Some(())
-    }
-
-    pub(super) fn owe_frame(&mut self, link: LinkId) {
-        self.links[link].owes_frame = true;
-        self.list(link);
     }
 
     /// Takes back the slot of a message that was delivered to `device`.
     pub(super) fn release(&mut self, device: u16, slot: u64) {
-        let (link, len) = self.queue(device).discard(slot);
+        let (link, len) = self.queues.of(device).discard(slot);
         if self.links[link].credit.release(len) {
-            self.owe_frame(link);
+            self.links.schedule(link).owes_frame = true;
             self.progress_links();
         }
     }

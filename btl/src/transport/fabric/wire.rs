@@ -1,9 +1,9 @@
-//! What travels between endpoints: greetings, which open a link, and then frames.
+//! What travels between endpoints: handshakes, which open a link, and then frames.
 //!
 //! A frame is a [`Header`] and any number of records, each a [`RecordHead`] and its bytes. A record
-//! is a message for the engine, or a [`Control`] for the transport.
+//! is a message for the engine, or a [`Control`] message for the transport.
 //!
-//! Two signals lie outside the frames' order: a [`KEEPALIVE`], and a rejection, which is just the
+//! Two things travel out of band, outside the frames' order: a [`KEEPALIVE`], and a rejection, which is just the
 //! [`Handle`] of the link that the sender will not have.
 
 use bytelane_fabric::MAX_NICS;
@@ -21,7 +21,7 @@ pub(super) const MAX_FRAME: usize = size_of::<Header>() + size_of::<RecordHead>(
 /// The peer drops it. Only its completion matters.
 pub(super) const KEEPALIVE: &[u8] = &[0];
 
-/// What a greeting has in place of a [`Header`]'s link.
+/// What a handshake has in place of a [`Header`]'s link.
 const NO_LINK: u32 = u32::MAX;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -63,7 +63,7 @@ pub(super) fn next_record<'a>(records: &mut &'a [u8]) -> Option<(Label, &'a [u8]
     Some((Label::from_bits(head.label.get()), bytes))
 }
 
-/// Asks a device for a link, or answers such a request. Its form must stay as it is, for versions
+/// Asks a device for a link, or replies to such a request. Its form must stay as it is, for versions
 /// to tell each other apart.
 pub(crate) struct Handshake {
     pub(super) head: HandshakeHead,
@@ -83,7 +83,7 @@ pub(super) struct HandshakeHead {
     pub(super) is_reply: u8,
 }
 
-/// One of the sender's endpoints, and the addressee's NIC that leads there.
+/// One of the sender's endpoints, and the receiver's NIC that leads there.
 pub(super) struct NicPair {
     pub(super) senders_nic: u8,
     pub(super) receivers_nic: u8,
@@ -127,68 +127,75 @@ impl Handshake {
 }
 
 /// What the provider must be told in order to reach a range of a peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes)]
+#[repr(C)]
 pub(super) struct RemoteKey {
     pub(super) start: u64,
     pub(super) len: u64,
-    /// By the lender's NIC: the provider's key, and its address for the first byte.
+    /// By the target's NIC: the provider's key, and its address for the first byte.
     pub(super) keys: [[u64; 2]; MAX_NICS],
 }
 
-/// A record that one end of a link has for the other. Transfers go by the borrower's numbers.
+impl RemoteKey {
+    fn to_words(self) -> [u64; KEY_WORDS] {
+        zerocopy::transmute!(self)
+    }
+
+    fn from_words(words: &[U64]) -> Option<Self> {
+        Some(zerocopy::transmute!(<[U64; KEY_WORDS]>::try_from(words).ok()?.map(U64::get)))
+    }
+
+    pub(super) fn covers(&self, address: u64, len: usize) -> bool {
+        let end = address.checked_sub(self.start).and_then(|at| at.checked_add(len as u64));
+        end.is_some_and(|end| end <= self.len)
+    }
+}
+
+/// Asks for a remote key: to the whole region, or to just this range of the address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct KeyRequest {
+    pub(super) transfer: u64,
+    pub(super) start: Remote,
+    pub(super) len: u64,
+}
+
+/// A control message: a record that one end of a link has for the other, and not for the engine.
+/// Transfers go by their initiator's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Control {
     /// Asks for any frame in return.
     Ping,
     /// Nothing follows.
     Disconnect,
-    /// Asks for a lease: of the whole region, or of just this range of the address space.
-    KeyRequest {
-        transfer: u64,
-        start: Remote,
-        len: u64,
-    },
-    KeyReply {
-        transfer: u64,
-        remote_key: RemoteKey,
-    },
+    /// Is answered by one of the next three.
+    KeyRequest(KeyRequest),
+    /// The key covers at least the range that was requested.
+    KeyReply { transfer: u64, remote_key: RemoteKey },
     /// There is no such memory.
-    NoSuchRegion {
-        transfer: u64,
-    },
+    NoSuchRegion { transfer: u64 },
     /// The memory cannot be registered, so it must be copied.
-    CannotRegister {
-        transfer: u64,
-    },
-    /// Ends a lease of the address space.
-    ReleaseKey {
-        transfer: u64,
-    },
-    /// The region is about to be released.
-    Recall {
-        key: Key,
-    },
-    /// No transfer uses the region's lease any more, and none will.
-    RecallAck {
-        key: Key,
-    },
-    /// Asks for word that this many frames have arrived. They have, once this note has.
-    Flush {
-        frames: u64,
-    },
-    FlushAck {
-        frames: u64,
-    },
+    CannotRegister { transfer: u64 },
+    /// The transfer has ended, so its range of the address space may be deregistered.
+    ReleaseKey { transfer: u64 },
+    /// The region is about to be released, or registered anew.
+    Recall { key: Key },
+    /// No transfer uses the region's key any more, and none will.
+    RecallAck { key: Key },
+    /// Asks the peer to acknowledge this many frames. They have arrived once this has.
+    Flush { frames: u64 },
+    /// They have all arrived.
+    FlushAck { frames: u64 },
 }
 
-const MOST_WORDS: usize = 3 + 2 * MAX_NICS;
+const KEY_WORDS: usize = size_of::<RemoteKey>() / 8;
+const MOST_WORDS: usize = 1 + KEY_WORDS;
 
 impl Control {
-    /// Whether its sender waits for an answer. That to a goodbye ends the link.
+    /// Whether its sender waits for a reply. That to a disconnect ends the link.
     pub(super) fn is_request(self) -> bool {
         matches!(
             self,
-            Self::KeyRequest { .. } | Self::Recall { .. } | Self::Flush { .. } | Self::Disconnect
+            Self::KeyRequest(_) | Self::Recall { .. } | Self::Flush { .. } | Self::Disconnect
         )
     }
 
@@ -214,14 +221,10 @@ impl Control {
         let (tag, len) = match self {
             Self::Ping => fill(0, &[], &[]),
             Self::Disconnect => fill(1, &[], &[]),
-            Self::KeyRequest { transfer, start, len } => {
+            Self::KeyRequest(KeyRequest { transfer, start, len }) => {
                 fill(2, &[transfer, start.key.0, start.address, len], &[])
             }
-            Self::KeyReply { transfer, remote_key } => fill(
-                3,
-                &[transfer, remote_key.start, remote_key.len],
-                remote_key.keys.as_flattened(),
-            ),
+            Self::KeyReply { transfer, remote_key } => fill(3, &[transfer], &remote_key.to_words()),
             Self::NoSuchRegion { transfer } => fill(4, &[transfer], &[]),
             Self::CannotRegister { transfer } => fill(5, &[transfer], &[]),
             Self::ReleaseKey { transfer } => fill(6, &[transfer], &[]),
@@ -239,14 +242,12 @@ impl Control {
             (1, []) => Self::Disconnect,
             (2, &[transfer, key, address, len]) => {
                 let start = Remote::from_wire([key, address]);
-                Self::KeyRequest { transfer: transfer.get(), start, len: len.get() }
+                Self::KeyRequest(KeyRequest { transfer: transfer.get(), start, len: len.get() })
             }
-            (3, [transfer, start, len, keys @ ..]) => {
-                let keys = <[[U64; 2]; MAX_NICS]>::read_from_bytes(keys.as_bytes()).ok()?;
-                let keys = keys.map(|pair| pair.map(U64::get));
-                let remote_key = RemoteKey { start: start.get(), len: len.get(), keys };
-                Self::KeyReply { transfer: transfer.get(), remote_key }
-            }
+            (3, [transfer, rest @ ..]) => Self::KeyReply {
+                transfer: transfer.get(),
+                remote_key: RemoteKey::from_words(rest)?,
+            },
             (4, [transfer]) => Self::NoSuchRegion { transfer: transfer.get() },
             (5, [transfer]) => Self::CannotRegister { transfer: transfer.get() },
             (6, [transfer]) => Self::ReleaseKey { transfer: transfer.get() },
@@ -266,7 +267,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_note_reads_back_and_no_part_of_one_does() {
+    fn every_control_message_reads_back_and_no_part_of_one_does() {
         let (transfer, key) = (u64::MAX - 1, Key(77));
         let remote_key =
             RemoteKey { start: 1, len: 2, keys: std::array::from_fn(|nic| [nic as u64, 9]) };
@@ -275,7 +276,7 @@ mod tests {
             Control::Disconnect,
             Control::Flush { frames: 3 },
             Control::FlushAck { frames: 3 },
-            Control::KeyRequest { transfer, start: Remote { key, address: 5 }, len: 6 },
+            Control::KeyRequest(KeyRequest { transfer, start: Remote { key, address: 5 }, len: 6 }),
             Control::KeyReply { transfer, remote_key },
             Control::NoSuchRegion { transfer },
             Control::CannotRegister { transfer },
@@ -300,7 +301,7 @@ mod tests {
     }
 
     #[test]
-    fn a_greeting_needs_a_whole_endpoint_on_a_nic_that_can_exist() {
+    fn a_handshake_needs_a_whole_endpoint_on_a_nic_that_can_exist() {
         let handshake = |senders_nic| {
             let pair = NicPair { senders_nic, receivers_nic: 1, endpoint: vec![7; 16] };
             let (version, host) = ("1.2.3".into(), "node7".into());
@@ -314,7 +315,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fuzzed_greeting_is_refused_or_names_nics_that_can_exist() {
+    fn a_fuzzed_handshake_is_refused_or_names_nics_that_can_exist() {
         let pair = |senders_nic| NicPair { senders_nic, receivers_nic: 0, endpoint: vec![7; 16] };
         let (head, version, host) = (HandshakeHead::new_zeroed(), "1.2.3".into(), "node7".into());
         let sample = Handshake { head, version, host, pairs: vec![pair(0), pair(1)] }.to_bytes();
