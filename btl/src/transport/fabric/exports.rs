@@ -1,8 +1,9 @@
 //! Gives peers remote keys to this process's memory, and takes them back.
 //!
 //! A provider's keys belong to one port and one NIC, so they cannot travel in a region's handle. A
-//! peer requests one at its first use of a region, and keeps it until it is recalled. A wrong key or
-//! range would make the provider drop the connection, so none is ever used.
+//! peer requests one at its first use of a region, unless it was among the [`offers`](super::offers),
+//! and keeps it until it is recalled. A wrong key or range would make the provider drop the
+//! connection, so none is ever used.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -23,7 +24,7 @@ pub(super) struct Exports {
     table: Arc<Regions>,
     regions: HashMap<Key, Export>,
     /// Ranges of the address space, where the NIC must pin them, by the transfer that each serves.
-    ranges: HashMap<(LinkId, u64), Arc<Pinned>>,
+    pub(super) ranges: HashMap<(LinkId, u64), Arc<Pinned>>,
 }
 
 /// A region's registrations on one port.
@@ -41,6 +42,18 @@ struct Export {
 impl Exports {
     pub(super) fn new(table: Arc<Regions>) -> Self {
         Self { table, regions: HashMap::new(), ranges: HashMap::new() }
+    }
+
+    pub(super) fn is_held_by(&self, link: LinkId, key: Key) -> bool {
+        self.regions.get(&key).is_some_and(|export| export.holders.contains_key(&link))
+    }
+
+    /// How much more memory [`register_region`](Self::register_region) would pin.
+    pub(super) fn bytes_to_pin(&self, rails: &Rails, start: Remote, len: u64) -> Option<u64> {
+        let (region, _) = self.table.holding(start, len)?;
+        let is_pinned = self.regions.get(&start.key).is_some_and(|export| export.common.is_some());
+        let copies = if is_pinned || rails.pins_nothing { 0 } else { rails.len() as u64 };
+        (region.end - region.start).checked_mul(copies)
     }
 
     /// The registration of the region that holds a range, if one does, for a peer or for this end.
@@ -63,7 +76,7 @@ impl Exports {
     }
 
     /// A new registration of just this range, if the address space is exposed.
-    fn register_range(
+    pub(super) fn register_range(
         &self,
         rails: &Rails,
         start: Remote,
@@ -160,7 +173,7 @@ impl Exports {
 }
 
 /// The key for `link`'s peer to reach a range with.
-fn disclose(link: &mut Link, pinned: &Pinned, start: Remote, len: u64) -> RemoteKey {
+pub(super) fn disclose(link: &mut Link, pinned: &Pinned, start: Remote, len: u64) -> RemoteKey {
     let remote_key = pinned.remote_key();
     // Nothing says when the NIC writes, so for valgrind all that it may write is written now.
     match start.key {

@@ -51,7 +51,9 @@ pub(super) fn revoke_keys(
     let Some(mut fence) = links[id].fence.take() else { return true };
     if mem::take(&mut fence.has_keys) {
         fence.revoked = exports.revoke(links, id);
-        fence.is_draining = !fence.revoked.is_empty() && rails.connections == Connections::Tcp;
+        // A key that was offered before the link opened has never left.
+        let knows_keys = !fence.revoked.is_empty() && links[id].far.is_some();
+        fence.is_draining = knows_keys && rails.connections == Connections::Tcp;
     }
     exports.forget(id);
     let fence = links[id].fence.insert(fence);

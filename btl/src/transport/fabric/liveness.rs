@@ -204,8 +204,9 @@ impl<'a> Checker<'a> {
     fn ask(&mut self, link: &mut Link, rails: &mut Rails, index: usize) -> Option<io::Error> {
         let (sockets, connections) = (rails.sockets(&link.paths[index]), rails.connections);
         let (is_open, path) = (link.is_open(), &mut link.paths[index]);
+        let is_sending = link.owes_frame && !link.controls.is_empty();
         // A running peer's service thread answers. That must not hide a chunk that never ends.
-        let may_ping = is_open && index == 0 && path.chunks == 0 && link.controls.is_empty();
+        let may_ping = is_open && index == 0 && path.chunks == 0 && !is_sending;
         let liveness = &mut path.liveness;
         let is_first = liveness.silence == HEARTBEATS_BEFORE_ASKING && liveness.probe.is_none();
         let Some((_, far)) = sockets.filter(|_| !(may_ping && is_first)) else {

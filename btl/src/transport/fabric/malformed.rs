@@ -13,7 +13,7 @@ use super::wire::{
 use super::{Fabric, MAX_MESSAGE, Network};
 use crate::raw::Event;
 use crate::sys::Doorbell;
-use crate::transport::{Label, Transport, VERSION};
+use crate::transport::{Key, Label, Transport, VERSION};
 use crate::victim::{NETWORK, Victim, new_name, settings, wait_for};
 use crate::{Address, DeviceName, Peer};
 
@@ -90,6 +90,8 @@ fn a_malformed_frame_is_a_fault_and_ends_its_link() {
     let mut victim = Victim::start(NETWORK);
     let control =
         |tag, len| record(Label { channel: Label::TRANSPORT_CHANNEL, tag }, &vec![0; len]);
+    let (key, remote_key) = (Key(1), RemoteKey { len: 8, ..RemoteKey::default() });
+    let region_key = |remote_key| Control::RegionKey { key, remote_key }.encode(record);
     for (released, records) in [
         (0, vec![0; 7]),
         (0, record(PLAIN, b"four")[..11].to_vec()),
@@ -98,6 +100,10 @@ fn a_malformed_frame_is_a_fault_and_ends_its_link() {
         (0, control(2, 31)),
         (0, Control::KeyReply { transfer: 0, remote_key: RemoteKey::default() }.encode(record)),
         (0, Control::NoSuchRegion { transfer: 0 }.encode(record)),
+        (0, region_key(RemoteKey::default())),
+        (0, region_key(RemoteKey { start: u64::MAX, ..remote_key })),
+        (0, region_key(remote_key).repeat(2)),
+        (0, Control::RangeKey { offer: 1, key, remote_key }.encode(record)),
         // Credit for messages that were never sent.
         (1, vec![]),
         (u32::MAX, vec![]),
@@ -183,9 +189,15 @@ fn fuzzed_control_messages_are_taken_or_end_their_link() {
     let mut victim = Victim::start(NETWORK);
     let (start, key) = (victim.region(), victim.region().key);
     let ask = Control::KeyRequest(KeyRequest { transfer: 1, start, len: 8 }).encode(record);
-    let samples =
-        [Control::ReleaseKey { transfer: 1 }, Control::Recall { key }, Control::RecallAck { key }]
-            .map(|control| [&ask[..], &control.encode(record), &record(PLAIN, b"any")].concat());
+    let samples = [
+        Control::ReleaseKey { transfer: 1 },
+        Control::Recall { key },
+        Control::RecallAck { key },
+        Control::RegionKey { key, remote_key: RemoteKey { len: 8, ..RemoteKey::default() } },
+        Control::Claim { offer: 1, transfer: 1 },
+        Control::Withdraw { offer: 1 },
+    ]
+    .map(|control| [&ask[..], &control.encode(record), &record(PLAIN, b"any")].concat());
     let mut impostor = Impostor::of(&victim.address());
     bytelane_tests::fuzz(30, &samples, |records| {
         impostor.send(impostor.header(), records);

@@ -2,9 +2,9 @@
 //!
 //! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. A [`handshake`]
 //! opens a [`link`] between two devices, which then exchange frames of messages within their
-//! [`credit`]. For [`transfers`] (puts, gets and atomics), the target [`exports`] remote keys and the
-//! provider moves the [`chunks`]. The [`heartbeat`] checks each link's [`liveness`], and sees to the
-//! [`fencing`] of lost peers.
+//! [`credit`]. For [`transfers`] (puts, gets and atomics), the target [`exports`] remote keys on
+//! request, or [`offers`] them with a request to send, and the provider moves the [`chunks`]. The
+//! [`heartbeat`] checks each link's [`liveness`], and sees to the [`fencing`] of lost peers.
 
 mod affinity;
 mod at_exit;
@@ -22,6 +22,9 @@ mod liveness;
 #[cfg(test)]
 mod malformed;
 mod network;
+#[cfg(test)]
+mod offer_tests;
+mod offers;
 mod port;
 mod rail;
 mod rails;
@@ -52,7 +55,8 @@ use self::event_queue::{Event, EventQueue, Report};
 use self::link::{LinkId, Phase};
 use self::port::SharedPort;
 use super::{
-    Arrival, Capabilities, Host, Locality, Operation, OperationId, Outgoing, Started, Transport,
+    Arrival, Capabilities, Host, Locality, Operation, OperationId, Outgoing, Remote, Started,
+    Transport,
 };
 use crate::base::error::Doing;
 use crate::sys::Doorbell;
@@ -245,6 +249,18 @@ unsafe impl Transport for Fabric {
         let Some(link) = self.use_link(peer) else { return Started::Busy };
         // SAFETY: the caller's promise.
         unsafe { self.port.lock().start(link, (*operation, id)) }
+    }
+
+    fn share_key(&mut self, peer: Peer, start: Remote, len: usize) {
+        if let Some(link) = self.use_link(peer) {
+            self.port.lock().share_key(link, start, len);
+        }
+    }
+
+    fn withdraw_key(&mut self, peer: Peer, start: Remote, len: usize) {
+        if let Some(PeerState { link, .. }) = *self.peer_state(peer) {
+            self.port.lock().withdraw_key(link, start, len);
+        }
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {

@@ -11,6 +11,7 @@ use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes, tcp}
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
 use super::heartbeat::Heartbeat;
+use super::offers::Budget;
 use super::port::{Port, SharedPort};
 use super::wire::{Handshake, MAX_FRAME};
 use super::{Fabric, NAME, handshake};
@@ -27,6 +28,7 @@ pub(super) struct Process {
     pub(super) cookie: Cookie,
     pub(super) choice: Choice,
     pub(super) regions: Arc<Regions>,
+    pub(super) budget: Budget,
     handshakes: Mutex<Vec<Handshake>>,
     service: Arc<Doorbell>,
 }
@@ -98,9 +100,11 @@ impl Network {
         let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
 
         let (name, cookie, handshakes) = (record.name, record.cookie, Mutex::default());
+        let budget = Budget::new();
+        let process = Process { name, cookie, choice, regions, budget, handshakes, service };
         let mut network = Self {
             record: record.clone(),
-            process: Arc::new(Process { name, cookie, choice, regions, handshakes, service }),
+            process: Arc::new(process),
             ports: (0..ports).map(|_| OnceLock::new()).collect(),
             heartbeat: Mutex::new(Heartbeat::new(settings.peer_timeout)),
             stall_notice: settings.stall_notice,

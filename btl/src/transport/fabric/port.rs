@@ -18,11 +18,12 @@ use super::fencing;
 use super::link::{LinkId, Phase};
 use super::links::Links;
 use super::network::Process;
+use super::offers::Offers;
 use super::rail::{Completion, Work};
 use super::rails::Rails;
 use super::transfers::Transfers;
 use crate::Result;
-use crate::transport::{Operation, OperationId, Outgoing, Started};
+use crate::transport::{Operation, OperationId, Outgoing, Remote, Started};
 
 /// A rail that carries no frames is polled once in this many times, for the sake of peers' chunks.
 const SPARE_RAIL_POLLS: u32 = 16;
@@ -33,6 +34,7 @@ pub(super) struct Port {
     pub(super) links: Links,
     pub(super) queues: EventQueues,
     pub(super) exports: Exports,
+    pub(super) offers: Offers,
     pub(super) transfers: Transfers,
     /// Heartbeats for which peers' connections have waited for a free file descriptor.
     pub(super) starved: u32,
@@ -51,6 +53,7 @@ impl SharedPort {
             links: Links::default(),
             queues: EventQueues::default(),
             exports: Exports::new(process.regions.clone()),
+            offers: Offers::new(process.budget.clone()),
             transfers: Transfers::default(),
             process,
             starved: 0,
@@ -107,7 +110,8 @@ impl Port {
         messages: impl Iterator<Item = Outgoing<'a>>,
     ) -> Option<usize> {
         let sent = self.links[id].send_frame(&mut self.rails, messages).filter(|&sent| sent > 0);
-        if sent.is_none() && !self.links[id].is_live() {
+        // It may have failed, or have sent only some of its control messages.
+        if sent.is_none() && (self.links[id].owes_frame || !self.links[id].is_live()) {
             self.links.schedule(id);
         }
         sent
@@ -129,6 +133,20 @@ impl Port {
             unsafe { self.transfers.start(link, &self.rails, &mut self.exports, request) };
         self.progress_links();
         started
+    }
+
+    pub(super) fn share_key(&mut self, id: LinkId, start: Remote, len: usize) {
+        self.connect(id);
+        let link = self.links.schedule(id);
+        self.offers.share(link, &self.rails, &mut self.exports, (start, len as u64));
+    }
+
+    pub(super) fn withdraw_key(&mut self, id: LinkId, start: Remote, len: usize) {
+        // A port that has closed has no links, and no registrations.
+        if id < self.links.len() {
+            self.offers.withdraw(self.links.schedule(id), start, len as u64);
+            self.progress_links();
+        }
     }
 
     /// Polls the rails that are in use, and now and then the others.
@@ -221,6 +239,7 @@ impl Port {
     /// If a link has ended, tells its device as soon as that is safe. False if it must be tried again.
     fn report_end(&mut self, id: LinkId) -> bool {
         let Phase::Ended(Some(_)) = self.links[id].phase else { return true };
+        self.offers.forget(id);
         let is_fenced = fencing::revoke_keys(&mut self.links, id, &self.rails, &mut self.exports);
         let link = &mut self.links[id];
         // The last chunk to end schedules the link again.
@@ -258,6 +277,7 @@ impl Port {
     pub(super) fn close(&mut self) {
         let slots = self.rails.close();
         self.exports = Exports::new(self.process.regions.clone());
+        self.offers = Offers::new(self.process.budget.clone());
         (self.transfers, self.links) = Default::default();
         drop(slots);
     }

@@ -53,6 +53,13 @@ impl Link {
         }
     }
 
+    /// Puts it in the next frame, but sends none for its sake.
+    pub(super) fn piggyback(&mut self, control: Control) {
+        if self.is_live() {
+            self.controls.push_back(control);
+        }
+    }
+
     /// Sends handshakes, control messages and credit. True if none is left.
     pub(super) fn send_pending(&mut self, rails: &mut Rails) -> bool {
         while let Some(handshake) = self.handshakes.pop_front() {
@@ -114,7 +121,8 @@ impl Link {
             }
             (sent, spent) = (sent + 1, total);
         }
-        if sent + controls == 0 && !self.owes_frame {
+        // What is piggybacked goes alone only to make room for a message.
+        if sent == 0 && !self.owes_frame && (controls == 0 || lacks_credit) {
             rails[self.paths[0].rail].slots.give_back(frame.slot);
             self.paths[0].liveness.is_held_up |= lacks_credit;
             return None;
@@ -128,7 +136,7 @@ impl Link {
         self.controls.drain(..controls);
         self.credit.spend(spent);
         self.next_out = self.next_out.wrapping_add(1);
-        self.owes_frame &= !self.controls.is_empty();
+        self.owes_frame = !self.controls.is_empty();
         self.has_disconnected = is_last;
         Some(sent)
     }

@@ -145,6 +145,11 @@ impl RemoteKey {
         Some(zerocopy::transmute!(<[U64; KEY_WORDS]>::try_from(words).ok()?.map(U64::get)))
     }
 
+    /// Whether it names some memory, and none past the end of the address space.
+    pub(super) fn is_possible(&self) -> bool {
+        self.len > 0 && self.start.checked_add(self.len).is_some()
+    }
+
     pub(super) fn covers(&self, address: u64, len: usize) -> bool {
         let end = address.checked_sub(self.start).and_then(|at| at.checked_add(len as u64));
         end.is_some_and(|end| end <= self.len)
@@ -177,6 +182,14 @@ pub(super) enum Control {
     CannotRegister { transfer: u64 },
     /// The transfer has ended, so its range of the address space may be deregistered.
     ReleaseKey { transfer: u64 },
+    /// A region's key, which nobody has requested. It is held until it is recalled.
+    RegionKey { key: Key, remote_key: RemoteKey },
+    /// One use of the key to a range of the address space, for a get from the range's start.
+    RangeKey { offer: u64, key: Key, remote_key: RemoteKey },
+    /// The transfer has taken such a use, and will release the key.
+    Claim { offer: u64, transfer: u64 },
+    /// The uses that are left are void.
+    Withdraw { offer: u64 },
     /// The region is about to be released, or registered anew.
     Recall { key: Key },
     /// No transfer uses the region's key any more, and none will.
@@ -188,7 +201,7 @@ pub(super) enum Control {
 }
 
 const KEY_WORDS: usize = size_of::<RemoteKey>() / 8;
-const MOST_WORDS: usize = 1 + KEY_WORDS;
+const MOST_WORDS: usize = 2 + KEY_WORDS;
 
 impl Control {
     /// Whether its sender waits for a reply. That to a disconnect ends the link.
@@ -232,6 +245,12 @@ impl Control {
             Self::RecallAck { key } => fill(8, &[key.0], &[]),
             Self::Flush { frames } => fill(9, &[frames], &[]),
             Self::FlushAck { frames } => fill(10, &[frames], &[]),
+            Self::RegionKey { key, remote_key } => fill(11, &[key.0], &remote_key.to_words()),
+            Self::RangeKey { offer, key, remote_key } => {
+                fill(12, &[offer, key.0], &remote_key.to_words())
+            }
+            Self::Claim { offer, transfer } => fill(13, &[offer, transfer], &[]),
+            Self::Withdraw { offer } => fill(14, &[offer], &[]),
         };
         write(Label { channel: Label::TRANSPORT_CHANNEL, tag }, words[..len].as_bytes())
     }
@@ -255,6 +274,15 @@ impl Control {
             (8, [key]) => Self::RecallAck { key: Key(key.get()) },
             (9, [frames]) => Self::Flush { frames: frames.get() },
             (10, [frames]) => Self::FlushAck { frames: frames.get() },
+            (11, [key, rest @ ..]) => {
+                Self::RegionKey { key: Key(key.get()), remote_key: RemoteKey::from_words(rest)? }
+            }
+            (12, [offer, key, rest @ ..]) => {
+                let (offer, key) = (offer.get(), Key(key.get()));
+                Self::RangeKey { offer, key, remote_key: RemoteKey::from_words(rest)? }
+            }
+            (13, [offer, transfer]) => Self::Claim { offer: offer.get(), transfer: transfer.get() },
+            (14, [offer]) => Self::Withdraw { offer: offer.get() },
             _ => return None,
         })
     }
@@ -283,6 +311,10 @@ mod tests {
             Control::ReleaseKey { transfer },
             Control::Recall { key },
             Control::RecallAck { key },
+            Control::RegionKey { key, remote_key },
+            Control::RangeKey { offer: 4, key, remote_key },
+            Control::Claim { offer: 4, transfer },
+            Control::Withdraw { offer: 4 },
         ] {
             control.encode(|label, bytes| {
                 assert_eq!(Control::decode(label.tag, bytes), Some(control));
