@@ -3,8 +3,8 @@
 //! A frame is a [`Header`] and any number of records, each a [`RecordHead`] and its bytes. A record
 //! is a message for the engine, or a [`Control`] message for the transport.
 //!
-//! Two things travel out of band, outside the frames' order: a [`KEEPALIVE`], and a rejection, which is just the
-//! [`Handle`] of the link that the sender will not have.
+//! Two things travel out of band, outside the frames' order: a [`KEEPALIVE`], and a rejection, which
+//! is just the [`Handle`] of the link that the sender will not have.
 
 use bytelane_fabric::MAX_NICS;
 use zerocopy::little_endian::{U32, U64};
