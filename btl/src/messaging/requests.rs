@@ -298,6 +298,11 @@ impl Requests {
     }
 
     #[inline]
+    pub(crate) fn next_has_failed(&self) -> bool {
+        self.completions.front().is_some_and(|(completion, _)| completion.result.is_err())
+    }
+
+    #[inline]
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         let (completion, is_counted) = self.completions.pop_front()?;
         self.used.completions -= usize::from(is_counted);

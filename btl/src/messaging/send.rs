@@ -13,7 +13,7 @@ use crate::{Error, Peer, Result};
 const FIRST_TRANSFER_REMINDER: Duration = Duration::from_micros(50);
 
 /// Receives are often posted a little late, and a reminder costs the target a core meanwhile.
-const FIRST_MATCH_REMINDER: Duration = Duration::from_millis(1);
+const FIRST_REMINDER: Duration = Duration::from_millis(1);
 
 fn channel_of(label: Label) -> Channel {
     Channel::of(label).unwrap_or(Channel::Rma)
@@ -40,9 +40,15 @@ impl Messenger {
     pub(crate) fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<()> {
         self.check_message(peer, message.len())?;
         let channel = channel_of(message.label());
-        let has_credit =
-            !channel.waits_for_credit() || self.peers[peer].allowance.allows(message.len());
-        if !(has_credit && self.drain_backlog(peer) && self.transmit(peer, message)) {
+        if channel.waits_for_credit() && !self.peers[peer].allowance.allows(message.len()) {
+            // Credit is an answer like any other, so a host that has fallen silent must be noticed.
+            if self.peers[peer].route.capabilities.needs_polling {
+                self.transport(peer).remind(peer);
+            }
+            self.note_attempt(peer, false);
+            return Err(Error::Full);
+        }
+        if !(self.drain_backlog(peer) && self.transmit(peer, message)) {
             return Err(Error::Full);
         }
         if channel.takes_credit() {
@@ -215,10 +221,12 @@ impl Messenger {
 
     fn remind_if_overdue(&mut self, peer: Peer) {
         let entry = &mut self.peers[peer];
-        let first = match (entry.emulated, entry.unmatched) {
-            (1.., _) => FIRST_TRANSFER_REMINDER,
-            // Elsewhere the service thread comes unasked, and a late match is nobody's fault.
-            (0, 1..) if !entry.route.capabilities.needs_polling => FIRST_MATCH_REMINDER,
+        // Where transports are polled, the peer's service thread comes unasked, and a reminder starts
+        // a deadline. Elsewhere it brings that thread, which would set messages aside for no gain.
+        let first = match entry.route.capabilities.needs_polling {
+            _ if entry.emulated > 0 => FIRST_TRANSFER_REMINDER,
+            true if !entry.uncredited.is_empty() => FIRST_REMINDER,
+            false if entry.unmatched > 0 => FIRST_REMINDER,
             _ => return,
         };
         if entry.reminder.is_due(first) {

@@ -56,7 +56,10 @@ impl State {
     }
 
     fn next_queued(&mut self, longest: usize) -> Option<Next> {
-        if let Some(completion) = self.messenger.requests.next_completion() {
+        // A peer's going is told before the failures that it has caused.
+        if !(self.messenger.requests.next_has_failed() && self.has_arrival())
+            && let Some(completion) = self.messenger.requests.next_completion()
+        {
             return Some(Next::Event(Event::Completion(completion)));
         }
         while let &Item::Message(peer, id) =

@@ -114,6 +114,7 @@ impl Process {
             self.local_ranks,
             regions,
             service,
+            self.stalls.clone(),
         )?;
         Address::new(&network.record, 0)?;
         self.workers().try_for_each(|(index, worker)| self.attach(index, worker, &network))?;
@@ -127,9 +128,9 @@ impl Process {
     /// Gives a device its share of the network.
     fn attach(&self, index: u16, worker: &Worker, network: &Network) -> Result<()> {
         let fabric = network.attach(index)?;
-        for signal in fabric.signals().flatten() {
+        for signal in fabric.wait_fds().flatten() {
             worker.wakers.add(signal, 0)?;
-            service::enrol_signal(&self.poller, index, signal)?;
+            service::watch_signal(&self.poller, index, signal)?;
         }
         let mut state = worker.state.visit();
         state.messenger.transports.add_fabric(fabric);
@@ -168,7 +169,7 @@ impl Process {
             values.set_aside,
             self.arena.clone().map(Pool::new),
         );
-        service::enrol(&self.poller, name.index, &state)?;
+        service::watch(&self.poller, name.index, &state)?;
         Ok(Worker {
             state: Handover::new(state),
             watch,

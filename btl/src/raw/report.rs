@@ -12,6 +12,8 @@ pub struct PeerReport {
     pub device: DeviceName,
     /// Its peer.
     pub peer: DeviceName,
+    /// The peer's host, if its address or its connection has told.
+    pub host: Option<String>,
     /// `self`, `shm`, `fabric`, or a registered transport's name.
     pub transport: &'static str,
     /// What the transport does for this peer, with the reason for any fallback.
@@ -42,7 +44,13 @@ pub(super) fn of(device: DeviceName, state: &mut State) -> Vec<PeerReport> {
     let reports = peers.iter().filter_map(|(peer, entry)| {
         let details =
             transports.get(entry.route.id).describe(peer)? + &state.rma.gpu.describe(peer);
-        Some(PeerReport { device, peer: entry.name, transport: entry.route.name, details })
+        Some(PeerReport {
+            device,
+            peer: entry.name,
+            host: entry.host.clone(),
+            transport: entry.route.name,
+            details,
+        })
     });
     reports.collect()
 }

@@ -37,17 +37,17 @@ fn token(kind: u64, device: u16) -> u64 {
 }
 
 /// Has the service thread notice a new device's file descriptors.
-pub(super) fn enrol(poller: &Poller, device: u16, state: &State) -> Result<()> {
+pub(super) fn watch(poller: &Poller, device: u16, state: &State) -> Result<()> {
     poller.add(state.messenger.transports.shm.sockets(), token(SOCKETS, device))?;
     state
         .messenger
         .transports
         .readiness()
         .flatten()
-        .try_for_each(|fd| enrol_signal(poller, device, fd))
+        .try_for_each(|fd| watch_signal(poller, device, fd))
 }
 
-pub(super) fn enrol_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> Result<()> {
+pub(super) fn watch_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> Result<()> {
     poller.add(fd, token(READINESS, device))?;
     poller.report_once(fd, token(READINESS, device));
     Ok(())
@@ -142,7 +142,7 @@ impl Service {
             LISTENER => return self.accept(),
             _ => {
                 self.process.doorbell.clear();
-                return self.greet();
+                return self.accept_remote();
             }
         };
         self.process.worker(device).is_ok_and(|worker| {
@@ -152,16 +152,16 @@ impl Service {
         })
     }
 
-    fn greet(&self) -> bool {
+    fn accept_remote(&self) -> bool {
         let Some(network) = self.process.network.get() else { return false };
         let mut helped = false;
-        for greeting in network.greetings() {
-            let device = greeting.device();
+        for handshake in network.take_handshakes() {
+            let device = handshake.device();
             match self.process.worker(device) {
-                Ok(worker) => helped |= self.visit(device, worker, Task::AcceptRemote(greeting)),
+                Ok(worker) => helped |= self.visit(device, worker, Task::AcceptRemote(handshake)),
                 Err(error) => {
                     tracing::warn!("cannot answer a peer on the network: {error}");
-                    network.reject(&greeting);
+                    network.reject(&handshake);
                 }
             }
         }

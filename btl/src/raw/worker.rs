@@ -8,7 +8,7 @@ use super::state::State;
 use crate::messaging::{Messenger, Watch};
 use crate::sys::handover::{Handover, Visit};
 use crate::sys::{Doorbell, Poller};
-use crate::transport::fabric::{Greeting, Rest};
+use crate::transport::fabric::{Handshake, NextPoll};
 use crate::transport::shm::Caller;
 
 /// How long a visitor waits for more work, since requests tend to come in runs.
@@ -31,7 +31,7 @@ pub(super) enum Task {
     /// A peer on this node wants to connect.
     AcceptLocal(Caller),
     /// A peer on the network wants to connect, or has answered.
-    AcceptRemote(Greeting),
+    AcceptRemote(Handshake),
     /// A local peer's socket is readable.
     ReadSockets,
     /// The owner has left work undone, or a transport that needs polling has some.
@@ -49,14 +49,14 @@ impl Worker {
         let mut is_reminded = false;
         match task {
             Task::AcceptLocal(caller) => transports.accept_local(caller, peers),
-            Task::AcceptRemote(greeting) => transports.accept_remote(greeting, peers),
+            Task::AcceptRemote(handshake) => transports.accept_remote(handshake, peers),
             Task::ReadSockets => is_reminded = transports.shm.attend(),
             Task::Progress => {}
         }
         let moved = work(&mut state, is_reminded);
         let is_unfinished = state.has_unfinished_business();
         let Messenger { transports, activity, .. } = &mut state.messenger;
-        let rest = transports.rest();
+        let next_poll = transports.prepare_wait();
         let has_message = transports.have_buffered() || transports.shm.has_message();
         if wakes_owner || moved || activity.has_news || has_message {
             // An owner who is about to sleep has tried too early, and is woken by the next visit.
@@ -64,12 +64,12 @@ impl Worker {
         }
         self.watch.visited(
             is_unfinished
-                || rest != Rest::UntilSignalled
+                || next_poll != NextPoll::OnEvent
                 || transports.have_buffered()
                 || transports.readiness().any(|readiness| readiness.is_none()),
         );
         before_leaving(&state);
-        (moved || rest == Rest::None) && !state.owner_is_waiting()
+        (moved || next_poll == NextPoll::Now) && !state.owner_is_waiting()
     }
 }
 

@@ -169,7 +169,11 @@ impl Operation {
 
 /// Stands for an [`Operation`] until it has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OperationId(pub(crate) u64);
+pub struct OperationId {
+    pub(crate) request: u64,
+    /// It is the get of a rendezvous, so its range is one whose key the peer has shared.
+    pub(crate) is_rendezvous: bool,
+}
 
 /// What became of an [`Operation`] that a transport was given.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
-use super::fabric::{self, Fabric, Greeting, Rest};
+use super::fabric::{self, Fabric, Handshake, NextPoll};
 use super::loopback::{self, Loopback};
 use super::shm::{self, Caller, Shm};
 use super::{Arrival, Capabilities, Directory, Host, Notice, Transport};
@@ -27,7 +27,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    fn new(id: TransportId, name: &'static str, transport: &dyn Transport) -> Self {
+    pub(super) fn new(id: TransportId, name: &'static str, transport: &dyn Transport) -> Self {
         Self {
             id,
             name,
@@ -108,10 +108,10 @@ impl Transports {
     }
 
     /// Answers a peer on the network, or takes its answer.
-    pub(crate) fn accept_remote(&mut self, greeting: Greeting, peers: &mut dyn Directory) {
+    pub(crate) fn accept_remote(&mut self, handshake: Handshake, peers: &mut dyn Directory) {
         let route = &self.routes[self.registered.len() + 2];
-        let fabric = self.fabric.as_mut().expect("greetings come through it");
-        fabric.accept(greeting, &mut Host { route, peers, notices: &mut self.notices });
+        let fabric = self.fabric.as_mut().expect("handshakes come through it");
+        fabric.accept(handshake, &mut Host { route, peers, notices: &mut self.notices });
     }
 
     /// Advances connections and started operations. True if that is known to have moved anything.
@@ -128,7 +128,7 @@ impl Transports {
                 TransportId::Fabric => self.fabric.iter_mut().for_each(|it| it.progress(host)),
             }
         }
-        self.fabric.as_mut().is_some_and(|fabric| fabric.take_news()) | is_copying
+        self.fabric.as_mut().is_some_and(|fabric| fabric.take_activity()) | is_copying
     }
 
     /// The next message of any transport. They take turns.
@@ -168,26 +168,26 @@ impl Transports {
 
     /// Whether a message has been read off the network, and not received yet.
     pub(crate) fn have_buffered(&self) -> bool {
-        self.fabric.as_ref().is_some_and(|fabric| fabric.has_mail())
+        self.fabric.as_ref().is_some_and(|fabric| fabric.has_events())
     }
 
     /// The file descriptors that announce work, other than the doorbell. None stands for one that
     /// is missing.
     pub(crate) fn readiness(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
         let registered = self.registered.iter().map(|transport| transport.readiness());
-        registered.chain(self.fabric.iter().flat_map(|fabric| fabric.signals()))
+        registered.chain(self.fabric.iter().flat_map(|fabric| fabric.wait_fds()))
     }
 
     /// Prepares for a wait on [`readiness`](Self::readiness).
-    pub(crate) fn rest(&mut self) -> Rest {
-        self.fabric.as_mut().map_or(Rest::UntilSignalled, |fabric| fabric.rest())
+    pub(crate) fn prepare_wait(&mut self) -> NextPoll {
+        self.fabric.as_mut().map_or(NextPoll::OnEvent, |fabric| fabric.prepare_wait())
     }
 
     /// Prepares for the owner to sleep. False if it should poll instead.
     pub(crate) fn arm(&mut self) -> bool {
         self.loopback.is_empty()
             && !self.have_buffered()
-            && self.rest() != Rest::None
+            && self.prepare_wait() != NextPoll::Now
             && self.shm.arm()
     }
 }

@@ -56,11 +56,13 @@ struct Rank {
     gets: Vec<(MessageId, Remote, Memory)>,
 }
 
+type Stream = VecDeque<(Label, Vec<u8>)>;
+
 #[derive(Default)]
 struct Group {
     ranks: Vec<Rank>,
     /// By sender and receiver.
-    streams: BTreeMap<(usize, usize), VecDeque<(Label, Vec<u8>)>>,
+    streams: BTreeMap<(usize, usize), Stream>,
     sends: Vec<Send>,
     receives: Vec<Receive>,
     store: Vec<Option<Vec<u8>>>,

@@ -97,7 +97,7 @@ impl Rma {
         id: OperationId,
         result: Option<Result<u64>>,
     ) {
-        let id = RequestId::from_bits(id.0);
+        let id = RequestId::from_bits(id.request);
         let work = messenger.requests.get(id).map(|request| &request.work);
         match (work, result) {
             (Some(Work::Transfer(_, Stage::Native)), Some(result)) => {
@@ -161,12 +161,12 @@ impl Rma {
         let (peer, operation, &mut stage) = messenger.requests[id].transfer();
         if stage == Stage::Unstarted {
             let reaches_gpu = messenger.peers[peer].route.capabilities.reaches_gpu;
+            let is_rendezvous = matches!(messenger.requests[id].owner, Owner::Matcher(_));
+            let operation_id = OperationId { request: id.to_bits(), is_rendezvous };
             let started = match operation.involves_gpu() && !reaches_gpu {
                 true => Started::Unsupported,
                 // SAFETY: the poster keeps the memory valid until the request ends.
-                false => unsafe {
-                    messenger.transport(peer).start(peer, &operation, OperationId(id.to_bits()))
-                },
+                false => unsafe { messenger.transport(peer).start(peer, &operation, operation_id) },
             };
             match started {
                 Started::Done(value) => return Advance::Ended(Ok(value)),

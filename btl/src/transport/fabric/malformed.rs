@@ -32,7 +32,8 @@ impl Impostor {
         let values = settings(NETWORK).values;
         let wishes = (&values, Demands::default());
         let doorbell = Arc::new(Doorbell::new().unwrap());
-        let network = Network::start(&record, wishes, 1, Arc::default(), doorbell).unwrap();
+        let network =
+            Network::start(&record, wishes, 1, Arc::default(), doorbell, Arc::default()).unwrap();
         let mut fabric = network.attach(0).unwrap();
         fabric.connect(Peer::FIRST, victim).unwrap();
         let link = fabric.use_link(Peer::FIRST).unwrap();
@@ -40,7 +41,7 @@ impl Impostor {
         port.connect(link);
         let answer = wait_for(|| {
             port.progress();
-            network.greetings().pop()
+            network.take_handshakes().pop()
         });
         port.accept(link, &answer);
         // Answers to what it never really asked would end the link here.
@@ -194,7 +195,6 @@ fn fuzzed_control_messages_are_taken_or_end_their_link() {
         Control::Recall { key },
         Control::RecallAck { key },
         Control::RegionKey { key, remote_key: RemoteKey { len: 8, ..RemoteKey::default() } },
-        Control::Claim { offer: 1, transfer: 1 },
         Control::Withdraw { offer: 1 },
     ]
     .map(|control| [&ask[..], &control.encode(record), &record(PLAIN, b"any")].concat());

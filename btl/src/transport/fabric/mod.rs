@@ -48,7 +48,7 @@ pub use self::affinity::pick_nics;
 pub(crate) use self::affinity::pick_nics_under;
 pub(crate) use self::network::Network;
 pub use self::network::{describe_network, usable_nics};
-pub(crate) use self::wire::{Handshake as Greeting, MAX_MESSAGE};
+pub(crate) use self::wire::{Handshake, MAX_MESSAGE};
 
 use self::burst::Burst;
 use self::event_queue::{Event, EventQueue, Report};
@@ -78,7 +78,7 @@ pub(crate) struct Fabric {
     /// Taken from the event queue, so that receiving needs no lock.
     events: VecDeque<Event>,
     /// The event queue's doorbell, and each rail's descriptor if it has one.
-    signals: Vec<Option<OwnedFd>>,
+    wait_fds: Vec<Option<OwnedFd>>,
     polls: u64,
     quiet_polls: u32,
     glances: u32,
@@ -92,20 +92,20 @@ struct PeerState {
 
 /// When a port next needs polling.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rest {
+pub(crate) enum NextPoll {
     /// At once.
-    None,
+    Now,
     /// In a while, since nothing will say when.
-    Brief,
-    /// When one of [`Fabric::signals`] is readable.
-    UntilSignalled,
+    Soon,
+    /// When one of [`Fabric::wait_fds`] is readable.
+    OnEvent,
 }
 
 impl Fabric {
     fn new(port: SharedPort, device: u16) -> Result<Self> {
         let (doorbell, mut locked) = (Doorbell::new()?, port.lock());
         // Copies, since devices that share a port are watched through one epoll set.
-        let signals = iter::once(Some(doorbell.as_fd()))
+        let wait_fds = iter::once(Some(doorbell.as_fd()))
             .chain(locked.rails.iter().map(|rail| rail.wait_fd()))
             .map(|fd| fd.map(|fd| fd.try_clone_to_owned()).transpose().doing("watch the NIC"))
             .collect::<Result<_>>()?;
@@ -113,7 +113,17 @@ impl Fabric {
         drop(locked);
         let (peers, events) = Default::default();
         let (polls, quiet_polls, glances, has_activity) = (0, 0, 0, false);
-        Ok(Self { port, device, peers, events, signals, polls, quiet_polls, glances, has_activity })
+        Ok(Self {
+            port,
+            device,
+            peers,
+            events,
+            wait_fds,
+            polls,
+            quiet_polls,
+            glances,
+            has_activity,
+        })
     }
 
     fn peer_state(&mut self, peer: Peer) -> &mut Option<PeerState> {
@@ -127,7 +137,7 @@ impl Fabric {
         Some(self.peer_state(peer).as_ref()?.link)
     }
 
-    pub(crate) fn accept(&mut self, handshake: Greeting, host: &mut Host<'_>) {
+    pub(crate) fn accept(&mut self, handshake: Handshake, host: &mut Host<'_>) {
         let name = DeviceName::from(handshake.head.from);
         let peer = host.admit(name);
         host.locate(peer, handshake.host.clone());
@@ -145,7 +155,7 @@ impl Fabric {
         }
     }
 
-    pub(crate) fn has_mail(&self) -> bool {
+    pub(crate) fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
 
@@ -157,24 +167,24 @@ impl Fabric {
     }
 
     /// Whether anything has happened for this device since the last call.
-    pub(crate) fn take_news(&mut self) -> bool {
+    pub(crate) fn take_activity(&mut self) -> bool {
         mem::take(&mut self.has_activity)
     }
 
-    pub(crate) fn signals(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
-        self.signals.iter().map(|fd| fd.as_ref().map(AsFd::as_fd))
+    pub(crate) fn wait_fds(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
+        self.wait_fds.iter().map(|fd| fd.as_ref().map(AsFd::as_fd))
     }
 
-    /// Call it before each wait on the [`signals`](Self::signals).
-    pub(crate) fn rest(&mut self) -> Rest {
+    /// Call it before each wait on the [`wait_fds`](Self::wait_fds).
+    pub(crate) fn prepare_wait(&mut self) -> NextPoll {
         let mut port = self.port.lock();
         if !port.rails.iter_mut().all(|rail| rail.may_sleep()) {
             port.poll_rails(true);
         } else if port.queues.of(self.device).arm() {
-            return if port.is_stalled() { Rest::Brief } else { Rest::UntilSignalled };
+            return if port.is_stalled() { NextPoll::Soon } else { NextPoll::OnEvent };
         }
         self.quiet_polls = 0;
-        Rest::None
+        NextPoll::Now
     }
 }
 

@@ -15,7 +15,7 @@ use super::offers::Budget;
 use super::port::{Port, SharedPort};
 use super::wire::{Handshake, MAX_FRAME};
 use super::{Fabric, NAME, handshake};
-use crate::base::print_line;
+use crate::base::stalls::StallReporter;
 use crate::memory::regions::{Exporter, Regions};
 use crate::settings::Values;
 use crate::sys::Doorbell;
@@ -80,17 +80,18 @@ pub(crate) struct Network {
     /// Each opens with the first of its devices.
     ports: Box<[OnceLock<SharedPort>]>,
     heartbeat: Mutex<Heartbeat>,
-    stall_notice: Duration,
+    stalls: Arc<StallReporter>,
 }
 
 impl Network {
-    /// Loads libfabric. `service` is rung when there are [`greetings`](Self::greetings).
+    /// Loads libfabric. `service` is rung when there are [handshakes](Self::take_handshakes).
     pub(crate) fn start(
         record: &Record,
         (settings, demands): (&Values, Demands),
         local_ranks: u32,
         regions: Arc<Regions>,
         service: Arc<Doorbell>,
+        stalls: Arc<StallReporter>,
     ) -> Result<Self> {
         let mut wishes = wishes(settings)?;
         wishes.demands = demands;
@@ -107,7 +108,7 @@ impl Network {
             process: Arc::new(process),
             ports: (0..ports).map(|_| OnceLock::new()).collect(),
             heartbeat: Mutex::new(Heartbeat::new(settings.peer_timeout)),
-            stall_notice: settings.stall_notice,
+            stalls,
         };
         let names: Vec<_> =
             network.port(0)?.lock().rails.iter().map(|rail| rail.name.clone()).collect();
@@ -134,7 +135,7 @@ impl Network {
     }
 
     /// The handshakes that have come since the last call, each with the right cookie.
-    pub(crate) fn greetings(&self) -> Vec<Handshake> {
+    pub(crate) fn take_handshakes(&self) -> Vec<Handshake> {
         let handshakes = mem::take(&mut *self.process.handshakes.lock());
         if !handshakes.is_empty() && self.process.connections() == Connections::Tcp {
             tcp::close_on_exec();
@@ -189,27 +190,23 @@ impl Network {
     /// Repeats `step` on every port until it is true of them all. It may wait for peers, since the
     /// heartbeat ends the links of those that are dead or cut off.
     fn drive(&self, step: impl Fn(&SharedPort) -> bool) {
-        let (start, mut notice) = (Instant::now(), Some(self.stall_notice));
+        let (start, mut notice) = (Instant::now(), self.stalls.limit());
         while !self.open_ports().fold(true, |done, port| done & step(port)) {
             // The answer is quick unless the peer's owner is away.
             thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
             self.heartbeat();
-            if let Some(limit) = notice.take_if(|it| !it.is_zero() && start.elapsed() > *it) {
-                self.tell_of_stall(limit);
+            if notice.take_if(|limit| start.elapsed() > *limit).is_some() {
+                self.report_stall();
             }
         }
     }
 
-    fn tell_of_stall(&self, limit: Duration) {
+    fn report_stall(&self) {
         let mut ports = self.open_ports().filter_map(SharedPort::lock_briefly);
         let awaited =
             ports.find_map(|port| Some(port.links.iter().find(|it| it.awaits_peer())?.name));
         if let Some(peer) = awaited {
-            let Record { name, host, .. } = &self.record;
-            print_line(&format!(
-                "bytelane: {name} on {host} has waited {limit:?} for {peer} to answer; \
-                 check that it is running"
-            ));
+            self.stalls.report(0, &format!("{peer} to answer; check that it is running"));
         }
     }
 }

@@ -14,8 +14,8 @@ use super::{Fabric, MAX_MESSAGE, Network};
 use crate::memory::regions::{Exporter, Regions};
 use crate::sys::Doorbell;
 use crate::transport::{
-    Directory, Host, Key, Label, Notice, Operation, OperationId, Outgoing, Remote, Started,
-    Transport,
+    Directory, Host, Key, Label, Notice, Operation, OperationId, Outgoing, Remote, Route, Started,
+    Transport, TransportId,
 };
 use crate::victim::{NETWORK, new_name, settings, wait_for};
 use crate::{Address, DeviceName, Peer};
@@ -27,7 +27,7 @@ const REGION: Key = Key(Key::HOST_MARK);
 struct OnePeer;
 
 impl Directory for OnePeer {
-    fn admit(&mut self, _: DeviceName) -> Peer {
+    fn admit(&mut self, _: DeviceName, _: &Route) -> Peer {
         PEER
     }
 
@@ -45,7 +45,14 @@ impl End {
     fn start(regions: Arc<Regions>, pins: bool) -> Self {
         let record = Record::new(new_name(), "here".into(), 1, Cookie::random().unwrap());
         let (values, doorbell) = (settings(NETWORK).values, Arc::new(Doorbell::new().unwrap()));
-        let network = Network::start(&record, (&values, Demands::default()), 1, regions, doorbell);
+        let network = Network::start(
+            &record,
+            (&values, Demands::default()),
+            1,
+            regions,
+            doorbell,
+            Arc::default(),
+        );
         let network = network.unwrap();
         let fabric = network.attach(0).unwrap();
         // TCP can register each range as a NIC must, and drops the connection at a stale key too.
@@ -54,8 +61,9 @@ impl End {
     }
 
     fn progress(&mut self) {
-        let mut host = Host { peers: &mut OnePeer, notices: &mut self.notices };
-        self.network.greetings().into_iter().for_each(|it| self.fabric.accept(it, &mut host));
+        let route = &Route::new(TransportId::Fabric, super::NAME, &self.fabric);
+        let mut host = Host { route, peers: &mut OnePeer, notices: &mut self.notices };
+        self.network.take_handshakes().into_iter().for_each(|it| self.fabric.accept(it, &mut host));
         self.fabric.progress(&mut host);
         while let Some(arrival) = self.fabric.receive(&mut host) {
             self.fabric.release(arrival.slot);
@@ -133,11 +141,13 @@ impl Pair {
         self.sender.fabric.withdraw_key(PEER, start, len);
     }
 
-    fn try_get(&mut self, from: Remote, len: usize) -> Option<Get> {
+    fn try_get(&mut self, from: Remote, len: usize, is_rendezvous: bool) -> Option<Get> {
         let mut bytes = vec![0; len];
         let get = Operation::get(from, slice_from_raw_parts_mut(bytes.as_mut_ptr(), len));
         // SAFETY: the bytes are kept until `end_get` has seen the get finish.
-        let started = unsafe { self.receiver.fabric.start(PEER, &get, OperationId(0)) };
+        let started = unsafe {
+            self.receiver.fabric.start(PEER, &get, OperationId { request: 0, is_rendezvous })
+        };
         assert!(matches!(started, Started::Pending | Started::Unsupported), "{started:?}");
         let offset = (from.address - self.memory.as_ptr() as u64) as usize;
         let has_asked = self.receiver.link(|link| link.requests > 0);
@@ -157,7 +167,7 @@ impl Pair {
     }
 
     fn get_asks(&mut self, from: Remote, len: usize) -> bool {
-        let get = self.try_get(from, len).unwrap();
+        let get = self.try_get(from, len, true).unwrap();
         self.end_get(get)
     }
 
@@ -221,7 +231,7 @@ fn a_truncated_get_uses_the_key_or_goes_by_messages() {
     assert!(!pair.get_asks(start, REGISTER_FROM));
     pair.finish(start, LEN);
     pair.request_to_send(start, LEN);
-    assert!(pair.try_get(start, 100).is_none());
+    assert!(pair.try_get(start, 100, true).is_none());
     pair.finish(start, LEN);
     assert_eq!((pair.budget(), pair.registered_ranges()), (2 * LEN, 0));
     assert!(pair.get_asks(start, LEN), "no use is left, even before the withdrawal comes");
@@ -233,7 +243,7 @@ fn a_key_that_was_never_used_is_withdrawn() {
     let start = pair.at(Key::ADDRESS_SPACE, 0);
     pair.request_to_send(start, LEN);
     pair.finish(start, LEN);
-    assert_eq!((pair.budget(), pair.sender.frames_sent()), (2 * LEN, 2));
+    assert_eq!((pair.budget(), pair.sender.frames_sent()), (2 * LEN, 1));
     pair.sender.send(&mut pair.receiver, b"later");
     assert!(pair.get_asks(start, LEN));
 }
@@ -270,21 +280,13 @@ fn a_get_never_takes_the_key_of_another_send_that_overlaps_its_own() {
 }
 
 #[test]
-fn another_get_that_has_taken_the_key_keeps_it_registered() {
+fn a_get_that_is_no_rendezvous_leaves_the_key_alone() {
     let mut pair = Pair::start(true);
     let start = pair.at(Key::ADDRESS_SPACE, 0);
     pair.request_to_send(start, LEN);
-    // This holds the get back until the send has ended.
-    pair.receiver.link(|link| link.paths[0].load += 1 << 30);
-    let get = pair.try_get(start, LEN).unwrap();
+    let get = pair.try_get(start, LEN, false).unwrap();
     pair.finish(start, LEN);
-    assert_eq!(pair.registered_ranges(), 1);
-    pair.receiver.link(|link| link.paths[0].load -= 1 << 30);
-    assert!(!pair.end_get(get));
-    wait_for(|| {
-        pair.sender.progress();
-        (pair.registered_ranges() == 0).then_some(())
-    });
+    assert!(pair.end_get(get));
 }
 
 #[test]

@@ -5,8 +5,7 @@
 //! A range of the address space must be deregistered the moment that its last send ends, with no
 //! time for a recall. These rules keep the peer from using its key after that:
 //!
-//! - Each send offers one use of the key, which the peer's next get from that address takes.
-//! - That get claims the registration, and keeps it until it ends. It may not be the send's own get.
+//! - Each send offers one use of the key, which only the get of a rendezvous can take.
 //! - Uses that are left are withdrawn, ahead of any later message.
 //! - Nothing is on offer while the ranges of two sends overlap and differ, since one's get could take
 //!   the other's key just as that send ends.
@@ -80,9 +79,8 @@ struct Shared {
 struct Offer {
     id: u64,
     pinned: Arc<Pinned>,
-    /// The uses that were offered, and have not been claimed.
-    unclaimed: usize,
-    is_withdrawn: bool,
+    /// How many uses have been offered since the last withdrawal.
+    uses: usize,
 }
 
 impl Shared {
@@ -102,11 +100,9 @@ impl Offer {
     fn withdraw(&mut self, link: &mut Link) {
         let (id, queued) = (self.id, link.controls.len());
         link.controls.retain(|it| !matches!(*it, Control::RangeKey { offer, .. } if offer == id));
-        self.unclaimed = self.unclaimed.saturating_sub(queued - link.controls.len());
-        if self.unclaimed > 0 && !self.is_withdrawn {
-            link.send_control(Control::Withdraw { offer: id });
+        if std::mem::take(&mut self.uses) > queued - link.controls.len() {
+            link.piggyback(Control::Withdraw { offer: id });
         }
-        self.is_withdrawn = true;
     }
 }
 
@@ -176,18 +172,17 @@ impl Offers {
             let charge = self.budget.charge(len.checked_mul(rails.len() as u64)?)?;
             let pinned = exports.register_range(rails, start, len)?.ok()?;
             self.next_id += 1;
-            let offer = Offer { id: self.next_id, pinned, unclaimed: 0, is_withdrawn: false };
+            let offer = Offer { id: self.next_id, pinned, uses: 0 };
             (shared.offer, shared.charge) = (Some(offer), Some(charge));
         }
         let offer = shared.offer.as_mut()?;
-        (offer.unclaimed, offer.is_withdrawn) = (offer.unclaimed + 1, false);
+        offer.uses += 1;
         let remote_key = disclose(link, &offer.pinned, start, len);
         link.piggyback(Control::RangeKey { offer: offer.id, key: start.key, remote_key });
         Some(())
     }
 
-    /// One of a range's sends has ended. With the last, so does its registration, unless a get that
-    /// is no send's has claimed it.
+    /// One of a range's sends has ended. With the last, so does its registration.
     pub(super) fn withdraw(&mut self, link: &mut Link, start: Remote, len: u64) {
         let Some(all) = self.shared.get_mut(&link.id) else { return };
         let Some(position) = all.iter().position(|it| it.is(start, len)) else { return };
@@ -195,14 +190,6 @@ impl Offers {
         if all[position].sends == 0 {
             all.swap_remove(position).offer.iter_mut().for_each(|offer| offer.withdraw(link));
         }
-    }
-
-    /// The registration that a peer's get is using. None if it has ended, or has no use left.
-    pub(super) fn on_claim(&mut self, link: LinkId, id: u64) -> Option<Arc<Pinned>> {
-        let mut offers = self.shared.get_mut(&link)?.iter_mut().filter_map(|it| it.offer.as_mut());
-        let offer = offers.find(|offer| offer.id == id)?;
-        offer.unclaimed = offer.unclaimed.checked_sub(1)?;
-        Some(offer.pinned.clone())
     }
 
     /// Ends the offers to a link that has ended.

@@ -101,7 +101,7 @@ impl Port {
     }
 
     fn dispatch_control(&mut self, id: LinkId, control: Control) -> Option<()> {
-        let Self { links, rails, exports, offers, transfers, queues, .. } = self;
+        let Self { links, rails, exports, transfers, queues, .. } = self;
         let link = links.schedule(id);
         link.requests = link.requests.saturating_sub(control.is_reply().into());
         match control {
@@ -127,9 +127,6 @@ impl Port {
             Control::RangeKey { offer, key, remote_key } => {
                 rails.registers_per_transfer(key).then_some(())?;
                 link.keys.on_range_key(offer, key, remote_key)?;
-            }
-            Control::Claim { offer, transfer } => {
-                exports.ranges.extend(offers.on_claim(id, offer).map(|it| ((id, transfer), it)));
             }
             Control::Withdraw { offer } => link.keys.on_withdraw(offer),
             Control::Recall { key } => {

@@ -20,11 +20,10 @@ pub(super) struct RemoteKeys {
 }
 
 /// The key to a range of the address space, as [`offers`](super::offers) sends it.
-#[derive(Clone, Copy)]
-pub(super) struct OfferedRange {
-    pub(super) offer: u64,
+struct OfferedRange {
+    offer: u64,
     key: Key,
-    pub(super) remote_key: RemoteKey,
+    remote_key: RemoteKey,
     uses: usize,
 }
 
@@ -62,7 +61,7 @@ impl RemoteKeys {
     }
 
     /// Takes one use of an offered key, for a get of its range or of the start of that.
-    pub(super) fn take_offered(&mut self, start: Remote, len: usize) -> Option<OfferedRange> {
+    pub(super) fn take_offered(&mut self, start: Remote, len: usize) -> Option<RemoteKey> {
         let position =
             self.offered.iter().position(|OfferedRange { key, remote_key, .. }| {
                 (*key, remote_key.start) == (start.key, start.address)
@@ -70,8 +69,8 @@ impl RemoteKeys {
             })?;
         self.offered[position].uses -= 1;
         Some(match self.offered[position] {
-            OfferedRange { uses: 0, .. } => self.offered.swap_remove(position),
-            offered => offered,
+            OfferedRange { uses: 0, .. } => self.offered.swap_remove(position).remote_key,
+            OfferedRange { remote_key, .. } => remote_key,
         })
     }
 

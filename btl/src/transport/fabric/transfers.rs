@@ -13,7 +13,6 @@ use super::exports::Exports;
 use super::link::{Link, LinkId};
 use super::rails::Rails;
 use super::registration::Pinned;
-use super::remote_keys::OfferedRange;
 use super::wire::{Control, KeyRequest, RemoteKey};
 use crate::memory::regions::GpuRegion;
 use crate::sys::valgrind;
@@ -85,9 +84,8 @@ impl Transfers {
         let (start, len) = operation.target();
         let (is_range, is_short) = (rails.registers_per_transfer(start.key), rails.is_short(len));
         // A get that goes by messages takes its use too, since its send may end with it.
-        let is_get = matches!(operation, Operation::Get { .. });
-        let offered = is_get.then(|| link.keys.take_offered(start, len)).flatten();
-        let remote_key = offered.map(|it| it.remote_key).or_else(|| link.keys.get(start.key));
+        let offered = id.is_rendezvous.then(|| link.keys.take_offered(start, len)).flatten();
+        let remote_key = offered.or_else(|| link.keys.get(start.key));
         let is_native = match operation {
             _ if operation.involves_gpu() && rails.pins_nothing => false,
             _ if is_short && is_range => false,
@@ -123,12 +121,9 @@ impl Transfers {
             unconfirmed: Vec::new(),
             chunks: 0,
             is_refused: false,
-            is_range,
+            is_range: is_range && offered.is_none(),
         });
         let (transfer, len) = (id.data().as_ffi(), len as u64);
-        if let Some(OfferedRange { offer, .. }) = offered {
-            link.piggyback(Control::Claim { offer, transfer });
-        }
         match remote_key {
             Some(_) => link.make_ready(id),
             None => link.send_control(Control::KeyRequest(KeyRequest { transfer, start, len })),
@@ -199,14 +194,7 @@ impl Transfers {
     ) {
         let ended = self.all.remove(id).expect("a transfer that is under way");
         if ended.remote_key.is_some() && ended.is_range {
-            let transfer = id.data().as_ffi();
-            let is_claim =
-                |it: &_| matches!(*it, Control::Claim { transfer: by, .. } if by == transfer);
-            // A peer that has not heard of the claim keeps nothing for it.
-            match link.controls.iter().any(is_claim) {
-                true => link.piggyback(Control::ReleaseKey { transfer }),
-                false => link.send_control(Control::ReleaseKey { transfer }),
-            }
+            link.send_control(Control::ReleaseKey { transfer: id.data().as_ffi() });
         }
         if let (Operation::Get { .. }, (to, _)) = (ended.operation, ended.operation.local())
             && !to.key.is_gpu()

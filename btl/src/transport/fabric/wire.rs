@@ -186,8 +186,6 @@ pub(super) enum Control {
     RegionKey { key: Key, remote_key: RemoteKey },
     /// One use of the key to a range of the address space, for a get from the range's start.
     RangeKey { offer: u64, key: Key, remote_key: RemoteKey },
-    /// The transfer has taken such a use, and will release the key.
-    Claim { offer: u64, transfer: u64 },
     /// The uses that are left are void.
     Withdraw { offer: u64 },
     /// The region is about to be released, or registered anew.
@@ -249,8 +247,7 @@ impl Control {
             Self::RangeKey { offer, key, remote_key } => {
                 fill(12, &[offer, key.0], &remote_key.to_words())
             }
-            Self::Claim { offer, transfer } => fill(13, &[offer, transfer], &[]),
-            Self::Withdraw { offer } => fill(14, &[offer], &[]),
+            Self::Withdraw { offer } => fill(13, &[offer], &[]),
         };
         write(Label { channel: Label::TRANSPORT_CHANNEL, tag }, words[..len].as_bytes())
     }
@@ -281,8 +278,7 @@ impl Control {
                 let (offer, key) = (offer.get(), Key(key.get()));
                 Self::RangeKey { offer, key, remote_key: RemoteKey::from_words(rest)? }
             }
-            (13, [offer, transfer]) => Self::Claim { offer: offer.get(), transfer: transfer.get() },
-            (14, [offer]) => Self::Withdraw { offer: offer.get() },
+            (13, [offer]) => Self::Withdraw { offer: offer.get() },
             _ => return None,
         })
     }
@@ -313,7 +309,6 @@ mod tests {
             Control::RecallAck { key },
             Control::RegionKey { key, remote_key },
             Control::RangeKey { offer: 4, key, remote_key },
-            Control::Claim { offer: 4, transfer },
             Control::Withdraw { offer: 4 },
         ] {
             control.encode(|label, bytes| {
