@@ -1,8 +1,9 @@
 //! Peers' records, and joining the network when a job that began on one node comes to span several.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::Once;
 
+use antidote::{Mutex, MutexGuard};
 use bytelane::Result;
 use bytelane::modex::{Modex, ProcessName, Record};
 use bytelane::raw::Engine;
@@ -54,7 +55,7 @@ impl Directory {
     }
 
     fn records(&self) -> MutexGuard<'_, HashMap<ProcessName, Entry>> {
-        self.records.lock().expect("a panic aborts")
+        self.records.lock()
     }
 
     pub(crate) fn record_of(&self, name: ProcessName) -> Result<Record> {

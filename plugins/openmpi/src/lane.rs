@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytelane::raw::{Device, Event};
+use slab::Slab;
 
 use crate::fragment::Fragment;
 use crate::rma::Transfer;
@@ -11,11 +12,10 @@ use crate::rma::Transfer;
 pub(crate) struct Lane {
     pub(crate) device: Device,
     pub(crate) free_fragments: Vec<Box<Fragment>>,
-    pub(crate) free_transfers: Vec<Box<Transfer>>,
     /// Fragments that have gone out, and whose callbacks are to run in `progress`.
     pub(crate) sent: VecDeque<*mut Fragment>,
     /// Puts, gets and atomics whose callbacks have yet to run.
-    pub(crate) transfers: usize,
+    pub(crate) transfers: Slab<Transfer>,
     /// The `descriptors` setting. It limits puts and atomics, and the fragments kept for reuse.
     pub(crate) limit: usize,
     /// The last poll found nothing.
@@ -31,9 +31,8 @@ impl Lane {
             limit: device.take_over_limit(),
             device,
             free_fragments: Vec::new(),
-            free_transfers: Vec::new(),
             sent: VecDeque::new(),
-            transfers: 0,
+            transfers: Slab::new(),
             was_idle: false,
         }
     }

@@ -156,6 +156,6 @@ extern "C" fn register_error(
     module: *mut mca_btl_base_module_t,
     handler: mca_btl_base_module_error_cb_fn_t,
 ) -> c_int {
-    *runtime().error_handler.lock().expect("a panic aborts") = (handler, module as usize);
+    *runtime().error_handler.lock() = (handler, module as usize);
     OPAL_SUCCESS
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
-use std::sync::Mutex;
 
+use antidote::Mutex;
 use bytelane::settings::{Setting, Source, TABLE};
 use bytelane::{Result, Settings};
 
@@ -46,14 +46,14 @@ pub(crate) fn register(component: *const mca_base_component_t) {
         };
         (setting, index)
     });
-    *REGISTERED.lock().expect("a panic aborts") = registered.collect();
+    *REGISTERED.lock() = registered.collect();
 }
 
 /// The defaults, overridden by `BYTELANE_*` variables and then by MCA parameters.
 pub(crate) fn settings() -> Result<Settings> {
     Settings::misspelt_variables().iter().for_each(|warning| log::say(warning));
     let mut settings = Settings::from_env()?;
-    for &(setting, index) in REGISTERED.lock().expect("a panic aborts").iter() {
+    for &(setting, index) in REGISTERED.lock().iter() {
         if let Some(text) = given_value(index) {
             settings.set(setting.name, &text, Source::Mca)?;
         }

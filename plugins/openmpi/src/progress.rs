@@ -9,7 +9,7 @@ use crate::fragment::Fragment;
 use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
 use crate::opal::*;
-use crate::rma::{TRANSFER_MARK, Transfer};
+use crate::rma::TRANSFER_MARK;
 use crate::runtime::runtime;
 use crate::{finalize, module, version};
 
@@ -112,11 +112,7 @@ fn complete<'a>(
     if context & TRANSFER_MARK == 0 {
         return finish_send(lock, lane, context as *mut Fragment);
     }
-    // SAFETY: a marked context is the box that `Transfer::start` left to this completion.
-    let pending = unsafe { Box::from_raw((context & !TRANSFER_MARK) as *mut Transfer) };
-    let transfer = *pending;
-    lane.free_transfers.push(pending);
-    lane.transfers -= 1;
+    let transfer = lane.transfers.remove((context >> 1) as usize);
     drop(lane);
     // SAFETY: it is complete, and the lane is unlocked.
     unsafe { transfer.finish(value) };

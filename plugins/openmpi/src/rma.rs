@@ -21,7 +21,8 @@ pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
     | MCA_BTL_ATOMIC_SUPPORTS_32BIT
     | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
 
-/// Set in the context of a completion that is a [`Transfer`]'s and not a fragment's.
+/// Set in the context of a completion that is a [`Transfer`]'s and not a fragment's. The other bits
+/// are its key in the lane.
 pub(crate) const TRANSFER_MARK: u64 = 1;
 
 /// What to tell Open MPI when an operation is complete.
@@ -61,28 +62,24 @@ impl Transfer {
         let (lane, peer) = route.unwrap_or_else(|error| runtime().fail(&error));
         let mut lane = lane.lock();
         // osc/rdma retries a refusal. ob1, whose gets are bounded by its receives, may not.
-        if lane.transfers >= lane.limit && !matches!(operation, Operation::Get { .. }) {
+        if lane.transfers.len() >= lane.limit && !matches!(operation, Operation::Get { .. }) {
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
         let hidden_bits = own_lock::bits_to_hide(&operation, self.fetched.is_some());
         self.fetched = self.fetched.map(|fetch| Fetch { hidden_bits, ..fetch });
-        let mut spare = lane.free_transfers.pop().unwrap_or_else(|| Box::new(self));
-        *spare = self;
-        let pending = Box::into_raw(spare);
+        let context = (lane.transfers.vacant_key() as u64) << 1 | TRANSFER_MARK;
         // SAFETY: Open MPI keeps both ends' memory valid until the callback.
-        let posted = unsafe { lane.device.post(peer, operation, pending as u64 | TRANSFER_MARK) };
+        let posted = unsafe { lane.device.post(peer, operation, context) };
         let result = match posted {
             // As in `progress`, it never completes.
             Err(_) if finalize::has_begun() => return OPAL_SUCCESS,
             Ok(Posted::Pending) => {
-                lane.transfers += 1;
+                lane.transfers.insert(self);
                 return OPAL_SUCCESS;
             }
             Ok(Posted::Done(value)) => Ok(value),
             Err(error) => Err(error),
         };
-        // SAFETY: no completion will refer to it.
-        lane.free_transfers.push(unsafe { Box::from_raw(pending) });
         drop(lane);
         // SAFETY: the operation is complete, and no lock is held.
         unsafe { self.finish(result.unwrap_or_else(|error| runtime().fail(&error))) };

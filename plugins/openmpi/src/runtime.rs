@@ -1,11 +1,12 @@
 //! The component's state in a running MPI process.
 
 use std::ffi::CString;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{process, ptr, thread};
 
+use antidote::Mutex;
 use bytelane::modex::Modex;
 use bytelane::raw::{Engine, default_devices};
 use bytelane::{Error, Result, Settings};
@@ -125,7 +126,7 @@ impl Runtime {
         }
         let own = self.engine.record();
         log::say(&format!("rank {} on {} cannot go on: {error}", own.name.rank, own.host));
-        let (handler, module) = *self.error_handler.lock().expect("a panic aborts");
+        let (handler, module) = *self.error_handler.lock();
         if let Some(handler) = handler {
             // ob1 uses this as a format string.
             let info = CString::from(c"bytelane reported a fatal error").into_raw();

@@ -1,9 +1,9 @@
 //! Speaks through NCCL's logger, which also shows which library NCCL is.
 
 use std::ffi::{CString, c_char, c_int, c_ulong, c_void};
-use std::sync::RwLock;
 use std::{fmt, mem};
 
+use antidote::RwLock;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -21,7 +21,7 @@ static LOGGER: RwLock<Option<Logger>> = RwLock::new(None);
 
 /// From now on, the plugin's and the engine's events go to `logger`.
 pub(super) fn speak_through(logger: Option<Logger>) {
-    *LOGGER.write().expect("a panic aborts") = logger;
+    *LOGGER.write() = logger;
     _ = tracing::subscriber::set_global_default(NcclLog);
 }
 
@@ -45,7 +45,7 @@ struct NcclLog;
 
 impl Subscriber for NcclLog {
     fn event(&self, event: &Event<'_>) {
-        let Some(logger) = *LOGGER.read().expect("a panic aborts") else { return };
+        let Some(logger) = *LOGGER.read() else { return };
         let (level, subsystems) =
             if *event.metadata().level() <= Level::WARN { WARN } else { INFO };
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
+use antidote::{Mutex, MutexGuard};
 use bytelane::Settings;
 use bytelane_fabric::Limits;
 use bytelane_fabric::platform::Demands;
@@ -115,7 +116,7 @@ impl Device {
     }
 
     fn ports(&self) -> MutexGuard<'_, Ports> {
-        self.ports.lock().expect("a panic aborts")
+        self.ports.lock()
     }
 
     fn open(&self, port: &mut Option<Arc<Port>>) -> Result<Arc<Port>> {

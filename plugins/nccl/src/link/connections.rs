@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytelane::Address;
 
+use super::dispatcher::Dispatcher;
 use super::memory::{Buffer, Memory};
 use super::port::Port;
 use super::receiving::ReceiverId;
 use super::region::{Kind, Region};
 use super::requests::{MAX_GROUP, Sizes, Slot};
 use super::sending::SenderId;
-use super::switchboard::Switchboard;
 use super::wire::{Handle, MAX_MESSAGE};
 use crate::error::{Error, Result};
 
@@ -29,17 +29,17 @@ impl Listener {
     }
 
     pub(crate) fn accept(&self) -> Option<Connection> {
-        let mut switchboard = self.port.lock();
-        switchboard.poll();
-        let end = End::Receiving(switchboard.receivers.accept(self.id)?);
+        let mut dispatcher = self.port.lock();
+        dispatcher.poll();
+        let end = End::Receiving(dispatcher.receivers.accept(self.id)?);
         Some(Connection { port: self.port.clone(), end })
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let Switchboard { peers, receivers, .. } = &mut *self.port.lock();
-        receivers.stop_listening(peers, self.id);
+        let Dispatcher { device, receivers, .. } = &mut *self.port.lock();
+        receivers.stop_listening(device, self.id);
     }
 }
 
@@ -58,11 +58,11 @@ enum End {
 impl Connection {
     /// The sending end, or None if the call must be repeated.
     pub(crate) fn open(port: &Arc<Port>, handle: &Handle) -> Result<Option<Self>> {
-        let mut switchboard = port.lock();
-        switchboard.poll();
-        let Switchboard { peers, senders, .. } = &mut *switchboard;
-        let peer = peers.device.connect(&handle.address()?)?;
-        let id = senders.open(peers, peer, handle.listener.get())?;
+        let mut dispatcher = port.lock();
+        dispatcher.poll();
+        let Dispatcher { device, senders, .. } = &mut *dispatcher;
+        let peer = device.connect(&handle.address()?)?;
+        let id = senders.open(device, peer, handle.listener.get())?;
         Ok(id.map(|id| Self { port: port.clone(), end: End::Sending(id) }))
     }
 
@@ -96,50 +96,50 @@ impl Connection {
             let len = buffer.len;
             return Err(Error::Misuse(format!("a send of {len} bytes exceeds {MAX_MESSAGE}")));
         }
-        Ok(self.post(|all| all.senders.post(&mut all.peers, id, (buffer, tag))))
+        Ok(self.post(|all| all.senders.post(&mut all.device, id, (buffer, tag))))
     }
 
     /// One send fills each of the buffers, by its tag. None if too many are in flight.
     pub(crate) fn receive(&self, parts: &[(Buffer, i32)]) -> Result<Option<Slot>> {
         let End::Receiving(id) = self.end else { return Err(wrong_end("receive")) };
         debug_assert!((1..=MAX_GROUP).contains(&parts.len()));
-        Ok(self.post(|all| all.receivers.post(&mut all.peers, id, parts)))
+        Ok(self.post(|all| all.receivers.post(&mut all.device, id, parts)))
     }
 
-    fn post(&self, post: impl FnOnce(&mut Switchboard) -> Option<Slot>) -> Option<Slot> {
-        let mut switchboard = self.port.lock();
+    fn post(&self, post: impl FnOnce(&mut Dispatcher) -> Option<Slot>) -> Option<Slot> {
+        let mut dispatcher = self.port.lock();
         // NCCL tests a request soon after posting it, and that polls.
-        post(&mut switchboard).or_else(|| {
-            switchboard.poll();
+        post(&mut dispatcher).or_else(|| {
+            dispatcher.poll();
             None
         })
     }
 
     /// None while the request is under way. Its slot is free once this gives anything else.
     pub(crate) fn test(&self, slot: Slot) -> Result<Option<Sizes>> {
-        let collect = |switchboard: &mut Switchboard| match self.end {
-            End::Sending(id) => switchboard.senders.collect(id, slot),
-            End::Receiving(id) => switchboard.receivers.collect(id, slot),
+        let collect = |dispatcher: &mut Dispatcher| match self.end {
+            End::Sending(id) => dispatcher.senders.collect(id, slot),
+            End::Receiving(id) => dispatcher.receivers.collect(id, slot),
         };
-        let mut switchboard = self.port.lock();
-        if let Some(sizes) = collect(&mut switchboard)? {
+        let mut dispatcher = self.port.lock();
+        if let Some(sizes) = collect(&mut dispatcher)? {
             return Ok(Some(sizes));
         }
-        switchboard.poll();
-        collect(&mut switchboard)
+        dispatcher.poll();
+        collect(&mut dispatcher)
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let mut switchboard = self.port.lock();
-        let Switchboard { peers, senders, receivers } = &mut *switchboard;
+        let mut dispatcher = self.port.lock();
+        let Dispatcher { device, senders, receivers } = &mut *dispatcher;
         match self.end {
-            End::Receiving(id) => receivers.close(peers, id),
+            End::Receiving(id) => receivers.close(device, id),
             End::Sending(id) => {
-                senders.hang_up(peers, id);
-                drop(switchboard);
-                self.port.poll_until(|switchboard| switchboard.senders.is_idle(id));
+                senders.hang_up(device, id);
+                drop(dispatcher);
+                self.port.poll_until(|dispatcher| dispatcher.senders.is_idle(id));
                 self.port.lock().senders.remove(id);
             }
         }

@@ -6,8 +6,8 @@ use bytelane::{Address, Settings};
 use bytelane_tests::fuzz;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::dispatcher::Dispatcher;
 use super::memory::Buffer;
-use super::switchboard::Switchboard;
 use super::wire::{Delivery, Handle, Head, Hello, Offer, ReceiverClosed, SenderClosed};
 use crate::error::Error;
 
@@ -40,22 +40,22 @@ fn receive_after(engine: &Engine, messages: &[&[u8]]) -> Result<bool, Error> {
     // SAFETY: the registration is dropped first, and the memory is left alone until then.
     let region = unsafe { engine.register(&mut memory[LEN..2 * LEN]) }.unwrap();
     let buffer = Buffer { start: region.start(), len: LEN, ..Buffer::EMPTY };
-    let mut all = Switchboard::new(engine, LEN).unwrap();
-    let peer = all.peers.device.connect(&Address::new(engine.record(), 0).unwrap()).unwrap();
+    let mut all = Dispatcher::new(engine, LEN).unwrap();
+    let peer = all.device.connect(&Address::new(engine.record(), 0).unwrap()).unwrap();
     let listener = all.receivers.listen();
-    let sender = all.senders.open(&mut all.peers, peer, listener).unwrap().unwrap();
+    let sender = all.senders.open(&mut all.device, peer, listener).unwrap().unwrap();
     all.poll();
     let receiver = all.receivers.accept(listener).unwrap();
     for (&tag, bytes) in messages.iter().filter_map(|message| message.split_last()) {
-        all.peers.device.send(peer, tag.into(), &[], bytes).unwrap();
+        all.device.send(peer, tag.into(), &[], bytes).unwrap();
     }
-    let slot = all.receivers.post(&mut all.peers, receiver, &[(buffer, 0)]).unwrap();
+    let slot = all.receivers.post(&mut all.device, receiver, &[(buffer, 0)]).unwrap();
     all.poll();
     for _ in 0..2 {
-        all.senders.post(&mut all.peers, sender, (Buffer { len: 8, ..buffer }, 0));
+        all.senders.post(&mut all.device, sender, (Buffer { len: 8, ..buffer }, 0));
     }
     all.poll();
-    while !all.peers.device.flush(None) {}
+    while !all.device.flush(None) {}
     all.poll();
     drop(region);
     assert!(memory[..LEN].iter().chain(&memory[2 * LEN..]).all(|&byte| byte == 0));

@@ -59,7 +59,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let port = &self.region.port;
         let is_still_offered = port.lock().withdraw(self.id);
-        port.poll_until(|switchboard| !switchboard.senders.are_reading(self.id));
+        port.poll_until(|dispatcher| !dispatcher.senders.are_reading(self.id));
         // A late sender must not write what another connection goes on using.
         if is_still_offered && Arc::strong_count(&self.region) > 1 {
             self.region.change_key();

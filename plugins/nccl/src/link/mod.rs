@@ -5,16 +5,16 @@
 //! the announcement. Nothing travels before its buffer is there, so nothing is ever set aside.
 
 mod connections;
+mod control;
+mod dispatcher;
 #[cfg(test)]
 mod malformed;
 mod memory;
-mod peers;
 mod port;
 mod receiving;
 mod region;
 mod requests;
 mod sending;
-mod switchboard;
 mod wire;
 
 pub(crate) use connections::{Connection, Listener};

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytelane::Peer;
+use bytelane::raw::Device;
 
+use super::control::tell;
+use super::dispatcher::abandoned;
 use super::memory::{Buffer, MemoryId};
-use super::peers::Peers;
 use super::requests::{MAX_GROUP, MAX_RECEIVES, Requests, Sizes, Slot, fit};
 use super::sending::SenderId;
-use super::switchboard::abandoned;
 use super::wire::{BufferName, Delivery, Hello, MAX_MESSAGE, Offer, ReceiverClosed};
 use crate::error::{Error, Result};
 
@@ -39,12 +40,17 @@ impl Receivers {
     }
 
     /// None if the connection is open already.
-    pub(super) fn hear_hello(&mut self, peers: &mut Peers, peer: Peer, hello: Hello) -> Option<()> {
+    pub(super) fn hear_hello(
+        &mut self,
+        device: &mut Device,
+        peer: Peer,
+        hello: Hello,
+    ) -> Option<()> {
         let id = Some((peer, hello.connection.get())).filter(|id| !self.all.contains_key(id))?;
         self.all.insert(id, Requests::default());
         match self.listeners.get_mut(&hello.listener.get()) {
             Some(callers) => callers.push_back(id),
-            None => self.close(peers, id),
+            None => self.close(device, id),
         }
         Some(())
     }
@@ -53,8 +59,12 @@ impl Receivers {
         self.listeners.get_mut(&listener)?.pop_front()
     }
 
-    pub(super) fn stop_listening(&mut self, peers: &mut Peers, listener: u64) {
-        self.listeners.remove(&listener).into_iter().flatten().for_each(|id| self.close(peers, id));
+    pub(super) fn stop_listening(&mut self, device: &mut Device, listener: u64) {
+        self.listeners
+            .remove(&listener)
+            .into_iter()
+            .flatten()
+            .for_each(|id| self.close(device, id));
     }
 
     fn get(&mut self, id: ReceiverId) -> &mut Requests<Receive> {
@@ -64,7 +74,7 @@ impl Receivers {
     /// Takes 1 to [`MAX_GROUP`] buffers, each with its tag.
     pub(super) fn post(
         &mut self,
-        peers: &mut Peers,
+        device: &mut Device,
         id @ (peer, connection): ReceiverId,
         parts: &[(Buffer, i32)],
     ) -> Option<Slot> {
@@ -83,7 +93,7 @@ impl Receivers {
                     key: buffer.start.key.to_bits().into(),
                     address: buffer.start.address.into(),
                 };
-                peers.tell(peer, &offer);
+                tell(device, peer, &offer);
             }
         }
         Some(slot)
@@ -120,23 +130,23 @@ impl Receivers {
     }
 
     /// True if some sender may still take up an offer of it.
-    pub(super) fn withdraw(&mut self, peers: &mut Peers, memory: MemoryId) -> bool {
+    pub(super) fn withdraw(&mut self, device: &mut Device, memory: MemoryId) -> bool {
         let users =
             self.all.iter().filter(|(_, requests)| offered(requests).any(|it| it == memory));
         for id in Vec::from_iter(users.map(|(&id, _)| id)) {
-            self.hang_up(peers, id);
+            self.hang_up(device, id);
         }
         self.still_offered.remove(&memory)
     }
 
-    pub(super) fn close(&mut self, peers: &mut Peers, id: ReceiverId) {
-        self.hang_up(peers, id);
+    pub(super) fn close(&mut self, device: &mut Device, id: ReceiverId) {
+        self.hang_up(device, id);
         self.all.remove(&id);
     }
 
-    fn hang_up(&mut self, peers: &mut Peers, id @ (peer, connection): ReceiverId) {
+    fn hang_up(&mut self, device: &mut Device, id @ (peer, connection): ReceiverId) {
         if self.fail(id, &abandoned()) {
-            peers.tell(peer, &ReceiverClosed { connection: connection.into() });
+            tell(device, peer, &ReceiverClosed { connection: connection.into() });
         }
     }
 }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::slice_from_raw_parts_mut;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 
+use antidote::{Mutex, MutexGuard};
 use bytelane::raw::{Engine, Registration};
 use bytelane::transport::Key;
 use bytelane_cuda::{Context, Location};
@@ -37,7 +38,7 @@ pub(super) struct Regions(Mutex<HashMap<Identity, Weak<Region>>>);
 
 impl Regions {
     fn lock(&self) -> MutexGuard<'_, HashMap<Identity, Weak<Region>>> {
-        self.0.lock().expect("a panic aborts")
+        self.0.lock()
     }
 }
 
@@ -92,7 +93,7 @@ impl Region {
     }
 
     fn registration(&self) -> MutexGuard<'_, Result<Registration>> {
-        self.registration.lock().expect("a panic aborts")
+        self.registration.lock()
     }
 }
 

@@ -47,12 +47,12 @@ enum Request<T> {
 pub(super) struct Requests<T> {
     slots: Slab<Request<T>>,
     /// Why the connection carries nothing more.
-    fate: Option<Error>,
+    error: Option<Error>,
 }
 
 impl<T> Default for Requests<T> {
     fn default() -> Self {
-        Self { slots: Slab::new(), fate: None }
+        Self { slots: Slab::new(), error: None }
     }
 }
 
@@ -61,7 +61,7 @@ impl<T> Requests<T> {
     /// own networks, too, report a peer's going only when a request is tested.
     pub(super) fn add(&mut self, request: T, limit: usize) -> Option<Slot> {
         let request =
-            self.fate.clone().map_or(Request::Open(request), |it| Request::Ended(Err(it)));
+            self.error.clone().map_or(Request::Open(request), |it| Request::Ended(Err(it)));
         (self.slots.len() < limit).then(|| self.slots.insert(request) as Slot)
     }
 
@@ -90,8 +90,8 @@ impl<T> Requests<T> {
                 *request = Request::Ended(Err(why.clone()));
             }
         }
-        let is_news = self.fate.is_none();
-        self.fate.get_or_insert_with(|| why.clone());
+        let is_news = self.error.is_none();
+        self.error.get_or_insert_with(|| why.clone());
         is_news
     }
 

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 
 use bytelane::Peer;
-use bytelane::raw::Posted;
+use bytelane::raw::{Device, Posted};
 use bytelane::transport::Operation;
 use zerocopy::IntoBytes;
 
+use super::control::{blame, tell};
+use super::dispatcher::abandoned;
 use super::memory::{Buffer, MemoryId};
-use super::peers::Peers;
 use super::requests::{MAX_GROUP, MAX_SENDS, Requests, Sizes, Slot, fit};
-use super::switchboard::abandoned;
 use super::wire::{Delivery, Head, Hello, Offer, SenderClosed};
 use crate::error::{Error, Result};
 
@@ -57,17 +57,16 @@ impl Senders {
     /// None until the peer's engine has answered, which needs no call from its program.
     pub(super) fn open(
         &mut self,
-        peers: &mut Peers,
+        device: &mut Device,
         peer: Peer,
         listener: u64,
     ) -> Result<Option<SenderId>> {
         let id = self.next_id;
         let hello = Hello { connection: id.into(), listener: listener.into() };
-        match peers.device.send(peer, Hello::TAG, hello.as_bytes(), &[]) {
+        match device.send(peer, Hello::TAG, hello.as_bytes(), &[]) {
             Err(bytelane::Error::Full) => return Ok(None),
-            sent => sent.map_err(|error| peers.blame(peer, error))?,
+            sent => sent.map_err(|error| blame(device, peer, error))?,
         }
-        peers.introduce(peer);
         let (longest_copy, (requests, unmatched, offers)) = (self.longest_copy, Default::default());
         let sender =
             Sender { id, peer, longest_copy, requests, unmatched, offers, matched_parts: 0 };
@@ -82,7 +81,7 @@ impl Senders {
 
     pub(super) fn post(
         &mut self,
-        peers: &mut Peers,
+        device: &mut Device,
         id: SenderId,
         (buffer, tag): (Buffer, i32),
     ) -> Option<Slot> {
@@ -90,7 +89,7 @@ impl Senders {
         let slot = sender.requests.add(Send { buffer, stage: Stage::Unmatched }, MAX_SENDS)?;
         if sender.requests.open(slot).is_some() {
             sender.unmatched.push_back((slot, tag));
-            sender.start_matches(peers);
+            sender.start_matches(device);
         }
         Some(slot)
     }
@@ -100,18 +99,18 @@ impl Senders {
     }
 
     /// None if it makes no sense.
-    pub(super) fn take_offer(&mut self, peers: &mut Peers, offer: Offer) -> Option<()> {
+    pub(super) fn take_offer(&mut self, device: &mut Device, offer: Offer) -> Option<()> {
         (1..=MAX_GROUP).contains(&usize::from(offer.parts)).then_some(())?;
         if let Some(sender) = self.all.get_mut(&offer.buffer.connection.get()) {
             sender.offers.push_back(offer);
-            sender.start_matches(peers);
+            sender.start_matches(device);
         }
         Some(())
     }
 
     /// Takes the end of the operation that was posted with `context`.
-    pub(super) fn advance(&mut self, peers: &mut Peers, context: u64, end: bytelane::Result<()>) {
-        self.get(context >> Slot::BITS).advance(peers, context as Slot, end);
+    pub(super) fn advance(&mut self, device: &mut Device, context: u64, end: bytelane::Result<()>) {
+        self.get(context >> Slot::BITS).advance(device, context as Slot, end);
     }
 
     pub(super) fn fail(&mut self, id: SenderId, why: &Error) {
@@ -122,10 +121,10 @@ impl Senders {
         self.all.values_mut().filter(|it| it.peer == peer).for_each(|it| _ = it.fail(why));
     }
 
-    pub(super) fn withdraw(&mut self, peers: &mut Peers, memory: MemoryId) {
+    pub(super) fn withdraw(&mut self, device: &mut Device, memory: MemoryId) {
         let is_waiting = |send: &Send| send.is_unmatched() && send.buffer.memory == memory;
         for sender in self.all.values_mut().filter(|sender| sender.has(is_waiting)) {
-            sender.hang_up(peers, &abandoned());
+            sender.hang_up(device, &abandoned());
         }
     }
 
@@ -134,8 +133,8 @@ impl Senders {
     }
 
     /// The first step of closing.
-    pub(super) fn hang_up(&mut self, peers: &mut Peers, id: SenderId) {
-        self.get(id).hang_up(peers, &abandoned());
+    pub(super) fn hang_up(&mut self, device: &mut Device, id: SenderId) {
+        self.get(id).hang_up(device, &abandoned());
     }
 
     pub(super) fn is_idle(&self, id: SenderId) -> bool {
@@ -164,15 +163,15 @@ impl Sender {
         self.requests.fail(why, Send::is_unmatched)
     }
 
-    fn hang_up(&mut self, peers: &mut Peers, why: &Error) {
+    fn hang_up(&mut self, device: &mut Device, why: &Error) {
         if self.fail(why) {
-            peers.tell(self.peer, &SenderClosed { connection: self.id.into() });
+            tell(device, self.peer, &SenderClosed { connection: self.id.into() });
         }
     }
 
-    fn start_matches(&mut self, peers: &mut Peers) {
+    fn start_matches(&mut self, device: &mut Device) {
         while let Some((slot, offer)) = self.next_match() {
-            self.start(peers, slot, offer);
+            self.start(device, slot, offer);
         }
     }
 
@@ -188,55 +187,55 @@ impl Sender {
         Some((self.unmatched.remove(send)?.0, self.offers.remove(offer)?))
     }
 
-    fn start(&mut self, peers: &mut Peers, slot: Slot, offer: Offer) {
+    fn start(&mut self, device: &mut Device, slot: Slot, offer: Offer) {
         let buffer = self.send(slot).buffer;
         let can_be_copied = buffer.is_on_host && offer.is_on_host != 0;
         if buffer.len == 0 || buffer.len > offer.capacity.get() as usize {
-            self.announce(peers, slot, offer, Buffer::EMPTY);
+            self.announce(device, slot, offer, Buffer::EMPTY);
         } else if can_be_copied && buffer.len <= self.longest_copy {
-            self.announce(peers, slot, offer, buffer);
+            self.announce(device, slot, offer, buffer);
         } else {
             let (from, local_key) = (buffer.bytes().cast_const(), buffer.start.key);
             let put = Operation::Put { from, local_key, to: offer.place() };
             // SAFETY: the memory is not released while its send is open, and the peer offered room.
-            let posted = unsafe { peers.device.post(self.peer, put, self.context(slot)) };
-            self.enter(peers, slot, Stage::Putting(offer), posted);
+            let posted = unsafe { device.post(self.peer, put, self.context(slot)) };
+            self.enter(device, slot, Stage::Putting(offer), posted);
         }
     }
 
-    fn announce(&mut self, peers: &mut Peers, slot: Slot, offer: Offer, body: Buffer) {
+    fn announce(&mut self, device: &mut Device, slot: Slot, offer: Offer, body: Buffer) {
         let len = self.send(slot).buffer.len as u32;
         let head = Delivery { buffer: offer.buffer, len: len.into() };
         // SAFETY: the body is host memory, which is not released while its send is open.
         let posted = unsafe {
             let context = self.context(slot);
-            peers.device.post_send(self.peer, Delivery::TAG, head.as_bytes(), body.bytes(), context)
+            device.post_send(self.peer, Delivery::TAG, head.as_bytes(), body.bytes(), context)
         };
-        self.enter(peers, slot, Stage::Announcing(offer), posted);
+        self.enter(device, slot, Stage::Announcing(offer), posted);
     }
 
     fn enter(
         &mut self,
-        peers: &mut Peers,
+        device: &mut Device,
         slot: Slot,
         stage: Stage,
         posted: bytelane::Result<Posted>,
     ) {
         self.send(slot).stage = stage;
         if !matches!(posted, Ok(Posted::Pending)) {
-            self.advance(peers, slot, posted.map(drop));
+            self.advance(device, slot, posted.map(drop));
         }
     }
 
-    fn advance(&mut self, peers: &mut Peers, slot: Slot, end: bytelane::Result<()>) {
+    fn advance(&mut self, device: &mut Device, slot: Slot, end: bytelane::Result<()>) {
         let &mut Send { buffer: Buffer { len, .. }, stage } = self.send(slot);
         match (end, stage) {
             (Err(error), _) => {
-                let why = peers.blame(self.peer, error);
-                self.hang_up(peers, &why);
+                let why = blame(device, self.peer, error);
+                self.hang_up(device, &why);
                 self.requests.end(slot, Err(why));
             }
-            (Ok(()), Stage::Putting(offer)) => self.announce(peers, slot, offer, Buffer::EMPTY),
+            (Ok(()), Stage::Putting(offer)) => self.announce(device, slot, offer, Buffer::EMPTY),
             (Ok(()), Stage::Announcing(offer)) => {
                 let size = fit(len, offer.capacity.get() as usize);
                 self.requests.end(slot, [size].into_iter().collect());

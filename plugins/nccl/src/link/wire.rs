@@ -34,13 +34,10 @@ impl Handle {
     }
 }
 
-/// The start of a message. Each but [`HOST`] names a connection by its sender's number for it.
+/// The start of a message. Each names a connection by its sender's number for it.
 pub(super) trait Head: FromBytes + IntoBytes + Immutable + KnownLayout {
     const TAG: u16;
 }
-
-/// The tag of a message that holds its sender's host name, for errors to name.
-pub(super) const HOST: u16 = 0;
 
 macro_rules! heads {
     ($($(#[$doc:meta])* $tag:literal => $name:ident $fields:tt)*) => {$(

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, c_int};
 use std::ptr;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 
+use antidote::Mutex;
 use bytelane::modex::ProcessName;
 use bytelane::raw::Message;
 
@@ -66,7 +67,7 @@ fn sender(message: &Message, lane: &Lock<Lane>) -> *mut mca_btl_base_endpoint_t 
     let name = lane.lock().device.peer_name(message.peer()).process;
     let role = Role::Messages { remote: message.is_remote() };
     let connect = || Box::new(Endpoint::new(name, role).unwrap_or_else(|it| runtime().fail(&it)));
-    let mut senders = SENDERS.lock().expect("a panic aborts");
+    let mut senders = SENDERS.lock();
     ptr::from_ref::<Endpoint>(senders.entry(name).or_insert_with(connect)).cast_mut().cast()
 }
 
@@ -75,7 +76,7 @@ static SENDERS: LazyLock<Mutex<HashMap<ProcessName, Box<Endpoint>>>> =
 
 /// Follows the runtime's stop.
 pub(crate) fn stop() {
-    SENDERS.lock().expect("a panic aborts").clear();
+    SENDERS.lock().clear();
 }
 
 pub(crate) fn put(key: &CStr, bytes: &[u8]) -> c_int {
