@@ -163,16 +163,6 @@ impl Shm {
         self.inbound.peek().is_some()
     }
 
-    /// Sends a message if `peer` has granted a private ring, and that has room.
-    #[inline(always)]
-    pub(crate) fn send_privately(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
-        let streaming = std::mem::replace(&mut self.streaming, true);
-        self.links.outbound(peer).is_some_and(
-            #[inline(always)]
-            |outbound| outbound.send_privately(message, streaming),
-        )
-    }
-
     /// The next message if it is the program's, and in a private ring.
     #[inline(always)]
     pub(crate) fn glance(&mut self) -> Peek {

@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 
-use super::SWITCH;
 use super::cma::Cma;
 use super::copy_backoff::CopyBackoff;
 use super::distance::Distance;
@@ -10,12 +9,12 @@ use super::packet::Introduction;
 use super::reach::Reach;
 use super::ring::{Header, INLINE, Writer};
 use super::segment::{Layout, Ring, Segment};
-use super::streaming;
-use crate::Result;
+use super::{SWITCH, Shm, streaming};
 use crate::memory::arena::View;
 use crate::memory::heap;
 use crate::sys::Doorbell;
 use crate::transport::Outgoing;
+use crate::{Peer, Result};
 
 /// Tries at a held inbox turn. A turn is short unless its holder was descheduled.
 const TURN_ATTEMPTS: usize = 64;
@@ -150,6 +149,18 @@ impl Outbound {
         let buffers = if self.reach.arena.is_some() { "mapped buffers, " } else { "" };
         let heap = if self.reach.heap.is_some() { "mapped heap, " } else { "" };
         format!("{queue}, {buffers}{heap}{}", self.reach.cma.describe())
+    }
+}
+
+impl Shm {
+    /// Sends a message if `peer` has granted a private ring, and that has room.
+    #[inline(always)]
+    pub(crate) fn send_privately(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        let streaming = std::mem::replace(&mut self.streaming, true);
+        self.links.outbound(peer).is_some_and(
+            #[inline(always)]
+            |outbound| outbound.send_privately(message, streaming),
+        )
     }
 }
 
