@@ -6,10 +6,11 @@ use std::collections::VecDeque;
 use super::MessageId;
 use crate::{Error, Peer};
 
+/// Errors are boxed, since there is an item for each message that waits.
 pub(crate) enum Item {
     Message(Peer, MessageId),
-    PeerGone(Peer, Error),
-    Fault(Error),
+    PeerGone(Peer, Box<Error>),
+    Fault(Box<Error>),
 }
 
 #[derive(Default)]

@@ -219,7 +219,7 @@ impl<P> Matcher<P> {
             (None, Ok(())) => Body::Delivered,
             (payload, Err(error)) => {
                 self.actions.extend(payload.map(Action::Discard));
-                Body::Failed(error)
+                Body::Failed(error.into())
             }
         };
         self.advance(id);
@@ -238,7 +238,7 @@ impl<P> Matcher<P> {
     pub(crate) fn payload(&self, message: MessageId) -> Option<Result<&P>> {
         match &self.unexpected[message].body {
             Body::Here(payload) => Some(Ok(payload)),
-            Body::Failed(error) => Some(Err(error.clone())),
+            Body::Failed(error) => Some(Err(Error::clone(error))),
             Body::AtSender(_) | Body::Fetching(_) | Body::Delivered => None,
         }
     }
@@ -265,7 +265,7 @@ impl<P> Matcher<P> {
                     self.deliver(Some(payload), receive, status, send);
                 }
                 Message { body: Body::Failed(error), .. } => {
-                    self.complete(receive.request, Some(status), Err(error));
+                    self.complete(receive.request, Some(status), Err(*error));
                 }
                 _ => self.complete(receive.request, Some(status), result),
             },

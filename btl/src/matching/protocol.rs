@@ -40,8 +40,10 @@ impl Protocol {
     #[inline]
     pub(crate) fn choose(len: usize, mode: Mode, conditions: Conditions) -> Self {
         let Conditions { eager_limit, max_message, has_credit, is_on_gpu } = conditions;
-        let is_short = len <= eager_limit;
-        let can_follow = len + Header::LONGEST <= max_message && has_credit && !is_on_gpu;
+        // Fetched ahead, GPU memory would pass through the host.
+        let is_short = len <= eager_limit && !is_on_gpu;
+        let can_follow = len + Header::LONGEST <= max_message && has_credit;
+        // An empty message is its envelope, which needs no credit.
         match (len == 0 || (is_short && can_follow), is_short, mode) {
             (true, _, Mode::Standard) => Self::Eager,
             (true, _, Mode::Synchronous) => Self::AcknowledgedEager,

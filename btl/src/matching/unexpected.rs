@@ -36,7 +36,7 @@ pub(super) enum Body<P> {
     Fetching(Option<P>),
     /// In its receive's buffer.
     Delivered,
-    Failed(Error),
+    Failed(Box<Error>),
 }
 
 pub(super) struct Message<P> {

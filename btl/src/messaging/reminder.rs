@@ -10,8 +10,7 @@ pub(super) struct Reminder(Option<(Instant, Duration)>);
 
 impl Reminder {
     /// The pause is `first` to begin with, and doubles with each reminder.
-    pub(super) fn is_due(&mut self, first: Duration) -> bool {
-        let now = Instant::now();
+    pub(super) fn is_due(&mut self, first: Duration, now: Instant) -> bool {
         let (since, pause) = self.0.get_or_insert((now, first));
         let is_due = now - *since >= *pause;
         if is_due {

@@ -1,6 +1,7 @@
 //! Sends messages, and keeps those that cannot go yet until there is credit and room.
 
-use std::time::Duration;
+use std::cell::LazyCell;
+use std::time::{Duration, Instant};
 
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
@@ -206,20 +207,20 @@ impl Messenger {
     /// Sends what the listed peers are owed. `drain_rma` goes first, since answers free the peer's
     /// requests, and says whether it has left nothing.
     pub(super) fn drain_all(&mut self, mut drain_rma: impl FnMut(&mut Self, Peer) -> bool) {
-        let mut position = 0;
+        let (mut position, now) = (0, LazyCell::new(Instant::now));
         while let Some(&peer) = self.peers.listed.get(position) {
             let is_drained =
                 self.send_grant(peer) & drain_rma(self, peer) & self.drain_backlog(peer);
             if is_drained && !self.peers[peer].awaits_answer() {
                 self.peers.unlist(position);
             } else {
-                self.remind_if_overdue(peer);
+                self.remind_if_overdue(peer, || *now);
                 position += 1;
             }
         }
     }
 
-    fn remind_if_overdue(&mut self, peer: Peer) {
+    fn remind_if_overdue(&mut self, peer: Peer, now: impl Fn() -> Instant) {
         let entry = &mut self.peers[peer];
         // Where transports are polled, the peer's service thread comes unasked, and a reminder starts
         // a deadline. Elsewhere it brings that thread, which would set messages aside for no gain.
@@ -229,7 +230,7 @@ impl Messenger {
             false if entry.unmatched > 0 => FIRST_REMINDER,
             _ => return,
         };
-        if entry.reminder.is_due(first) {
+        if entry.reminder.is_due(first, now()) {
             self.transport(peer).remind(peer);
         }
     }

@@ -85,8 +85,8 @@ impl State {
             return Some(Next::Event(event));
         }
         Some(Next::Event(match self.arrivals.pop() {
-            Item::PeerGone(peer, why) => Event::PeerGone(peer, why),
-            Item::Fault(what) => Event::Fault(what),
+            Item::PeerGone(peer, why) => Event::PeerGone(peer, *why),
+            Item::Fault(what) => Event::Fault(*what),
             Item::Message(..) => unreachable!("the loop has taken those"),
         }))
     }
@@ -122,11 +122,12 @@ impl State {
         self.messenger.requests.open(Request::new(peer, Owner::Caller, Work::Receive))
     }
 
-    /// Throws away the plain messages that have come, and the errors among them.
-    pub(crate) fn discard_arrivals(&mut self) {
+    /// Throws away the plain messages that have come, and the errors among them. True if there may
+    /// be more.
+    pub(crate) fn discard_arrivals(&mut self) -> bool {
         for _ in 0..BATCH {
             match self.next(usize::MAX) {
-                None => break,
+                None => return false,
                 Some(Next::Event(Event::Message(message))) => self.release(message),
                 Some(Next::Event(_)) => {}
                 Some(Next::Waiting(message, _)) => {
@@ -137,6 +138,7 @@ impl State {
             }
             self.messenger.activity.step();
         }
+        true
     }
 
     /// The oldest matched message that `pattern` accepts, which stays where it is.

@@ -50,7 +50,7 @@ impl State {
             let what = if is_rma { "put, get or atomic" } else { "message" };
             let error =
                 Error::Malformed(format!("{what} from {}", self.messenger.peers[peer].name));
-            self.arrivals.push(Item::Fault(error));
+            self.arrivals.push(Item::Fault(error.into()));
             self.messenger.activity.step();
         }
         self.release_in_transport(transport, slot);
@@ -157,6 +157,8 @@ impl State {
                 payload.into_iter().for_each(|payload| self.payloads.discard(payload));
                 self.messenger.end(request, copied.and(result).map(|()| 0), Some(status));
             }
+            // Its sender hears that this end has left.
+            Action::Fetch { .. } if self.is_closing => {}
             Action::Fetch { message, peer, from, to } => {
                 let get = Operation::Get { from, to: to.bytes, local_key: to.key };
                 let owner = Owner::Matcher(message.to_bits());

@@ -66,11 +66,12 @@ impl Device {
     /// Starts a matched send of any length. [`Error::Full`] is as for [`post_send`](Self::post_send).
     ///
     /// A short message is complete once it is in the receiver's queue. A long one waits for its
-    /// receive, as does any while the receiver is at its `set_aside` limit.
+    /// receive, as does one in GPU memory, and any while the receiver is at its `set_aside` limit.
     ///
     /// # Safety
     /// The bytes must stay readable and unchanged, for any thread, until the send is complete. They
-    /// must lie in memory that this engine offers, since the receiver may get them.
+    /// must lie in memory that this engine offers, since the receiver may get them. If the engine is
+    /// dropped first, a local receiver may still read them.
     #[inline]
     pub unsafe fn post_matched(
         &mut self,

@@ -25,6 +25,8 @@ pub(crate) struct State {
     pub(super) detector: Detector,
     /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
     pub(super) passed_over: Option<Instant>,
+    /// The engine is ending, so nothing more is fetched.
+    pub(super) is_closing: bool,
     /// Only the rings need polling. Whatever could change that clears this first.
     pub(super) is_calm: bool,
 }
@@ -37,8 +39,18 @@ impl State {
         pool: Option<Arc<Pool>>,
     ) -> Self {
         let (matcher, payloads) = (Matcher::new(set_aside), Payloads::new(pool));
-        let (arrivals, detector, passed_over, is_calm) = Default::default();
-        Self { messenger, rma, matcher, arrivals, payloads, detector, passed_over, is_calm }
+        let (arrivals, detector, passed_over, is_closing, is_calm) = Default::default();
+        Self {
+            messenger,
+            rma,
+            matcher,
+            arrivals,
+            payloads,
+            detector,
+            passed_over,
+            is_closing,
+            is_calm,
+        }
     }
 
     /// That of an engine which has an arena.
@@ -110,9 +122,9 @@ impl State {
                 self.rma.gpu.forget(peer, &self.messenger.requests);
                 let Some(why) = self.messenger.fail_peer(peer, why) else { return };
                 self.matcher.lose(peer, &why);
-                self.arrivals.push(Item::PeerGone(peer, why));
+                self.arrivals.push(Item::PeerGone(peer, why.into()));
             }
-            Notice::Fault(what) => self.arrivals.push(Item::Fault(what)),
+            Notice::Fault(what) => self.arrivals.push(Item::Fault(what.into())),
         }
         self.messenger.activity.step();
     }
@@ -162,6 +174,7 @@ impl State {
 
     /// Works towards the engine's end. True once no GPU, here or at a peer, has a copy to make.
     pub(super) fn wind_down(&mut self) -> bool {
+        self.is_closing = true;
         let is_over = self.rma.gpu.is_idle()
             && !self.messenger.requests.operations().any(|(_, request)| request.involves_gpu());
         if !is_over {

@@ -50,7 +50,7 @@ impl Worker {
         match task {
             Task::AcceptLocal(caller) => transports.accept_local(caller, peers),
             Task::AcceptRemote(handshake) => transports.accept_remote(handshake, peers),
-            Task::ReadSockets => is_reminded = transports.shm.attend(),
+            Task::ReadSockets => is_reminded = transports.shm.read_sockets(),
             Task::Progress => {}
         }
         let moved = work(&mut state, is_reminded);

@@ -63,7 +63,8 @@ impl Collectives {
 impl Device {
     /// Waits until the device with this index has called this on every rank.
     ///
-    /// It does not [`flush`](Self::flush). After a time-out, calling it again resumes the wait.
+    /// It does not [`flush`](Self::flush), so a posted send may arrive after it. After a time-out,
+    /// calling it again resumes the wait.
     pub fn barrier(&mut self) -> Result<()> {
         run(&mut self.state, Call::Barrier, &mut Vec::new())
     }

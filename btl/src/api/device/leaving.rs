@@ -36,7 +36,7 @@ impl Device {
     }
 
     pub(crate) fn discard_messages(&mut self) {
-        self.state.raw.state().discard_arrivals();
+        while self.state.raw.state().discard_arrivals() {}
     }
 }
 

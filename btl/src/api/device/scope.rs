@@ -24,7 +24,7 @@ pub struct Scope<'scope, 'env> {
 impl Device {
     /// Runs `work`, and then waits for every operation that it started, even if it panics.
     /// The first of them to fail gives the error, unless `work` does. After [`Error::Deadlock`], the
-    /// sends that were held up have not been sent.
+    /// long messages that were held up have not been sent, though a later short one may have been.
     ///
     /// ```
     /// # let job = bytelane::Job::join()?;
@@ -174,7 +174,7 @@ fn end_scope(state: &mut State) -> Result<()> {
     if let Err(error) = &waited {
         let mut engine = state.raw.state();
         if matches!(error, Error::Deadlock { .. }) {
-            // Newest first, so that no message arrives after an earlier one was left out.
+            // Newest first, so that a long message is never taken after an earlier one was cancelled.
             state.scope.requests.iter().rev().for_each(|&request| engine.cancel(request));
         }
         let table = &mut engine.messenger.requests;

@@ -10,7 +10,7 @@ use rustix::net::{Shutdown, shutdown};
 use super::cma::{Cma, Direction, Probe};
 use super::file_limit;
 use super::outbound::Outbound;
-use super::packet::{self, Callee, Card, Introduction, Packet};
+use super::packet::{self, Callee, Info, Introduction, Packet};
 use super::socket::peer_credentials;
 use crate::base::error::Doing;
 use crate::memory::arena::Arena;
@@ -44,7 +44,7 @@ impl Identity {
     }
 
     fn introduction(&self, source: u16) -> Introduction<BorrowedFd<'_>> {
-        let card = Card {
+        let info = Info {
             name: self.name.into(),
             source: source.into(),
             probe_address: (&raw const *self.probe as u64).into(),
@@ -53,7 +53,7 @@ impl Identity {
             has_heap: self.heap.is_some().into(),
         };
         Introduction {
-            card,
+            info,
             segment: self.segment.as_fd(),
             doorbell: self.doorbell.as_fd(),
             heap: self.heap.as_ref().map(AsFd::as_fd),
@@ -68,13 +68,13 @@ impl Identity {
     ) -> Result<Outbound> {
         let mut cma = if self.single_copy {
             let pid = peer_credentials(socket).doing("identify a peer")?.pid;
-            let (address, value) = (peer.card.probe_address.get(), peer.card.probe_value.get());
+            let (address, value) = (peer.info.probe_address.get(), peer.info.probe_value.get());
             Cma::probe(pid, Probe { address, value })
         } else {
             Cma::unavailable("the single_copy setting is off")
         };
         // Valgrind would miss the kernel's writes, and take those bytes for uninitialised.
-        if peer.card.is_under_valgrind != 0 {
+        if peer.info.is_under_valgrind != 0 {
             cma.forbid(Direction::Write, "the peer runs under valgrind");
         }
         Outbound::new(peer, cma)
@@ -82,7 +82,7 @@ impl Identity {
 }
 
 /// Our part of the handshake.
-pub(super) enum Greeting {
+pub(super) enum Handshake {
     Hello(Callee),
     /// With the way to the caller, which must not get a message before it can answer one.
     Welcome(Box<Outbound>),
@@ -90,32 +90,32 @@ pub(super) enum Greeting {
 
 pub(super) struct Connection {
     pub(super) socket: Uninherited,
-    unsent: Option<Greeting>,
+    unsent: Option<Handshake>,
 }
 
 impl Connection {
-    pub(super) fn new(socket: Uninherited, greeting: Greeting) -> Self {
-        Self { socket, unsent: Some(greeting) }
+    pub(super) fn new(socket: Uninherited, handshake: Handshake) -> Self {
+        Self { socket, unsent: Some(handshake) }
     }
 
-    /// Sends the greeting unless that has been done, and gives the way to a caller that it welcomed.
+    /// Sends the handshake unless that has been done, and gives the way to a caller that it welcomed.
     /// Pending while this user has too many descriptors in flight. An error closes the socket.
-    pub(super) fn send_greeting(
+    pub(super) fn send_handshake(
         &mut self,
         own: &Identity,
         source: u16,
     ) -> Poll<Result<Option<Box<Outbound>>>> {
         let packet = match &self.unsent {
             None => return Poll::Ready(Ok(None)),
-            Some(Greeting::Hello(callee)) => Packet::Hello(*callee, own.introduction(source)),
-            Some(Greeting::Welcome(_)) => Packet::Welcome(own.introduction(source)),
+            Some(Handshake::Hello(callee)) => Packet::Hello(*callee, own.introduction(source)),
+            Some(Handshake::Welcome(_)) => Packet::Welcome(own.introduction(source)),
         };
         let sent = file_limit::raising(|| packet::send(&self.socket, &packet));
         if sent == Err(Errno::TOOMANYREFS) {
             return Poll::Pending;
         }
         Poll::Ready(match (sent, self.unsent.take()) {
-            (Ok(()), Some(Greeting::Welcome(outbound))) => Ok(Some(outbound)),
+            (Ok(()), Some(Handshake::Welcome(outbound))) => Ok(Some(outbound)),
             // If the peer has hung up already, the socket will tell why.
             (Ok(()) | Err(Errno::PIPE | Errno::CONNRESET), _) => Ok(None),
             (Err(error), _) => Err(error).doing("greet a local peer").inspect_err(|error| {
@@ -127,7 +127,7 @@ impl Connection {
 
     /// Does nothing before the hello, which a listener must hear first.
     pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
-        if !matches!(self.unsent, Some(Greeting::Hello(_))) {
+        if !matches!(self.unsent, Some(Handshake::Hello(_))) {
             // A full socket already holds nudges, and a closed one is about to be noticed.
             _ = packet::send(&self.socket, packet);
         }

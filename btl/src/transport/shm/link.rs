@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::geteuid;
 
-use super::handshake::{Connection, Greeting, Identity};
+use super::handshake::{Connection, Handshake, Identity};
 use super::listener::Caller;
 use super::outbound::Outbound;
 use super::packet::{self, Callee, Introduction, Packet, Received};
@@ -73,7 +73,7 @@ impl Link {
 }
 
 /// Whether a peer has asked the service thread to look at the rings.
-pub(crate) type Nudged = bool;
+pub(crate) type Reminded = bool;
 
 pub(super) struct Links {
     by_peer: Vec<Option<Box<Link>>>,
@@ -191,7 +191,7 @@ impl Links {
         match called {
             Ok(socket) => {
                 let callee = Callee { index: link.name.index.into(), cookie: *cookie.as_bytes() };
-                self.greet(peer, socket, Greeting::Hello(callee));
+                self.start_handshake(peer, socket, Handshake::Hello(callee));
             }
             Err(error) => {
                 link.error = Some(error);
@@ -205,7 +205,7 @@ impl Links {
     pub(super) fn accept(&mut self, peer: Peer, caller: Caller) {
         let Caller { socket, introduction, .. } = caller;
         match self.admit(peer, &socket, introduction) {
-            Ok(outbound) => self.greet(peer, socket, Greeting::Welcome(outbound.into())),
+            Ok(outbound) => self.start_handshake(peer, socket, Handshake::Welcome(outbound.into())),
             Err(error) => {
                 _ = packet::send(&socket, &Packet::Refusal(error.to_string()));
                 // With no socket and no address, nothing else would ever end the link.
@@ -227,7 +227,7 @@ impl Links {
         socket: &Uninherited,
         introduction: Introduction<OwnedFd>,
     ) -> Result<Outbound> {
-        if let Some(error) = &self.entry(peer, introduction.card.name.into())?.error {
+        if let Some(error) = &self.entry(peer, introduction.info.name.into())?.error {
             return Err(error.clone());
         }
         let outbound = self.own.open(socket, introduction)?;
@@ -235,29 +235,29 @@ impl Links {
         Ok(outbound)
     }
 
-    /// Gives `peer`'s link a socket, and sends `greeting` over it now or later.
-    fn greet(&mut self, peer: Peer, socket: Uninherited, greeting: Greeting) {
-        let link = self.by_peer[peer.index()].as_mut().expect("only a link is greeted");
+    /// Gives `peer`'s link a socket, and sends `handshake` over it now or later.
+    fn start_handshake(&mut self, peer: Peer, socket: Uninherited, handshake: Handshake) {
+        let link = self.by_peer[peer.index()].as_mut().expect("only a link has a handshake");
         link.undialled = None;
-        link.connections.push(Connection::new(socket, greeting));
-        if !link.send_greetings(&self.own) {
+        link.connections.push(Connection::new(socket, handshake));
+        if !link.send_handshakes(&self.own) {
             self.retry.schedule();
         }
     }
 
-    fn retry_greetings(&mut self) {
-        match self.by_peer.iter_mut().flatten().all(|link| link.send_greetings(&self.own)) {
+    fn retry_handshakes(&mut self) {
+        match self.by_peer.iter_mut().flatten().all(|link| link.send_handshakes(&self.own)) {
             true => self.retry.cancel(),
             false => self.retry.reschedule(),
         }
     }
 
     /// Reads what has come over the sockets. `on_end` is given the source of each link that ends.
-    pub(super) fn attend(&mut self, mut on_end: impl FnMut(u16)) -> Nudged {
-        let mut nudged = false;
+    pub(super) fn read_sockets(&mut self, mut on_end: impl FnMut(u16)) -> Reminded {
+        let mut is_reminded = false;
         for token in self.sockets.ready() {
             if token == RETRY {
-                self.retry_greetings();
+                self.retry_handshakes();
                 continue;
             }
             let Some(link) = self.by_peer[token as usize].as_deref_mut() else { continue };
@@ -267,7 +267,7 @@ impl Links {
             let mut connections = mem::take(&mut link.connections);
             let were_open = connections.len();
             connections.retain(|Connection { socket, .. }| {
-                let is_open = link.hear(socket, &self.own, &mut nudged);
+                let is_open = link.hear(socket, &self.own, &mut is_reminded);
                 if !is_open {
                     self.sockets.remove(socket);
                 }
@@ -283,15 +283,15 @@ impl Links {
                 link.refusal = None;
             }
         }
-        nudged
+        is_reminded
     }
 }
 
 impl Link {
     /// False if one must be tried again, as this user has too many descriptors in flight.
-    fn send_greetings(&mut self, own: &Identity) -> bool {
+    fn send_handshakes(&mut self, own: &Identity) -> bool {
         self.connections.iter_mut().all(|connection| {
-            match connection.send_greeting(own, self.source) {
+            match connection.send_handshake(own, self.source) {
                 Poll::Pending => return false,
                 Poll::Ready(Ok(Some(outbound))) => _ = self.outbound.get_or_insert(*outbound),
                 Poll::Ready(Err(error)) if self.outbound.is_none() => self.error = Some(error),
@@ -302,15 +302,15 @@ impl Link {
     }
 
     /// Acts on every waiting packet. False if the socket has closed.
-    fn hear(&mut self, socket: &Uninherited, own: &Identity, nudged: &mut Nudged) -> bool {
+    fn hear(&mut self, socket: &Uninherited, own: &Identity, is_reminded: &mut Reminded) -> bool {
         // The peer may be the first to report the loss, and should not take it for a crash.
         let refuse = |reason| _ = packet::send(socket, &Packet::Refusal(reason));
         loop {
             let failure = match packet::receive(socket) {
                 Received::Nothing => return true,
                 Received::Closed => return false,
-                Received::Packet(Packet::Nudge) => {
-                    *nudged = true;
+                Received::Packet(Packet::Reminder) => {
+                    *is_reminded = true;
                     continue;
                 }
                 Received::Packet(Packet::Goodbye) => {

@@ -7,7 +7,7 @@ use rustix::param::page_size;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::outbound::Outbound;
-use super::packet::{self, Callee, Card, Introduction, Packet, Received};
+use super::packet::{self, Callee, Info, Introduction, Packet, Received};
 use super::ring::Header;
 use super::segment::{Layout, SHARED_COPIES};
 use super::socket::SocketName;
@@ -40,7 +40,7 @@ impl Impostor {
 
     fn send(&mut self, label: Label, bytes: &[u8]) {
         wait_for(|| {
-            self.0.attend();
+            self.0.read_sockets();
             self.0.send(Peer::FIRST, &Outgoing::new(label, bytes, &[])).then_some(())
         });
     }
@@ -168,9 +168,9 @@ fn a_malformed_call_is_refused_with_the_reason() {
     for (file, reason) in [(short, "queue memory of 4096 bytes"), (unsealed, "could shrink")] {
         let segment = file.as_fd();
         let own = DeviceName { process: new_name(), index: 0 }.into();
-        let card = Card { name: own, ..Card::new_zeroed() };
+        let info = Info { name: own, ..Info::new_zeroed() };
         let introduction =
-            Introduction { card, segment, doorbell: segment, heap: None, arena: None };
+            Introduction { info, segment, doorbell: segment, heap: None, arena: None };
         let callee = Callee { index: 0.into(), cookie: *address.cookie().as_bytes() };
         let socket = name.dial().unwrap();
         packet::send(&socket, &Packet::Hello(callee, introduction)).unwrap();

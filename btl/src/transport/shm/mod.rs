@@ -39,7 +39,7 @@ pub(crate) use self::socket::network_namespace_of;
 use self::copies::Copies;
 use self::handshake::Identity;
 use self::inbound::Inbound;
-use self::link::{Links, Nudged};
+use self::link::{Links, Reminded};
 use self::packet::Packet;
 use self::ring::{Cursor, Record};
 use self::segment::{INBOXES, Layout, Ring};
@@ -140,13 +140,13 @@ impl Shm {
         std::mem::take(&mut self.copies.invited)
     }
 
-    /// Readable when [`attend`](Self::attend) has something to do.
+    /// Readable when [`read_sockets`](Self::read_sockets) has something to do.
     pub(crate) fn sockets(&self) -> BorrowedFd<'_> {
         self.links.as_fd()
     }
 
     pub(crate) fn accept(&mut self, caller: Caller, host: &mut Host<'_>) {
-        let peer = host.admit(caller.introduction.card.name.into());
+        let peer = host.admit(caller.introduction.info.name.into());
         host.locate(peer, host_name());
         self.links.accept(peer, caller);
         self.expect(peer);
@@ -154,9 +154,9 @@ impl Shm {
     }
 
     /// Finishes handshakes and notices exits.
-    pub(crate) fn attend(&mut self) -> Nudged {
+    pub(crate) fn read_sockets(&mut self) -> Reminded {
         self.must_retry = true;
-        self.links.attend(|source| self.inbound.evict(source))
+        self.links.read_sockets(|source| self.inbound.evict(source))
     }
 
     pub(crate) fn has_message(&self) -> bool {
@@ -354,7 +354,7 @@ unsafe impl Transport for Shm {
 
     /// Has `peer`'s service thread look at its rings, since its owner seems not to.
     fn remind(&mut self, peer: Peer) {
-        self.links.get(peer).inspect(|link| link.tell(&Packet::Nudge));
+        self.links.get(peer).inspect(|link| link.tell(&Packet::Reminder));
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {
@@ -379,7 +379,7 @@ impl Drop for Shm {
     fn drop(&mut self) {
         while !self.copies.abandon(&self.inbound.segment, &mut self.links) {
             std::thread::sleep(Duration::from_micros(100));
-            self.attend();
+            self.read_sockets();
         }
     }
 }

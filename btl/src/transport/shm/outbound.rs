@@ -45,7 +45,7 @@ impl Outbound {
             segment: Segment::map(&peer.segment)?,
             writer: Writer::default(),
             private_ring: None,
-            source: peer.card.source.get(),
+            source: peer.info.source.get(),
             refusal: None,
             distance: Distance::default(),
             copy_backoff: CopyBackoff::default(),

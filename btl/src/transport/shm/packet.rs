@@ -22,13 +22,13 @@ const MAX_PACKET: usize = 1024;
 const REFUSAL: u8 = 0;
 const HELLO: u8 = 1;
 const WELCOME: u8 = 2;
-const NUDGE: u8 = 3;
+const REMINDER: u8 = 3;
 const GOODBYE: u8 = 4;
 
 /// How a device presents itself. Its files travel with this.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Card {
+pub(super) struct Info {
     pub(super) name: PackedName,
     /// The number that the other device must put on the messages that it sends to this one.
     pub(super) source: U16,
@@ -48,7 +48,7 @@ pub(super) struct Callee {
 }
 
 pub(super) struct Introduction<Fd> {
-    pub(super) card: Card,
+    pub(super) info: Info,
     pub(super) segment: Fd,
     pub(super) doorbell: Fd,
     pub(super) heap: Option<Fd>,
@@ -60,7 +60,7 @@ pub(super) enum Packet<Fd> {
     Welcome(Introduction<Fd>),
     Refusal(String),
     /// A request has waited long in the other's queue.
-    Nudge,
+    Reminder,
     /// The close that follows is an orderly one.
     Goodbye,
 }
@@ -79,13 +79,13 @@ pub(super) fn send(socket: impl AsFd, packet: &Packet<BorrowedFd<'_>>) -> Result
     let (bytes, introduction) = match packet {
         Packet::Hello(callee, own) => {
             let parts =
-                [&[HELLO], VERSION.as_bytes(), b"\0", callee.as_bytes(), own.card.as_bytes()];
+                [&[HELLO], VERSION.as_bytes(), b"\0", callee.as_bytes(), own.info.as_bytes()];
             (parts.concat(), Some(own))
         }
-        Packet::Welcome(own) => ([&[WELCOME], own.card.as_bytes()].concat(), Some(own)),
+        Packet::Welcome(own) => ([&[WELCOME], own.info.as_bytes()].concat(), Some(own)),
         Packet::Refusal(reason) => ([&[REFUSAL], reason.as_bytes()].concat(), None),
         // Sent in the steady state, so it must not allocate.
-        Packet::Nudge => return rustix::net::send(socket, &[NUDGE], flags).map(drop),
+        Packet::Reminder => return rustix::net::send(socket, &[REMINDER], flags).map(drop),
         Packet::Goodbye => (vec![GOODBYE], None),
     };
     let files = introduction.map(|own| {
@@ -127,24 +127,24 @@ pub(super) fn receive(socket: impl AsFd) -> Received {
 
 fn decode(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Packet<OwnedFd>, String> {
     let garbled = || String::from("a packet that is not bytelane's");
-    let introduction = |card: &[u8]| {
-        let card = Card::read_from_bytes(card).map_err(|_| garbled())?;
+    let introduction = |info: &[u8]| {
+        let info = Info::read_from_bytes(info).map_err(|_| garbled())?;
         let mut files = files.into_iter();
         let (segment, doorbell) = files.next().zip(files.next()).ok_or_else(garbled)?;
-        let heap = (card.has_heap != 0).then(|| files.next().ok_or_else(garbled)).transpose()?;
-        Ok::<_, String>(Introduction { card, segment, doorbell, heap, arena: files.next() })
+        let heap = (info.has_heap != 0).then(|| files.next().ok_or_else(garbled)).transpose()?;
+        Ok::<_, String>(Introduction { info, segment, doorbell, heap, arena: files.next() })
     };
     match bytes.split_first().ok_or_else(garbled)? {
         (&HELLO, rest) => {
             let end = rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?;
             check_version(&String::from_utf8_lossy(&rest[..end]))?;
-            let (callee, card) =
+            let (callee, info) =
                 Callee::read_from_prefix(&rest[end + 1..]).map_err(|_| garbled())?;
-            Ok(Packet::Hello(callee, introduction(card)?))
+            Ok(Packet::Hello(callee, introduction(info)?))
         }
-        (&WELCOME, card) => Ok(Packet::Welcome(introduction(card)?)),
+        (&WELCOME, info) => Ok(Packet::Welcome(introduction(info)?)),
         (&REFUSAL, reason) => Ok(Packet::Refusal(String::from_utf8_lossy(reason).into_owned())),
-        (&NUDGE, []) => Ok(Packet::Nudge),
+        (&REMINDER, []) => Ok(Packet::Reminder),
         (&GOODBYE, []) => Ok(Packet::Goodbye),
         _ => Err(garbled()),
     }
@@ -162,23 +162,23 @@ mod tests {
 
     #[test]
     fn an_introduction_without_its_files_is_refused() {
-        let welcome = [&[WELCOME][..], &[0; size_of::<Card>()]].concat();
+        let welcome = [&[WELCOME][..], &[0; size_of::<Info>()]].concat();
         assert!(decode(&welcome, Vec::new()).is_err());
     }
 
     #[test]
     fn a_fuzzed_packet_is_refused_unless_it_has_its_exact_length() {
-        let card = [7; size_of::<Card>()];
+        let info = [7; size_of::<Info>()];
         let hello =
-            [&[HELLO], VERSION.as_bytes(), b"\0", &[7; size_of::<Callee>()], &card].concat();
-        let samples = [hello, [&[WELCOME][..], &card].concat(), vec![NUDGE], b"\0why".to_vec()];
+            [&[HELLO], VERSION.as_bytes(), b"\0", &[7; size_of::<Callee>()], &info].concat();
+        let samples = [hello, [&[WELCOME][..], &info].concat(), vec![REMINDER], b"\0why".to_vec()];
         let file = std::fs::File::open("/dev/null").unwrap();
         bytelane_tests::fuzz(10_000, &samples, |bytes| {
             let files = (0..2).map(|_| file.try_clone().unwrap().into());
             match decode(bytes, files.collect()) {
                 Ok(Packet::Hello(..)) => assert_eq!(bytes.len(), samples[0].len()),
                 Ok(Packet::Welcome(_)) => assert_eq!(bytes.len(), samples[1].len()),
-                Ok(Packet::Nudge | Packet::Goodbye) => assert_eq!(bytes.len(), 1),
+                Ok(Packet::Reminder | Packet::Goodbye) => assert_eq!(bytes.len(), 1),
                 Ok(Packet::Refusal(_)) => assert_eq!(bytes[0], REFUSAL),
                 Err(reason) => assert!(reason.contains("bytelane")),
             }

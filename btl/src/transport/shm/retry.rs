@@ -1,4 +1,4 @@
-//! When to send again the greetings that the kernel has refused.
+//! When to send again the handshakes that the kernel has refused.
 //!
 //! All processes of a user together may have only `ulimit -n` descriptors in flight: sent over a
 //! Unix socket, and not yet received. Nothing announces that there is room again, so a timer wakes
