@@ -80,7 +80,7 @@ pub(crate) struct Grants {
 impl Grants {
     /// True if it is time for a [`grant`](Self::grant).
     #[inline(always)]
-    pub(super) fn earn(&mut self, len: usize) -> bool {
+    pub(crate) fn earn(&mut self, len: usize) -> bool {
         self.earned += weight(len) as u64;
         self.is_due()
     }

@@ -270,14 +270,7 @@ impl Messenger {
 
 /// Flow control.
 impl Messenger {
-    /// Counts a message that takes credit and needs no room here. True if it is time to
-    /// [`grant`](Self::grant).
-    #[inline(always)]
-    pub(crate) fn earn(&mut self, peer: Peer, len: usize) -> bool {
-        self.peers[peer].grants.earn(len)
-    }
-
-    /// Counts one that has been set aside past the limit.
+    /// Counts a message that has been set aside past the limit.
     pub(crate) fn withhold(&mut self, peer: Peer, len: usize) {
         if self.peers[peer].grants.withhold(len) {
             self.peers.withheld.push(peer);

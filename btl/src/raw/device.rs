@@ -188,7 +188,11 @@ impl Device {
     /// The commonest cases of [`poll`](Self::poll), in a form that inlines and stays in registers.
     #[inline(always)]
     pub fn glance(&mut self) -> Glance {
-        self.fast_path().glance()
+        match self.fast_path().glance() {
+            Glance::Nothing => Glance::Nothing,
+            Glance::Message((message, _)) => Glance::Message(message),
+            Glance::Poll => Glance::Poll,
+        }
     }
 
     /// Gives a message's room back. Messages can be released in any order.

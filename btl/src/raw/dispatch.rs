@@ -107,11 +107,10 @@ impl State {
         Some(())
     }
 
-    #[inline(always)]
-    pub(super) fn earn(&mut self, peer: Peer, len: usize) {
-        if self.messenger.earn(peer, len) {
-            self.is_calm = false;
-            self.messenger.grant(peer);
+    /// Counts a message that takes credit and needs no room here.
+    fn earn(&mut self, peer: Peer, len: usize) {
+        if self.messenger.peers[peer].grants.earn(len) {
+            self.grant(peer);
         }
     }
 

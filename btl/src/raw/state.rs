@@ -6,12 +6,12 @@ use std::time::Instant;
 use super::deadlock::Detector;
 use super::event::{Glance, Message, Place};
 use super::payloads::{Payload, Payloads};
-use crate::Peer;
 use crate::matching::{Arrivals, Item, Matcher};
 use crate::memory::buffer::Pool;
 use crate::messaging::{BATCH, Messenger, Rma};
 use crate::transport::shm::Peek;
 use crate::transport::{Arrival, Notice, TransportId};
+use crate::{DeviceName, Peer};
 
 /// [`dispatch`](super::dispatch) takes in what arrives, and [`delivery`](super::delivery) hands it on.
 pub(crate) struct State {
@@ -58,8 +58,9 @@ impl State {
         self.payloads.pool.as_ref().expect("the engine has an arena")
     }
 
+    /// A message comes with its sender's name.
     #[inline(always)]
-    pub(crate) fn glance(&mut self) -> Glance {
+    pub(crate) fn glance(&mut self) -> Glance<(Message, DeviceName)> {
         if !self.is_calm {
             if self.has_events() || self.needs_progress() {
                 return Glance::Poll;
@@ -69,13 +70,26 @@ impl State {
         match self.messenger.transports.shm.glance() {
             Peek::Nothing => Glance::Nothing,
             Peek::Message(Arrival { peer, label, bytes, slot }) => {
-                self.messenger.peers[peer].traffic.received.add(bytes.len());
-                self.earn(peer, bytes.len());
+                let entry = &mut self.messenger.peers[peer];
+                let sender = entry.name;
+                entry.traffic.received.add(bytes.len());
+                if entry.grants.earn(bytes.len()) {
+                    self.grant(peer);
+                }
                 let place = Place::Transport(TransportId::Shm, slot);
-                Glance::Message(Message { peer, tag: label.tag, is_remote: false, bytes, place })
+                Glance::Message((
+                    Message { peer, tag: label.tag, is_remote: false, bytes, place },
+                    sender,
+                ))
             }
             Peek::Other => Glance::Poll,
         }
+    }
+
+    #[cold]
+    pub(super) fn grant(&mut self, peer: Peer) {
+        self.is_calm = false;
+        self.messenger.grant(peer);
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::{fmt, ptr};
 
 use super::send::send_short;
 use super::{Endpoint, State, Tag};
-use crate::{Buffer, Result, raw};
+use crate::{Buffer, DeviceName, Result, raw};
 
 /// What is known of a received message besides its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub(super) struct Current {
     envelope: Envelope,
     address: usize,
     /// Messages received since the last send.
-    pub(super) in_a_row: u32,
+    pub(super) in_a_row: u64,
     /// At most one of these keeps the bytes. The usual one is apart, to be cheap to take.
     glanced_slot: Option<u64>,
     held: Option<raw::Message>,
@@ -83,24 +83,27 @@ pub(super) struct Current {
 
 impl Envelope {
     #[inline(always)]
-    pub(super) fn of(message: &raw::Message, engine: &raw::State) -> Self {
-        let source = Endpoint::of(engine.messenger.peers[message.peer()].name);
-        Self { source, tag: Tag::new(message.tag()), len: message.bytes().len() }
+    pub(super) fn of(sender: DeviceName, message: &raw::Message) -> Self {
+        Self {
+            source: Endpoint::of(sender),
+            tag: Tag::new(message.tag()),
+            len: message.bytes().len(),
+        }
     }
 }
 
 impl Current {
     /// Takes a message that a glance has found.
     #[inline(always)]
-    pub(super) fn show_glanced(&mut self, message: raw::Message, engine: &raw::State) {
+    pub(super) fn show_glanced(&mut self, sender: DeviceName, message: raw::Message) {
         (self.envelope, self.address) =
-            (Envelope::of(&message, engine), message.bytes().cast::<u8>() as usize);
+            (Envelope::of(sender, &message), message.bytes().cast::<u8>() as usize);
         self.glanced_slot = Some(message.into_glanced_slot());
     }
 
-    pub(super) fn show(&mut self, message: raw::Message, engine: &raw::State) {
+    pub(super) fn show(&mut self, sender: DeviceName, message: raw::Message) {
         (self.envelope, self.address) =
-            (Envelope::of(&message, engine), message.bytes().cast::<u8>() as usize);
+            (Envelope::of(sender, &message), message.bytes().cast::<u8>() as usize);
         self.held = Some(message);
     }
 

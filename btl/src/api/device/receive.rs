@@ -11,7 +11,7 @@ use crate::raw::{self, Awaited, Event, Glance, Next};
 use crate::{Error, Result};
 
 /// After this many messages with no send between them, more are taken to be on their way.
-const STREAM: u32 = 16;
+const STREAM: u64 = 16;
 
 /// Pauses, of some 20 ns each, for a stream's writer to get ahead in.
 const STAND_BACK: u32 = 40;
@@ -75,14 +75,18 @@ impl Device {
 
 #[inline(always)]
 fn receive(state: &mut State, timeout: Option<Duration>) -> Result<Message<'_>> {
-    if !show_next(state)? {
-        await_message(state, timeout)?;
+    match glance(state) {
+        Glance::Message(()) => {}
+        seen => await_message(state, timeout, matches!(seen, Glance::Poll))?,
     }
-    state.current.in_a_row = state.current.in_a_row.saturating_add(1);
+    state.current.in_a_row += 1;
     Ok(Message(state))
 }
 
-fn await_message(state: &mut State, timeout: Option<Duration>) -> Result<()> {
+fn await_message(state: &mut State, timeout: Option<Duration>, must_poll: bool) -> Result<()> {
+    if must_poll && poll_for_next(state)? {
+        return Ok(());
+    }
     if state.current.in_a_row >= STREAM {
         // A reader on the writer's heels takes each line away while it is being written.
         (0..STAND_BACK).for_each(|_| hint::spin_loop());
@@ -94,17 +98,25 @@ fn await_message(state: &mut State, timeout: Option<Duration>) -> Result<()> {
 /// Makes the next message the current one, if there is one.
 #[inline(always)]
 fn show_next(state: &mut State) -> Result<bool> {
+    match glance(state) {
+        Glance::Nothing => Ok(false),
+        Glance::Message(()) => Ok(true),
+        Glance::Poll => poll_for_next(state),
+    }
+}
+
+/// Likewise, if the next is in a ring and nothing else needs doing.
+#[inline(always)]
+fn glance(state: &mut State) -> Glance<()> {
     let mut engine = state.raw.fast_path();
     state.current.release(&mut engine);
     match engine.glance() {
-        Glance::Nothing => return Ok(false),
-        Glance::Message(message) => {
-            state.current.show_glanced(message, &engine);
-            return Ok(true);
+        Glance::Nothing => Glance::Nothing,
+        Glance::Message((message, sender)) => {
+            Glance::Message(state.current.show_glanced(sender, message))
         }
-        Glance::Poll => drop(engine),
+        Glance::Poll => Glance::Poll,
     }
-    poll_for_next(state)
 }
 
 #[cold]
@@ -112,7 +124,8 @@ fn poll_for_next(state: &mut State) -> Result<bool> {
     state.unread = Unread::default();
     let mut engine = state.raw.state();
     let Some(event) = engine.poll() else { return Ok(false) };
-    state.current.show(message_of(event)?, &engine);
+    let message = message_of(event)?;
+    state.current.show(engine.messenger.peers[message.peer()].name, message);
     Ok(true)
 }
 
@@ -142,7 +155,7 @@ unsafe fn try_receive_into(state: &mut State, buffer: Memory) -> Result<Option<E
         None => Ok(None),
         Some(Next::Event(event)) => {
             let message = message_of(event)?;
-            let envelope = Envelope::of(&message, &engine);
+            let envelope = Envelope::of(engine.messenger.peers[message.peer()].name, &message);
             // SAFETY: the caller's promise, and the message fits and has not been released.
             let copied =
                 unsafe { engine.rma.gpu.copy_now(Memory::on_host(message.bytes()), buffer) };
