@@ -2,8 +2,6 @@
 
 #[path = "common/ranks.rs"]
 mod ranks;
-#[path = "common/time_limit.rs"]
-mod time_limit;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};

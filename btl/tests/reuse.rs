@@ -2,16 +2,13 @@
 //! A registration that outlived its memory would move the bytes of pages that have gone.
 
 #[path = "common/ranks.rs"]
-#[allow(dead_code)]
 mod ranks;
-#[path = "common/time_limit.rs"]
-mod time_limit;
 
 use std::ops::{Deref, DerefMut};
 use std::{ptr, slice, thread};
 
 use bytelane::{Device, Job, Tag};
-use bytelane_tests::for_each_seed;
+use bytelane_tests::{for_each_seed, limited};
 use fastrand::Rng;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -121,7 +118,7 @@ fn check_on(settings: &'static [(&str, &str)]) {
     for_each_seed(1, |rng| {
         let seed = rng.u64(..);
         let jobs = ranks::builder(settings).set("shared_memory", "off").in_process(2).unwrap();
-        time_limit::limited(move || {
+        limited(move || {
             thread::scope(|threads| {
                 for job in jobs {
                     threads.spawn(move || take_part(&job, seed));

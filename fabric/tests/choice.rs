@@ -1,21 +1,18 @@
 //! Chooses among the real libfabric's offers, on loopback only.
 
 use std::net::Ipv4Addr;
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use bytelane_fabric::{
     AddressVector, Choice, CompletionQueue, Domain, Endpoint, Filter, Result, Waiting, Wishes,
 };
+use bytelane_tests::limited_to;
 
 fn choose(providers: &str) -> Result<Choice> {
     let mut wishes = Wishes::default();
     wishes.providers = Filter::parse(providers).unwrap();
     wishes.interfaces = Filter::parse("lo").unwrap();
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || sender.send(Choice::make(&wishes)));
-    receiver.recv_timeout(Duration::from_secs(30)).unwrap()
+    limited_to(Duration::from_secs(30), move || Choice::make(&wishes))
 }
 
 /// The name of an endpoint on the choice's one NIC.

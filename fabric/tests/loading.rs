@@ -1,10 +1,10 @@
 //! This binary has one test, so that nothing else loads the library first.
 
-use std::sync::mpsc;
+use std::fs;
 use std::time::Duration;
-use std::{fs, thread};
 
 use bytelane_fabric::Query;
+use bytelane_tests::limited_to;
 
 fn is_mapped() -> bool {
     fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so")
@@ -23,9 +23,7 @@ fn the_library_is_not_linked_and_loads_at_first_use_leaving_signals_alone() {
     assert!(!is_mapped());
     let caught = caught_signals();
 
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || sender.send(query.offers()).unwrap());
-    assert!(receiver.recv_timeout(Duration::from_secs(15)).unwrap().unwrap().is_empty());
+    assert!(limited_to(Duration::from_secs(15), move || query.offers()).unwrap().is_empty());
     assert!(is_mapped());
     assert_eq!(caught_signals(), caught);
 }

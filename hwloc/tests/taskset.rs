@@ -1,34 +1,24 @@
 //! The share of a real process, whose binding `taskset` sets.
 
-use std::env;
-use std::process::Command;
+use std::time::Duration;
 
 use bytelane_hwloc::core_share;
+use bytelane_tests::{Launch, Launcher};
 use hwlocality::Topology;
 use hwlocality::object::types::ObjectType;
 
-const LOCAL_RANKS: &str = "HWLOC_TEST_LOCAL_RANKS";
-
-/// Runs this test again on `cpus`, and checks the share that it prints.
+/// Runs this test again on `cpus`, and checks the share that it finds there.
 fn assert_share(cpus: &str, local_ranks: u32, cores: usize, bound: bool) {
-    let output = Command::new("timeout")
-        .args(["30", "taskset", "--cpu-list", cpus])
-        .arg(env::current_exe().unwrap())
-        .arg("--nocapture")
-        .env(LOCAL_RANKS, local_ranks.to_string())
-        .output()
-        .unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    let expected = format!("cores={cores} bound={bound}");
-    assert!(printed.contains(&expected), "{expected}: {output:?}");
+    let launch = Launch::new(Launcher::Direct, 1).time_limit(Duration::from_secs(30));
+    let launch = launch.within(&format!(r#"exec taskset --cpu-list {cpus} "$@""#));
+    launch.each_rank(|_| {
+        let share = core_share(local_ranks).unwrap();
+        assert_eq!((share.cores, share.bound), (cores, bound));
+    });
 }
 
 #[test]
 fn the_share_follows_the_binding() {
-    if let Ok(local_ranks) = env::var(LOCAL_RANKS) {
-        let share = core_share(local_ranks.parse().unwrap()).unwrap();
-        return println!("cores={} bound={}", share.cores, share.bound);
-    }
     let node = Topology::new().unwrap();
     let cores = node.objects_with_type(ObjectType::Core).count();
     let allowed = Vec::from_iter(node.allowed_cpuset().iter_set().map(|cpu| cpu.to_string()));

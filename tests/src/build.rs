@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use antidote::Mutex;
 
 use crate::process::{Outcome, run_with_time_limit};
 use crate::tools::{mpicc, take_turn, work_dir};
@@ -37,7 +39,7 @@ fn compile_with(source: &Path, options: &[&str]) -> PathBuf {
     static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
     let executable = work_dir().join(source.file_stem().expect("a source file has a name"));
-    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut compiled = COMPILED.lock();
     if !compiled.contains(source) {
         // Another process may be running the old executable, so it is replaced in one step.
         let _turn = take_turn("compile");

@@ -1,4 +1,7 @@
-//! Builds MPI programs and launches them as real jobs, for the tests and the benchmarks.
+//! The harness of every crate's tests, and of the benchmarks.
+//!
+//! [`Launch`], [`with_victims`] and [`Child`] run the calling test again in further processes.
+//! [`limited`] gives a test its time limit. [`Job`] runs an MPI program on the Open MPI component:
 //!
 //! ```no_run
 //! use bytelane_tests::{Job, c_program};
@@ -18,10 +21,13 @@ mod hosts;
 mod job;
 mod launch;
 mod mutation;
+mod pmi;
 mod process;
 mod report;
+mod rerun;
 mod seeds;
 mod skip;
+mod time_limit;
 mod tools;
 
 pub use btl::Btl;
@@ -30,10 +36,13 @@ pub use cma::{Cma, Ranks};
 pub use cuda_aware::cuda_aware_open_mpi;
 pub use hosts::TwoHosts;
 pub use job::Job;
-pub use launch::{Launch, Launcher};
+pub use launch::{Launch, Launcher, Rank};
 pub use mutation::{fuzz, fuzz_text};
+pub use pmi::{die, with_victims};
 pub use process::{Outcome, run_with_time_limit};
 pub use report::Route;
+pub use rerun::{Child, role, test_name, this_test_again};
 pub use seeds::for_each_seed;
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};
+pub use time_limit::{limited, limited_to};
 pub use tools::{MEMCHECK, cargo, is_open_mpi_5, mpicc, ompi_info, work_dir};

@@ -3,12 +3,11 @@
 use std::time::Duration;
 use std::{env, mem};
 
-use bytelane_tests::{Btl, Job};
+use bytelane_tests::{Btl, Job, this_test_again};
 use mpi::ffi;
 use mpi::traits::*;
 
 use crate::forks::{assert_children_see_one_instant, counters};
-use crate::time_limit::test_name;
 
 const IS_RANK: &str = "ALLOCATOR_TEST_RANK";
 
@@ -43,8 +42,9 @@ fn a_fork_spares_only_the_window_on_soft_roce() {
     if env::var_os(IS_RANK).is_some() {
         return fork_beside_a_window();
     }
-    let job = Job::on(Btl::Bytelane, env::current_exe().unwrap())
-        .args(["--exact", &test_name(), "--ignored", "--nocapture"])
+    let again = this_test_again();
+    let job = Job::on(Btl::Bytelane, again.get_program())
+        .args(again.get_args())
         .mca("osc", "rdma")
         .env(IS_RANK, "1")
         .env("BYTELANE_SHARED_MEMORY", "off")

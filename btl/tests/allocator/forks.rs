@@ -16,9 +16,8 @@ use bytelane::{Job, Peer};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 
-use crate::launcher::processes;
 use crate::node::{Node, wait_for};
-use crate::ranks::Changes;
+use crate::ranks::{Changes, processes};
 use crate::{MIB, NO_KERNEL, TAG, fallbacks, pattern, swap};
 
 /// Runs `child` in a forked process, and `parent` meanwhile.

@@ -5,18 +5,10 @@
 mod component;
 mod forks;
 #[allow(dead_code)]
-#[path = "../api/launcher.rs"]
-mod launcher;
-#[allow(dead_code)]
 #[path = "../engine/node.rs"]
 mod node;
-#[allow(dead_code)]
 #[path = "../common/ranks.rs"]
 mod ranks;
-#[path = "../common/rerun.rs"]
-mod rerun;
-#[path = "../common/time_limit.rs"]
-mod time_limit;
 mod verbs;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -24,12 +16,12 @@ use std::hint::black_box;
 use std::{fs, thread};
 
 use bytelane::{Device, Job, Tag};
+use bytelane_tests::limited;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::launcher::processes;
-use crate::ranks::Changes;
+use crate::ranks::{Changes, processes};
 
 #[global_allocator]
 static ALLOCATOR: bytelane::Allocator = bytelane::Allocator;
@@ -149,7 +141,7 @@ fn blocks_keep_their_bytes_and_new_ones_are_zeros() {
             });
         result.unwrap();
     };
-    time_limit::limited(move || {
+    limited(move || {
         thread::scope(|threads| [10, 20, 30].map(|seed| _ = threads.spawn(move || churn(seed))));
     });
 }

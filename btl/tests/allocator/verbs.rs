@@ -9,8 +9,8 @@ use std::{ptr, thread};
 use bytelane::transport::{Key, Operation};
 
 use crate::forks::*;
-use crate::launcher::processes;
 use crate::node::{Node, VERBS};
+use crate::ranks::processes;
 use crate::{MIB, pattern};
 
 const LEN: usize = MIB / 8;

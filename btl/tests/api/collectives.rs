@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 
 use bytelane::{Error, Job};
+use bytelane_tests::limited;
 
 use crate::ranks::ranks;
 use crate::support::*;
-use crate::time_limit::limited;
 
 #[test]
 fn nobody_passes_a_barrier_before_all_have_reached_it() {

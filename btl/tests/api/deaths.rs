@@ -3,9 +3,9 @@
 use std::thread;
 
 use bytelane::{AtomicOp, Error, Failed, Job};
+use bytelane_tests::die;
 
-use crate::launcher::{die, processes};
-use crate::ranks::Changes;
+use crate::ranks::{Changes, processes};
 use crate::support::*;
 
 fn kill_a_receiver(changes: Changes<'_>) {

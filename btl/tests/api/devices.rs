@@ -5,8 +5,7 @@ use std::{fs, thread};
 
 use bytelane::{Device, Endpoint, Error, Job, Tag};
 
-use crate::launcher::processes;
-use crate::ranks::ranks;
+use crate::ranks::{processes, ranks};
 use crate::support::*;
 
 /// Every device sends a short and a long message to every device, itself included.

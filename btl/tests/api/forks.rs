@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use std::{iter, process, thread};
 
 use bytelane::Error;
+use bytelane_tests::die;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
 
-use crate::launcher::{die, processes};
-use crate::ranks::Changes;
+use crate::ranks::{Changes, processes};
 use crate::support::*;
 
 /// None in the child.

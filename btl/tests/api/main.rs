@@ -16,7 +16,6 @@ mod deadlocks;
 mod deaths;
 mod devices;
 mod forks;
-mod launcher;
 mod leaving;
 mod limits;
 mod messages;
@@ -26,11 +25,7 @@ mod pressure;
 #[path = "../common/ranks.rs"]
 mod ranks;
 mod regions;
-#[path = "../common/rerun.rs"]
-mod rerun;
 mod rma;
 mod sleeping;
 mod support;
-#[path = "../common/time_limit.rs"]
-mod time_limit;
 mod timeouts;

@@ -2,8 +2,7 @@
 
 use bytelane::{Endpoint, Error, Job, Tag};
 
-use crate::launcher::processes;
-use crate::ranks::ranks;
+use crate::ranks::{processes, ranks};
 use crate::support::*;
 
 fn send_every_way(job: &Job, lengths: &[usize]) {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use bytelane::{AtomicOp, Error, Job, Region};
 
-use crate::launcher::processes;
+use crate::ranks::processes;
 use crate::support::*;
 
 #[test]

@@ -4,8 +4,7 @@ use std::thread;
 
 use bytelane::{AtomicOp, Device, Error, Job, Span};
 
-use crate::launcher::processes;
-use crate::ranks::ranks;
+use crate::ranks::{processes, ranks};
 use crate::support::*;
 
 type Put = fn(&mut Device, &[u8], Span);

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytelane::{Buffer, Device, Endpoint, Job, Region, Tag};
+use bytelane_tests::limited;
 
 use crate::ranks::{Changes, builder};
-use crate::time_limit::limited;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;

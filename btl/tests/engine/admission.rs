@@ -3,9 +3,9 @@
 use bytelane::modex::Cookie;
 use bytelane::raw::{Event, Posted};
 use bytelane::{Address, Error};
+use bytelane_tests::limited;
 
 use crate::node::Node;
-use crate::process::limited;
 
 #[test]
 fn a_caller_with_the_wrong_cookie_is_refused_and_told_why() {

@@ -4,10 +4,11 @@ use std::ptr;
 
 use bytelane::raw::{Event, Posted};
 use bytelane::{Error, Peer};
+use bytelane_tests::limited;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::node::{Node, numbered};
-use crate::process::{Child, go_quiet, limited, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 const ONLY_INBOXES: &[(&str, &str)] = &[("private_rings", "0")];
 
@@ -50,7 +51,7 @@ fn kill_flooding_senders(changes: &'static [(&str, &str)]) {
         let mut bystanders = bystanders(&mut receiver);
         // More rounds than there are private rings, so that dead senders' rings are used again.
         for round in 0..30 {
-            let sender = Child::spawn(&receiver);
+            let sender = spawn(&receiver);
             let before_the_kill = 1 + round * 13;
             receiver.expect_numbered(0..before_the_kill);
             drop(sender);
@@ -98,7 +99,7 @@ fn a_sender_killed_during_its_turn_at_the_inbox_loses_the_turn() {
     let parent = || {
         let mut receiver = Node::start(ONLY_INBOXES);
         let mut bystanders = bystanders(&mut receiver);
-        let sender = Child::spawn(&receiver);
+        let sender = spawn(&receiver);
         sender.wait_until_stopped();
         // One stays unread, and must not be written over by the next holder of the turn.
         receiver.expect_numbered(0..2);
@@ -137,7 +138,7 @@ fn a_sender_killed_during_its_turn_at_the_inbox_loses_the_turn() {
 fn a_receivers_death_fails_waiting_and_later_sends() {
     let parent = || {
         let mut sender = Node::start(&[]);
-        let receiver = Child::spawn(&sender);
+        let receiver = spawn(&sender);
         let (peer, _) = sender.receive();
         let body = numbered(sender.fill(peer)).leak();
         // SAFETY: the bytes are never freed.

@@ -5,9 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use bytelane::Address;
+use bytelane_tests::Child;
 
 use crate::node::{Node, numbered};
-use crate::process::{Child, two_sides};
+use crate::process::{spawn, two_sides};
 
 /// The memory behind the shared files that a process holds open, which are those that it made.
 fn shared_bytes(process: &Child) -> u64 {
@@ -25,7 +26,7 @@ fn shared_bytes(process: &Child) -> u64 {
 fn a_device_with_forty_busy_peers_shares_at_most_8_mib() {
     let parent = || {
         let mut peers = Node::with_devices(40, &[]);
-        let hub = Child::spawn(&peers[0]);
+        let hub = spawn(&peers[0]);
         let address = Address::from_token(&peers[0].receive().1).unwrap();
         let at_first = shared_bytes(&hub);
         for node in &mut peers {

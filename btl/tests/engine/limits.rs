@@ -2,9 +2,9 @@
 
 use bytelane::raw::Posted;
 use bytelane::{Error, Peer, Result};
+use bytelane_tests::limited;
 
 use crate::node::{Node, numbered, wait_for};
-use crate::process::limited;
 
 const LIMIT: usize = 5;
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 use bytelane::raw::Event;
 use bytelane::transport::Operation;
 use bytelane::{Address, Error, Peer};
+use bytelane_tests::limited;
 
 use crate::lost_peers::{LONG, TWO_LINKS, call, impatient, leak, lend_a_region, read};
 use crate::node::{Changes, NETWORK, Node};
 use crate::outage::{Outage, ip, ran_on_own_network};
-use crate::process::{Child, go_quiet, limited, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 /// Well over an impatient node's deadline.
 const ABSENCE: Duration = Duration::from_secs(3);
@@ -72,7 +73,7 @@ fn a_killed_peer_is_noticed_on_an_idle_link(network: Changes) {
     let parent = move || {
         let mut node = Node::start(network);
         for life in [Duration::ZERO, ABSENCE + ABSENCE / 2] {
-            let child = Child::spawn(&node);
+            let child = spawn(&node);
             let (peer, _) = node.receive();
             sleep(life);
             drop(child);
@@ -85,7 +86,7 @@ fn a_killed_peer_is_noticed_on_an_idle_link(network: Changes) {
 fn a_killed_peer_is_noticed_while_it_holds_up_a_sender(network: Changes) {
     let parent = move || {
         let mut node = Node::start(network);
-        let child = Child::spawn(&node);
+        let child = spawn(&node);
         let (peer, _) = node.receive();
         child.stop();
         while node.try_send(peer, b"short") {}
@@ -100,7 +101,7 @@ fn a_killed_peer_is_noticed_while_it_holds_up_a_sender(network: Changes) {
 fn a_child_process_does_not_hide_a_death(network: Changes) {
     let parent = move || {
         let mut node = Node::start(network);
-        let mut child = Child::spawn(&node);
+        let mut child = spawn(&node);
         let (peer, _) = node.receive();
         assert_eq!(node.receive().1, b"forked");
         child.0.kill().unwrap();
@@ -193,7 +194,7 @@ fn a_second_link_that_is_down_at_its_first_use_is_retried() {
     }
     let parent = || {
         let mut node = Node::start(TWO_LINKS);
-        let _child = Child::spawn(&node);
+        let _child = spawn(&node);
         let (peer, at) = node.receive_place();
         ip("address flush dev eth2");
         node.start_transfer(peer, Operation::put(leak(1, LONG), at));

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use bytelane::raw::Event;
 use bytelane::transport::{Atomic, AtomicOp, Key, Operation, Remote, Width};
 use bytelane::{Address, Error, Peer};
+use bytelane_tests::{Child, limited};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::node::{Changes, NETWORK, Node, wait_for};
 use crate::outage::{Outage, ip, ran_on_own_network};
-use crate::process::{Child, go_quiet, limited, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 pub const TWO_LINKS: Changes = &[NETWORK[0], ("interfaces", "eth1,eth2")];
 
@@ -60,7 +61,7 @@ impl Node {
 
     /// A child that has lent a region to this node, and has been stopped.
     pub fn stopped_lender(&mut self) -> (Child, Peer, Remote) {
-        let child = Child::spawn(self);
+        let child = spawn(self);
         let (peer, at) = self.receive_place();
         self.start_transfer(peer, Operation::put(b"lease", at));
         self.completion().result.unwrap();
@@ -130,7 +131,7 @@ fn a_released_region_is_not_written_by_a_lost_peer(network: Changes) {
         let (mut node, memory) = (impatient(network), leak(0, LONG));
         // SAFETY: the memory is leaked.
         let region = unsafe { node.engine.register(memory) }.unwrap();
-        let child = Child::spawn(&node);
+        let child = spawn(&node);
         let (peer, _) = node.receive();
         node.send_place(peer, region.start());
         // SAFETY: as above.
@@ -167,7 +168,7 @@ fn a_lost_peers_keys_are_void(network: Changes) {
             node.engine.register(memory).unwrap()
         };
         for key in [Key::ADDRESS_SPACE, region.start().key] {
-            let (mut child, at) = (Child::spawn(&node), Remote { key, ..region.start() });
+            let (mut child, at) = (spawn(&node), Remote { key, ..region.start() });
             let (peer, _) = node.receive();
             node.send_place(peer, at);
             child.wait_until_stopped();
@@ -177,7 +178,7 @@ fn a_lost_peers_keys_are_void(network: Changes) {
             node.completion().result.unwrap_err();
             drop(outage);
             child.resume();
-            assert_eq!(child.exit_code(), Some(0), "it was not told");
+            assert_eq!(child.wait().code(), Some(0), "it was not told");
             assert_eq!(read(memory), b"soon", "{key:?}");
 
             let mut other = Node::start(network);
@@ -207,7 +208,7 @@ fn a_lost_peers_keys_are_void(network: Changes) {
 fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
     let parent = move || {
         let mut node = Node::start(network);
-        let mut child = Child::spawn(&node);
+        let mut child = spawn(&node);
         let (peer, _) = node.receive();
         child.stop();
         let count = node.fill(peer);
@@ -215,7 +216,7 @@ fn a_leaver_waits_for_a_stopped_receiver(network: Changes) {
             scope.spawn(|| (sleep(Duration::from_secs(4)), child.resume()));
             drop(node);
         });
-        assert_eq!(child.exit_code(), Some(count as i32 % 200 + 2));
+        assert_eq!(child.wait().code(), Some(count as i32 % 200 + 2));
     };
     two_sides(parent, |parent| {
         let (mut node, _) = call(network, &parent);
@@ -250,7 +251,7 @@ fn a_goodbye_waits_for_the_stripes_before_it() {
             let (mut node, memory) = (Node::start(TWO_LINKS), leak(0, LONG));
             // SAFETY: the memory is leaked.
             let region = unsafe { node.engine.register(memory) }.unwrap();
-            let _child = Child::spawn(&node);
+            let _child = spawn(&node);
             let (peer, _) = node.receive();
             node.send_place(peer, region.start());
             assert!(matches!(node.event(), Event::PeerGone(_, Error::PeerLeft { .. })));
@@ -281,7 +282,7 @@ fn a_second_link_that_dies_is_named() {
     }
     let parent = || {
         let mut node = impatient(TWO_LINKS);
-        let _child = Child::spawn(&node);
+        let _child = spawn(&node);
         let ((peer, at), bytes) = (node.receive_place(), leak(1, LONG));
         node.start_transfer(peer, Operation::put(bytes, at));
         node.completion().result.unwrap();

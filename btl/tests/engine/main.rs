@@ -39,11 +39,7 @@ mod node;
 mod outage;
 mod process;
 mod quiet_owners;
-#[path = "../common/rerun.rs"]
-mod rerun;
 mod signals;
 mod sleeping;
-#[path = "../common/time_limit.rs"]
-mod time_limit;
 mod valgrind;
 mod versions;

@@ -10,9 +10,10 @@ use bytelane::modex::Cookie;
 use bytelane::raw::{Event, Posted, describe_network};
 use bytelane::transport::{Atomic, AtomicOp, Operation, Width};
 use bytelane::{Address, Error, Peer, Result};
+use bytelane_tests::limited;
 
 use crate::node::{Changes, NETWORK, Node, RXM, numbered, wait_for};
-use crate::process::{Child, go_quiet, limited, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 const IMPATIENT: Changes = &[NETWORK[0], NETWORK[1], ("peer_timeout", "1s")];
 
@@ -255,7 +256,7 @@ fn a_burst_arrives_in_order_though_its_sender_never_polls() {
 fn a_peer_that_computes_for_longer_than_the_deadline_is_not_lost() {
     let parent = || {
         let mut node = Node::start(IMPATIENT);
-        let _child = Child::spawn(&node);
+        let _child = spawn(&node);
         let (peer, _) = node.receive();
         thread::sleep(Duration::from_secs(3));
         assert!(node.device.poll().is_none());
@@ -268,7 +269,7 @@ fn a_peer_that_computes_for_longer_than_the_deadline_is_not_lost() {
 fn a_stopped_peer_holds_up_no_other() {
     let parent = || {
         let mut node = Node::start(NETWORK);
-        let child = Child::spawn(&node);
+        let child = spawn(&node);
         let (stopped, _) = node.receive();
         child.stop();
         node.fill(stopped);

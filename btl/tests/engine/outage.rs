@@ -3,10 +3,9 @@
 use std::env;
 use std::process::{Command, Stdio};
 
-use bytelane_tests::TwoHosts;
+use bytelane_tests::{TwoHosts, this_test_again};
 
 use crate::node::{Changes, VERBS};
-use crate::rerun::this_test_again;
 
 /// Runs this test again, on a throwaway host that has two links. False in that run, and in the guest,
 /// which is such a host. The test needs root there, to change the interfaces.

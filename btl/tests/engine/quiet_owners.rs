@@ -6,7 +6,7 @@ use bytelane::{Address, Peer};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::node::{Node, numbered};
-use crate::process::{Child, go_quiet, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 #[test]
 fn a_backlog_drains_when_its_owner_goes_quiet() {
@@ -14,7 +14,7 @@ fn a_backlog_drains_when_its_owner_goes_quiet() {
     const COUNT: usize = 1000;
     let parent = || {
         let mut receiver = Node::start(&[]);
-        let sender = Child::spawn(&receiver);
+        let sender = spawn(&receiver);
         sender.wait_until_stopped();
         sender.resume();
         receiver.expect_numbered(0..COUNT);
@@ -69,7 +69,7 @@ fn assert_get_completes(receiver: &mut Node, (peer, from): (Peer, Remote)) {
 fn a_get_by_single_copy_needs_no_thread_of_the_sender() {
     let parent = || {
         let mut receiver = Node::start(&[]);
-        let sender = Child::spawn(&receiver);
+        let sender = spawn(&receiver);
         let offer = receive_offer(&mut receiver);
         // Where the kernel forbids single copy, the service thread has to stay awake.
         if receiver.engine.report()[0].details.contains("single copy") {
@@ -84,7 +84,7 @@ fn a_get_by_single_copy_needs_no_thread_of_the_sender() {
 fn a_get_by_messages_passes_a_queue_that_the_sender_is_not_reading() {
     let parent = || {
         let mut receiver = Node::start(&[("single_copy", "off")]);
-        let _sender = Child::spawn(&receiver);
+        let _sender = spawn(&receiver);
         let (peer, from) = receive_offer(&mut receiver);
         while receiver.try_send(peer, &[]) {}
         assert_get_completes(&mut receiver, (peer, from));

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use bytelane::{Job, Tag};
+use bytelane_tests::limited;
 
 use crate::node::Changes;
-use crate::process::limited;
 
 // The guest has Linux 6.1, in which a signal undoes all that `fallocate` has done.
 on_each_provider!(verbs too: a_long_message_arrives_under_a_fast_timer);

@@ -8,7 +8,7 @@ use bytelane::{Error, Peer};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::node::{Changes, NETWORK, Node, PATIENCE, RXM, numbered};
-use crate::process::{Child, go_quiet, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 /// Sleeps between attempts, with no timer to cover for a lost wake-up. Counts the sleeps.
 struct Sleeper {
@@ -72,7 +72,7 @@ fn wake_with_messages(changes: Changes) {
     const ROUNDS: usize = 5000;
     let parent = move || {
         let mut sleeper = Sleeper::start(changes);
-        let _echo = Child::spawn(&sleeper.node);
+        let _echo = spawn(&sleeper.node);
         let (peer, _) = sleeper.receive();
         for round in 0..ROUNDS {
             dawdle(round);
@@ -107,7 +107,7 @@ fn wake_with_room(changes: Changes) {
     const COUNT: usize = 10_000;
     let parent = move || {
         let mut sender = Sleeper::start(changes);
-        let _receiver = Child::spawn(&sender.node);
+        let _receiver = spawn(&sender.node);
         let (peer, _) = sender.receive();
         sender.sleeps = 0;
         (0..COUNT).for_each(|number| sender.send(peer, &numbered(number)));
@@ -131,7 +131,7 @@ fn wake_with_room(changes: Changes) {
 fn a_peers_death_wakes_a_sleeper() {
     let parent = || {
         let mut sleeper = Sleeper::start(&[]);
-        let child = Child::spawn(&sleeper.node);
+        let child = spawn(&sleeper.node);
         sleeper.receive();
         let killer = thread::spawn(|| {
             thread::sleep(Duration::from_millis(50));

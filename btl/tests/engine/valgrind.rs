@@ -12,7 +12,7 @@ use bytelane_tests::{MEMCHECK, find_or_skip};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::node::Node;
-use crate::process::{Child, two_sides};
+use crate::process::{spawn_with, two_sides};
 
 /// Long enough for both ends to share a copy.
 const LEN: usize = 1 << 20;
@@ -50,7 +50,7 @@ fn bytes_that_a_peer_wrote_are_initialised() {
         let (mut node, mut ones) = (Node::start(&[]), vec![1; LEN]);
         let mut command = Command::new(valgrind);
         command.args(MEMCHECK).arg(env::current_exe().unwrap());
-        let mut child = Child::spawn_with(command, &node);
+        let mut child = spawn_with(command, &node);
         // SAFETY: the memory is dropped later.
         let region = unsafe { node.engine.register(&mut ones[..]) }.unwrap();
         // Valgrind can take longer to start than one step may.
@@ -63,8 +63,7 @@ fn bytes_that_a_peer_wrote_are_initialised() {
         tell(&mut node, peer, region.start());
         // Polling is what makes this end help.
         node.receive();
-        let _stdin = child.0.stdin.take();
-        assert!(child.0.wait().unwrap().success());
+        assert!(child.wait().success());
     };
     two_sides(parent, |parent: Address| {
         pass_a_long_message_in_a_job();

@@ -7,10 +7,10 @@ use std::{env, fs};
 
 use bytelane::Address;
 use bytelane::raw::Event;
+use bytelane_tests::test_name;
 
 use crate::node::{Changes, NETWORK, Node, wait_for};
-use crate::process::{Child, two_sides};
-use crate::time_limit::test_name;
+use crate::process::{spawn_with, two_sides};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -38,9 +38,8 @@ fn is_refused(changes: Changes) {
         let (mut node, mut friend) = (Node::start(changes), Node::start(changes));
         let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(test_name().replace("::", "-"));
         copy_as_other_version(&copy);
-        let mut child = Child::spawn_as(&copy, &node);
-        let _stdin = child.0.stdin.take();
-        assert!(child.0.wait().unwrap().success());
+        let mut child = spawn_with(Command::new(&copy), &node);
+        assert!(child.wait().success());
         fs::remove_file(copy).unwrap();
 
         let peer = friend.connect(&node.address());

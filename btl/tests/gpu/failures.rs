@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytelane::gpu::{Kind, Slice, SliceMut};
 use bytelane::{AtomicOp, Error};
+use bytelane_tests::die;
 
-use crate::launcher::{die, processes};
-use crate::ranks::ranks;
+use crate::ranks::{processes, ranks};
 use crate::support::*;
 use crate::{buffer, on_gpu, two_processes};
 

@@ -1,19 +1,11 @@
 //! Transfers of GPU memory between processes, on the stand-in driver or, with
 //! `TEST_GPU=real`, on a GPU.
 
-#[allow(dead_code, reason = "the other suite uses the rest")]
-#[path = "../api/launcher.rs"]
-mod launcher;
-#[allow(dead_code, reason = "as above")]
 #[path = "../common/ranks.rs"]
 mod ranks;
-#[path = "../common/rerun.rs"]
-mod rerun;
-#[allow(dead_code, reason = "as above")]
+#[allow(dead_code, reason = "the other suite uses the rest")]
 #[path = "../api/support.rs"]
 mod support;
-#[path = "../common/time_limit.rs"]
-mod time_limit;
 
 mod failures;
 mod mixes;
@@ -27,7 +19,7 @@ use crate::ranks::Changes;
 
 /// Runs `body` on both ranks of a job of processes, neither of which has loaded CUDA.
 fn two_processes(changes: Changes<'_>, body: impl FnOnce(&Job, &mut Device) + Send + 'static) {
-    launcher::processes(2, &[], changes, |job| {
+    ranks::processes(2, &[], changes, |job| {
         let mut device = job.device(0).unwrap();
         body(&job, &mut device);
         device.close().unwrap();

@@ -6,7 +6,7 @@ use std::process::{self, Command};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-pub const RULES: &str = "STRICT_PROVIDER";
+const RULES: &str = "STRICT_PROVIDER";
 
 /// The path of the real library. Set it to test another than the system's.
 const REAL_LIBRARY: &str = "STRICT_PROVIDER_WRAPS";
@@ -45,11 +45,15 @@ fn about_libfabric(question: &str) -> String {
 }
 
 /// Those that make a process load it, with these rules.
-pub fn variables(rules: &str) -> [(&'static str, OsString); 3] {
+pub fn variables(rules: &str) -> Vec<(&'static str, OsString)> {
+    // A process that has them launches nothing, and need not build the library again.
+    if env::var_os(RULES).is_some() {
+        return Vec::new();
+    }
     let real = env::var(REAL_LIBRARY)
         .unwrap_or_else(|_| about_libfabric("--variable=libdir") + "/libfabric.so.1");
     let search_path = env::var_os("LD_LIBRARY_PATH");
     let search_path = search_path.iter().flat_map(env::split_paths);
     let search_path = env::join_paths([FOLDER.clone()].into_iter().chain(search_path)).unwrap();
-    [(RULES, rules.into()), (REAL_LIBRARY, real.into()), ("LD_LIBRARY_PATH", search_path)]
+    vec![(RULES, rules.into()), (REAL_LIBRARY, real.into()), ("LD_LIBRARY_PATH", search_path)]
 }

@@ -2,10 +2,6 @@
 
 #[path = "../common/ranks.rs"]
 mod ranks;
-#[path = "../common/rerun.rs"]
-mod rerun;
-#[path = "../common/time_limit.rs"]
-mod time_limit;
 
 mod conformance;
 mod default_stream;

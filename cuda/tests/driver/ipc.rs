@@ -3,13 +3,14 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{self, Child, Stdio};
+use std::process::{self};
 use std::thread;
 
 use bytelane_cuda::{Buffer, Context, Error, IpcToken, Kind, Mapping};
+use bytelane_tests::{Child, role, this_test_again};
 
 use crate::program;
-use crate::rig::{assert_count, gpu, has_role, isolated, on_stand_in, pattern, patterned, rerun};
+use crate::rig::{assert_count, gpu, isolated, on_stand_in, pattern, patterned};
 
 const PAGE: usize = 4096;
 /// Tokens point this far into their allocations.
@@ -18,18 +19,18 @@ const OFFSET: usize = 100;
 /// Another process, which allocates and exports on request.
 struct Owner {
     socket: UnixStream,
-    child: Child,
+    _child: Child,
 }
 
 impl Owner {
     /// In the other process this serves, and does not return.
     fn start() -> Self {
-        if has_role("owner") {
+        if role().is_some() {
             Self::serve(io::stdin().as_fd().try_clone_to_owned().unwrap().into());
         }
         let (socket, theirs) = UnixStream::pair().unwrap();
-        let child = rerun("owner").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
-        Self { socket, child: child.unwrap() }
+        let child = Child::spawn(this_test_again().stdin(OwnedFd::from(theirs)), "owner");
+        Self { socket, _child: child }
     }
 
     fn serve(mut socket: UnixStream) -> ! {
@@ -51,13 +52,6 @@ impl Owner {
         self.socket.write_all(&[keep, seed, pages]).unwrap();
         self.socket.read_exact(&mut bytes).unwrap();
         IpcToken::from_bytes(bytes)
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use bytelane_cuda::{DmaBuf, Error, Kind};
+use bytelane_tests::skip;
 
 use crate::program;
-use crate::rig::{assert_count, gpu, isolated, on_stand_in, patterned, skip};
+use crate::rig::{assert_count, gpu, isolated, on_stand_in, patterned};
 
 #[test]
 fn a_dma_buf_covers_the_pages_around_its_range() {

@@ -1,31 +1,13 @@
 //! Gives each test a process of its own, since the driver's state belongs to the process.
 
 use std::io::{self, Write};
-use std::process::Command;
-use std::{env, thread};
+use std::time::Duration;
 
 use bytelane_cuda::{Buffer, Context, Kind};
 use bytelane_cuda_stand_in::{self as stand_in, Counts};
+use bytelane_tests::{Launch, Launcher, skip};
 
 pub const KINDS: [Kind; 4] = [Kind::Host, Kind::Pinned, Kind::Managed, Kind::Device];
-const ROLE: &str = "CUDA_TEST_ROLE";
-const TIME_LIMIT_SECONDS: u32 = 60;
-
-fn test_name() -> String {
-    thread::current().name().expect("the harness names a test's thread").to_owned()
-}
-
-pub fn has_role(role: &str) -> bool {
-    env::var(ROLE).is_ok_and(|ours| ours == role)
-}
-
-/// Runs the calling test again, in a process that [has](has_role) `role`.
-pub fn rerun(role: &str) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", &test_name(), "--nocapture", "--test-threads=2"]);
-    command.env(ROLE, role).envs(stand_in::environment());
-    command
-}
 
 pub fn isolated(test: impl FnOnce()) {
     isolated_with(&[], test);
@@ -39,21 +21,13 @@ pub fn on_stand_in(variables: &[(&str, &str)], test: impl FnOnce()) {
     isolated_with(variables, test);
 }
 
-pub fn skip(reason: &str) {
-    // `eprintln!` would be captured, and hidden since the test passes.
-    let _ = writeln!(io::stderr(), "SKIPPED {}: {reason}", test_name());
-}
-
 fn isolated_with(variables: &[(&str, &str)], test: impl FnOnce()) {
-    if env::var_os(ROLE).is_some() {
-        // SAFETY: the signal only ends this process.
-        unsafe { libc::alarm(TIME_LIMIT_SECONDS) };
-        return test();
+    let launch = Launch::new(Launcher::Direct, 1).time_limit(Duration::from_secs(60));
+    let launch = launch.envs(stand_in::environment()).envs(variables.iter().copied());
+    if let Some(outcome) = launch.each_rank(|_| test()) {
+        // It may say that the test was skipped.
+        io::stderr().write_all(outcome.stderr.as_bytes()).unwrap();
     }
-    let output = rerun("test").envs(variables.iter().copied()).output().unwrap();
-    io::stderr().write_all(&output.stderr).unwrap();
-    let passed = String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed");
-    assert!(passed && output.status.success(), "the test's process ended with {}", output.status);
 }
 
 /// Asserts a count, where there is a stand-in to ask.

@@ -5,15 +5,16 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 
 use bytelane_cuda::{Event, Kind, Stream};
+use bytelane_tests::{Child, role, this_test_again};
 
 use crate::program::{self, call};
-use crate::rig::{gpu, has_role, on_stand_in, pattern, patterned, rerun};
+use crate::rig::{gpu, on_stand_in, pattern, patterned};
 
 #[test]
 fn device_memory_faults_for_the_cpu_and_for_the_kernel() {
     on_stand_in(&[], || {
         let buffer = patterned(gpu(), Kind::Device, 0, 64);
-        if has_role("toucher") {
+        if role().is_some() {
             // SAFETY: this process exists to die here, and leaves no core.
             unsafe {
                 libc::prctl(libc::PR_SET_DUMPABLE, 0);
@@ -21,7 +22,8 @@ fn device_memory_faults_for_the_cpu_and_for_the_kernel() {
             }
             return;
         }
-        assert_eq!(rerun("toucher").output().unwrap().status.signal(), Some(libc::SIGSEGV));
+        let toucher = Child::spawn(&mut this_test_again(), "toucher").wait();
+        assert_eq!(toucher.signal(), Some(libc::SIGSEGV));
 
         let (_reader, writer) = io::pipe().unwrap();
         // SAFETY: the kernel checks the address.

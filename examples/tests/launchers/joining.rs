@@ -23,6 +23,7 @@ pub fn the_launcher_is_recognised(launcher: Launcher) {
         | Launcher::MpirunOnTwoHosts
         | Launcher::SrunPmix => "pmix",
         Launcher::Hydra | Launcher::SrunPmi2 => "pmi-1",
+        _ => unreachable!("no test uses {launcher:?}"),
     };
     assert_eq!(
         answers,

@@ -1,7 +1,7 @@
 //! The examples and the safe API, under real launchers.
 //!
 //! The Slurm tests need a cluster:
-//! `scripts/with-slurm cargo test -p bytelane-examples -- --ignored slurm`.
+//! `scripts/with-slurm cargo test --workspace -- --ignored slurm`.
 
 mod beside_mpi;
 mod devices;

@@ -1,36 +1,24 @@
 //! Two endpoints on loopback, driven by one thread.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 use std::pin::Pin;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{env, io, panic, ptr, thread};
+use std::{ptr, thread};
 
 use bytelane_fabric::{
     Access, AddressVector, Buffer, Completion, CompletionQueue, Context, Domain, Endpoint, Failure,
     Offer, Peer, Polled, Posted, Query, Region, Remote, Result, Waiting,
 };
+use bytelane_tests::{limited_to, skip};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Runs `case` with the loopback offer of the first provider that exists, within the time limit.
 pub fn run(providers: &'static [&str], case: fn(&Offer)) {
-    let (running, ended) = mpsc::channel::<()>();
-    let worker = thread::spawn(move || {
-        let _running = running;
-        match providers.iter().find_map(|provider| find(provider)) {
-            Some(offer) => case(&offer),
-            None if env::var_os("CI").is_some() => panic!("libfabric lacks {providers:?}"),
-            // Written directly, since the harness hides what a passing test prints.
-            None => {
-                let line = format!("skipped: libfabric lacks {providers:?}\n");
-                io::stderr().write_all(line.as_bytes()).unwrap();
-            }
-        }
+    limited_to(TIME_LIMIT, move || match providers.iter().find_map(|provider| find(provider)) {
+        Some(offer) => case(&offer),
+        None => skip(&format!("libfabric lacks {providers:?}")),
     });
-    assert_eq!(ended.recv_timeout(TIME_LIMIT), Err(RecvTimeoutError::Disconnected), "timed out");
-    worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
 }
 
 fn find(provider: &str) -> Option<Offer> {

@@ -2,27 +2,17 @@
 
 use std::ffi::{CStr, c_int, c_ulong, c_void};
 use std::os::fd::AsRawFd;
-use std::process::Command;
-use std::{env, thread};
+use std::time::Duration;
 
 use bytelane_hwloc::{Source, Topology};
+use bytelane_tests::{Launch, Launcher};
 use hwlocality::topology::builder::TypeFilter;
 
 use crate::machine::{EFA, Machine, NVIDIA};
 
-const INSIDE: &str = "HWLOC_TEST_INSIDE";
-
-/// Starts the calling test again, with `variables`. Returns true in that process.
-fn in_own_process(variables: &[(&str, &str)]) -> bool {
-    if env::var_os(INSIDE).is_some() {
-        return true;
-    }
-    let mut command = Command::new("timeout");
-    command.arg("30").arg(env::current_exe().unwrap()).arg("--exact");
-    command.arg(thread::current().name().unwrap()).env(INSIDE, "1").envs(variables.to_vec());
-    let output = command.output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
-    false
+fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
+    let launch = Launch::new(Launcher::Direct, 1).time_limit(Duration::from_secs(30));
+    launch.envs(variables.iter().copied()).each_rank(|_| body());
 }
 
 fn from_launcher(values: &[(&CStr, &str)]) -> &'static Topology {
@@ -32,23 +22,22 @@ fn from_launcher(values: &[(&CStr, &str)]) -> &'static Topology {
 
 #[test]
 fn each_source_falls_back_to_the_next() {
-    if !in_own_process(&[("CUDA_VISIBLE_DEVICES", "")]) {
-        return;
-    }
-    let xml = Machine::regular(1, 512, &[&[NVIDIA]]).xml();
-    let node = from_launcher(&[
-        (c"pmix.hwlocfile", "/nonexistent"),
-        (c"pmix.hwlocaddr", "4096"),
-        (c"pmix.hwlocsize", "4096"),
-        (c"pmix.hwlocxml2", &xml[..xml.len() - "</topology>\n".len()]),
-        (c"pmix.ltopo", &xml),
-    ]);
-    assert_eq!(*node.source(), Source::LauncherXml(c"pmix.ltopo"));
-    for (at, cause) in ["cannot be mapped", "truncated", "none is offered"].iter().enumerate() {
-        assert!(node.notes()[at].contains(cause), "{:?}", node.notes());
-    }
-    assert_eq!(node.gpus(), []);
-    assert!(std::ptr::eq(node, Topology::current().unwrap()));
+    in_own_process(&[("CUDA_VISIBLE_DEVICES", "")], || {
+        let xml = Machine::regular(1, 512, &[&[NVIDIA]]).xml();
+        let node = from_launcher(&[
+            (c"pmix.hwlocfile", "/nonexistent"),
+            (c"pmix.hwlocaddr", "4096"),
+            (c"pmix.hwlocsize", "4096"),
+            (c"pmix.hwlocxml2", &xml[..xml.len() - "</topology>\n".len()]),
+            (c"pmix.ltopo", &xml),
+        ]);
+        assert_eq!(*node.source(), Source::LauncherXml(c"pmix.ltopo"));
+        for (at, cause) in ["cannot be mapped", "truncated", "none is offered"].iter().enumerate() {
+            assert!(node.notes()[at].contains(cause), "{:?}", node.notes());
+        }
+        assert_eq!(node.gpus(), []);
+        assert!(std::ptr::eq(node, Topology::current().unwrap()));
+    });
 }
 
 unsafe extern "C" {
@@ -76,55 +65,54 @@ fn pointer_to(loaded: &hwlocality::Topology) -> *mut c_void {
 
 #[test]
 fn the_launchers_shared_memory_is_adopted() {
-    if !in_own_process(&[]) {
-        return;
-    }
-    let (file, address, size) = (tempfile::NamedTempFile::new().unwrap(), 1 << 37, 1 << 20);
-    let (loaded, fd) = (loaded_by_hwloc(), file.as_raw_fd());
-    // SAFETY: hwloc maps the file only if the address is free.
-    let status =
-        unsafe { hwloc_shmem_topology_write(pointer_to(&loaded), fd, 0, address, size, 0) };
-    assert_eq!(status, 0);
-    let node = from_launcher(&[
-        (c"pmix.hwlocfile", file.path().to_str().unwrap()),
-        (c"pmix.hwlocaddr", &address.to_string()),
-        (c"pmix.hwlocsize", &size.to_string()),
-    ]);
-    assert_eq!((node.source(), node.nics().len()), (&Source::SharedMemory, 3));
+    in_own_process(&[], || {
+        let (file, address, size) = (tempfile::NamedTempFile::new().unwrap(), 1 << 37, 1 << 20);
+        let (loaded, fd) = (loaded_by_hwloc(), file.as_raw_fd());
+        // SAFETY: hwloc maps the file only if the address is free.
+        let status =
+            unsafe { hwloc_shmem_topology_write(pointer_to(&loaded), fd, 0, address, size, 0) };
+        assert_eq!(status, 0);
+        let node = from_launcher(&[
+            (c"pmix.hwlocfile", file.path().to_str().unwrap()),
+            (c"pmix.hwlocaddr", &address.to_string()),
+            (c"pmix.hwlocsize", &size.to_string()),
+        ]);
+        assert_eq!((node.source(), node.nics().len()), (&Source::SharedMemory, 3));
+    });
 }
 
 #[test]
 fn an_mpi_librarys_topology_is_reused() {
-    if in_own_process(&[]) {
+    in_own_process(&[], || {
         let loaded = loaded_by_hwloc();
         // SAFETY: it outlives the question.
         unsafe { Topology::lend(pointer_to(&loaded)) };
         let node = from_launcher(&[]);
         assert_eq!((node.source(), node.nics().len()), (&Source::MpiLibrary, 3));
-    }
+    });
 }
 
 #[test]
 fn discovery_comes_last() {
-    if in_own_process(&[]) {
+    in_own_process(&[], || {
         let node = from_launcher(&[]);
         assert_eq!(*node.source(), Source::Discovery);
         assert_eq!(node.notes().iter().filter(|it| it.ends_with("none is offered")).count(), 4);
         assert!(bytelane_hwloc::binding().unwrap().intersects(node.allowed_cpus()));
-    }
+    });
 }
 
 #[test]
 fn the_users_description_comes_first() {
-    if in_own_process(&[("HWLOC_SYNTHETIC", "core:3 pu:1")]) {
+    in_own_process(&[("HWLOC_SYNTHETIC", "core:3 pu:1")], || {
         let node = from_launcher(&[(c"pmix.hwlocxml2", &Machine::regular(1, 1, &[]).xml())]);
         assert_eq!(node.allowed_cpus().to_string(), "0-2");
-    }
+    });
 }
 
 #[test]
 fn the_users_missing_file_is_not_passed_over() {
-    if in_own_process(&[("HWLOC_XMLFILE", "/nonexistent")]) {
+    in_own_process(&[("HWLOC_XMLFILE", "/nonexistent")], || {
         crate::assert_refused(Topology::current(), "/nonexistent: No such file");
-    }
+    });
 }

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use bytelane_modex::detect;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use crate::launch::Launch;
+use crate::Starter;
 use crate::orphans::{join_and_leave, last_words, live_on};
 use crate::scenarios::{LIMIT, check_every_record, join};
 use crate::two_nodes::MPIRUN;
@@ -86,7 +86,7 @@ fn mpi_starts_last_and_ends_last() {
 
 #[test]
 fn pmi1_is_left_to_a_running_mpi() {
-    let hydra = Launch {
+    let hydra = Starter {
         command: "mpiexec.hydra -iface lo -hosts localhost -genv OMPI_MCA_ess_singleton_isolated 1 \
                   -genv OMPI_MCA_pml ob1 -genv OMPI_MCA_btl self",
         kind: "pmi-1",

@@ -1,29 +1,53 @@
 //! Jobs of separate processes, under real launchers.
 //!
 //! The Slurm tests need a cluster:
-//! `scripts/with-slurm cargo test -p bytelane-modex -- --ignored slurm`.
+//! `scripts/with-slurm cargo test --workspace -- --ignored slurm`.
 
 #[cfg(feature = "pmix")]
 mod beside_mpi;
-mod launch;
 mod orphans;
 mod scenarios;
 mod two_nodes;
 
+use std::time::Duration;
+
 use bytelane_modex::{detect, detected_kind};
-use launch::Launch;
+use bytelane_tests::{Launch, Launcher};
 use scenarios::LIMIT;
 
-const MPIRUN: Launch = Launch {
+/// A way to start a job.
+struct Starter {
+    /// The launcher and its options, separated by spaces.
+    command: &'static str,
+    /// What the library should take it for.
+    kind: &'static str,
+}
+
+impl Starter {
+    fn job(&self, ranks: usize) -> Launch {
+        Launch::new(Launcher::Other(self.command), ranks).time_limit(Duration::from_secs(90))
+    }
+
+    /// Checks that `rank` returns in each process, and that the job ends in order.
+    fn run(&self, ranks: usize, rank: impl FnOnce()) {
+        self.job(ranks).answers(|| {
+            rank();
+            "done".into()
+        });
+    }
+}
+
+const MPIRUN: Starter = Starter {
     command: "mpirun.openmpi --oversubscribe --bind-to none --mca oob_tcp_if_include lo",
     kind: "pmix",
 };
-const HYDRA: Launch = Launch { command: "mpiexec.hydra -iface lo -hosts localhost", kind: "pmi-1" };
-const HYDRA_PORT: Launch =
-    Launch { command: "mpiexec.hydra -iface lo -hosts localhost -pmi-port", kind: "pmi-1" };
+const HYDRA: Starter =
+    Starter { command: "mpiexec.hydra -iface lo -hosts localhost", kind: "pmi-1" };
+const HYDRA_PORT: Starter =
+    Starter { command: "mpiexec.hydra -iface lo -hosts localhost -pmi-port", kind: "pmi-1" };
 #[cfg(feature = "pmix")]
-const SRUN_PMIX: Launch = Launch { command: "srun --mpi=pmix", kind: "pmix" };
-const SRUN_PMI2: Launch = Launch { command: "srun --mpi=pmi2", kind: "pmi-1" };
+const SRUN_PMIX: Starter = Starter { command: "srun --mpi=pmix", kind: "pmix" };
+const SRUN_PMI2: Starter = Starter { command: "srun --mpi=pmi2", kind: "pmi-1" };
 
 /// Makes one test of each listed function, which it calls with `$launch`.
 macro_rules! tests {
@@ -119,7 +143,7 @@ fn mpirun_asks_for_the_pmix_feature() {
 #[test]
 #[ignore = "needs scripts/with-slurm"]
 fn slurm_without_pmi_gives_the_remedy() {
-    let srun = Launch { command: "srun --mpi=none", kind: "none" };
+    let srun = Starter { command: "srun --mpi=none", kind: "none" };
     srun.run(2, || {
         let message = detect(LIMIT).err().unwrap().to_string();
         assert!(message.contains("srun --mpi=pmix"), "{message}");
@@ -129,7 +153,7 @@ fn slurm_without_pmi_gives_the_remedy() {
 #[test]
 #[cfg(feature = "pmix")]
 fn stale_pmix_variables_give_the_remedy() {
-    let no_server = Launch {
+    let no_server = Starter {
         command: "mpiexec.hydra -iface lo -hosts localhost \
                   -genv PMIX_NAMESPACE stale -genv PMIX_RANK 0",
         kind: "pmix",

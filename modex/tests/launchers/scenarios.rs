@@ -7,7 +7,7 @@ use bytelane_modex::{
     Cookie, Error, Launcher, ProcessName, Record, TransportAddress, detect, detected_kind,
 };
 
-use crate::launch::Launch;
+use crate::Starter;
 
 pub const LIMIT: Duration = Duration::from_secs(30);
 
@@ -37,8 +37,8 @@ pub fn check_every_record(launcher: &mut dyn Launcher) {
     }
 }
 
-pub fn ranks_exchange_records(launch: &Launch) {
-    let reports = launch.reports(4, || {
+pub fn ranks_exchange_records(launch: &Starter) {
+    let reports = launch.job(4).answers(|| {
         assert_eq!(detected_kind(), Ok(launch.kind));
         let mut launcher = join();
         assert_eq!(launcher.kind(), launch.kind);
@@ -53,22 +53,21 @@ pub fn ranks_exchange_records(launch: &Launch) {
     }
 }
 
-pub fn each_job_has_its_own_id(launch: &Launch) {
+pub fn each_job_has_its_own_id(launch: &Starter) {
     let job_ids = || {
-        launch.reports(2, || {
+        launch.job(2).answers(|| {
             let mut launcher = join();
             launcher.finalize().unwrap();
             launcher.name().job.to_string()
         })
     };
-    if let Some(first) = job_ids() {
-        let second = job_ids().unwrap();
+    if let (Some(first), Some(second)) = (job_ids(), job_ids()) {
         assert_eq!((&first[0], &second[0]), (&first[1], &second[1]));
         assert_ne!(first[0], second[0]);
     }
 }
 
-pub fn a_record_outlasts_its_rank(launch: &Launch) {
+pub fn a_record_outlasts_its_rank(launch: &Starter) {
     launch.run(2, || {
         let mut launcher = join();
         if launcher.name().rank == 0 {
@@ -79,7 +78,7 @@ pub fn a_record_outlasts_its_rank(launch: &Launch) {
     });
 }
 
-pub fn a_missing_record_is_reported_at_once(launch: &Launch) {
+pub fn a_missing_record_is_reported_at_once(launch: &Starter) {
     launch.run(2, || {
         let mut launcher = detect(LIMIT).unwrap();
         let own = launcher.name();
@@ -97,7 +96,7 @@ pub fn a_missing_record_is_reported_at_once(launch: &Launch) {
     });
 }
 
-pub fn an_absent_rank_times_out(launch: &Launch) {
+pub fn an_absent_rank_times_out(launch: &Starter) {
     let limit = Duration::from_millis(300);
     launch.run(2, || {
         let mut ranks = ["PMIX_RANK", "PMI_RANK", "PMI_ID"].iter().flat_map(env::var);
@@ -117,7 +116,7 @@ pub fn an_absent_rank_times_out(launch: &Launch) {
     });
 }
 
-pub fn a_fence_resumes_after_a_time_out(launch: &Launch) {
+pub fn a_fence_resumes_after_a_time_out(launch: &Starter) {
     launch.run(2, || {
         let mut launcher = detect(LIMIT).unwrap();
         launcher.fence(LIMIT).unwrap();
@@ -134,7 +133,7 @@ pub fn a_fence_resumes_after_a_time_out(launch: &Launch) {
     });
 }
 
-pub fn misuse_is_an_error(launch: &Launch) {
+pub fn misuse_is_an_error(launch: &Starter) {
     launch.run(1, || {
         let mut launcher = join();
         let second = detect(LIMIT).err().unwrap().to_string();

@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use bytelane_modex::{ProcessName, detect};
 
-use crate::launch::Launch;
+use crate::Starter;
 use crate::scenarios::{LIMIT, check_every_record, join};
 
-pub const HYDRA: Launch = Launch {
+pub const HYDRA: Starter = Starter {
     command: "mpiexec.hydra -iface lo -launcher fork -hosts 127.0.0.2:2,127.0.0.3:1",
     kind: "pmi-1",
 };
 /// No rank runs under `mpirun` itself, whose host name the other daemons would take for their own.
 #[cfg(feature = "pmix")]
-pub const MPIRUN: Launch = Launch {
+pub const MPIRUN: Starter = Starter {
     command: "mpirun.openmpi --bind-to none --mca oob_tcp_if_include lo \
               --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo \
               --mca plm_rsh_agent ./tests/launchers/rsh-to-self --host 127.0.0.2:2,127.0.0.3:1",
     kind: "pmix",
 };
 
-pub fn records_cross_nodes(launch: &Launch) {
-    let job_ids = launch.reports(3, || {
+pub fn records_cross_nodes(launch: &Starter) {
+    let job_ids = launch.job(3).answers(|| {
         let mut launcher = join();
         let own = launcher.name();
         assert_eq!(launcher.local_size(), [2, 2, 1][own.rank as usize]);
@@ -36,7 +36,7 @@ pub fn records_cross_nodes(launch: &Launch) {
     }
 }
 
-pub fn a_missing_remote_record_is_reported_in_time(launch: &Launch) {
+pub fn a_missing_remote_record_is_reported_in_time(launch: &Starter) {
     launch.run(3, || {
         let mut launcher = detect(Duration::from_secs(3)).unwrap();
         launcher.fence(LIMIT).unwrap();
@@ -50,7 +50,7 @@ pub fn a_missing_remote_record_is_reported_in_time(launch: &Launch) {
     });
 }
 
-pub fn a_lookup_on_a_node_that_has_finished_ends_in_time(launch: &Launch) {
+pub fn a_lookup_on_a_node_that_has_finished_ends_in_time(launch: &Starter) {
     launch.run(3, || {
         let mut launcher = detect(Duration::from_secs(3)).unwrap();
         launcher.put(b"here").unwrap();

@@ -3,7 +3,8 @@
 use std::{fs, process};
 
 use crate::abi::{Net, Part, REMOTE_ERROR, VERSIONS, log, until};
-use crate::job::Job;
+use crate::job;
+use crate::ring::Ring;
 use crate::transfers::{REQUESTS, SHORT_AND_LONG, pass_on};
 
 fn engines() -> usize {
@@ -14,10 +15,10 @@ fn engines() -> usize {
 
 #[test]
 fn the_plugin_starts_again_after_finalize_and_dlclose_and_leaves_no_thread() {
-    Job::of(2).run(|rank| {
+    job(2).each_rank(|rank| {
         for version in VERSIONS {
             let net = Net::start(version);
-            let ring = rank.join_ring(&net, &version.to_string());
+            let ring = Ring::join(rank, &net, &version.to_string());
             pass_on(rank, &net, &ring, 5000);
             assert_eq!(engines(), 1);
             drop(ring);
@@ -29,9 +30,9 @@ fn the_plugin_starts_again_after_finalize_and_dlclose_and_leaves_no_thread() {
 
 #[test]
 fn one_communicators_finalize_leaves_anothers_connections_alone() {
-    Job::of(2).run(|rank| {
+    job(2).each_rank(|rank| {
         let [first, second] = [11, 11].map(Net::start);
-        let ring = rank.join_ring(&second, "ring");
+        let ring = Ring::join(rank, &second, "ring");
         first.finalize();
         pass_on(rank, &second, &ring, 5000);
     });
@@ -40,11 +41,11 @@ fn one_communicators_finalize_leaves_anothers_connections_alone() {
 #[test]
 fn memory_can_be_freed_and_connections_closed_with_requests_in_flight() {
     // The C library then unmaps each long buffer as it is freed, so that a late use would fault.
-    Job::of(2).env("MALLOC_MMAP_THRESHOLD_", "65536").run(|rank| {
+    job(2).env("MALLOC_MMAP_THRESHOLD_", "65536").each_rank(|rank| {
         let net = Net::start(11);
-        let lasting = rank.join_ring(&net, "lasting");
+        let lasting = Ring::join(rank, &net, "lasting");
         for (round, len) in [5000, 1 << 20].repeat(4).into_iter().enumerate() {
-            let ring = rank.join_ring(&net, &round.to_string());
+            let ring = Ring::join(rank, &net, &round.to_string());
             let memories = Vec::from_iter(
                 (0..REQUESTS).map(|at| (ring.outgoing(len, at), ring.incoming(len))),
             );
@@ -64,9 +65,9 @@ fn memory_can_be_freed_and_connections_closed_with_requests_in_flight() {
 
 #[test]
 fn a_peers_closing_fails_the_requests_that_wait_for_it() {
-    Job::of(2).run(|rank| {
+    job(2).each_rank(|rank| {
         let net = Net::start(11);
-        let (_lasting, ring) = (rank.join_ring(&net, "lasting"), rank.join_ring(&net, "ring"));
+        let (_lasting, ring) = (Ring::join(rank, &net, "lasting"), Ring::join(rank, &net, "ring"));
         if rank.index == 0 {
             let (outgoing, incoming) = (ring.outgoing(9, 0), ring.incoming(9));
             for _ in ["before the news", "after it"] {
@@ -84,7 +85,7 @@ fn a_peers_closing_fails_the_requests_that_wait_for_it() {
 
 #[test]
 fn a_caller_of_a_closed_listener_gets_an_error() {
-    Job::of(1).run(|_| {
+    job(1).each_rank(|_| {
         let net = Net::start(11);
         let [(_, _), (closed, mut handle)] = [0, 0].map(|device| net.listen(device).unwrap());
         net.close_listener(closed);
@@ -98,9 +99,9 @@ fn a_caller_of_a_closed_listener_gets_an_error() {
 #[test]
 fn a_dead_peer_gives_errors_that_name_it() {
     for len in SHORT_AND_LONG {
-        Job::of(2).env("BYTELANE_PEER_TIMEOUT", "3s").run(|rank| {
+        job(2).env("BYTELANE_PEER_TIMEOUT", "3s").each_rank(|rank| {
             let net = Net::start(11);
-            let ring = rank.join_ring(&net, "ring");
+            let ring = Ring::join(rank, &net, "ring");
             pass_on(rank, &net, &ring, len);
             let (outgoing, incoming) = (ring.outgoing(len, 0), ring.incoming(len));
             if rank.index == 1 {

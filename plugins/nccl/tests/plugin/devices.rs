@@ -7,7 +7,7 @@ use zerocopy::FromBytes;
 
 use crate::abi::{HOST, Net, VERSIONS, until};
 use crate::instance::{gpu, instance};
-use crate::job::Job;
+use crate::job;
 
 pub fn field<T: FromBytes>(properties: &[u8], offset: usize) -> T {
     T::read_from_prefix(&properties[offset..]).unwrap().0
@@ -20,7 +20,7 @@ pub fn name(properties: &[u8]) -> &'static str {
 
 #[test]
 fn every_version_gets_each_of_its_properties_and_no_more() {
-    Job::of(1).env("BYTELANE_NCCL_LATENCY", "12.5us").run(|_| {
+    job(1).env("BYTELANE_NCCL_LATENCY", "12.5us").each_rank(|_| {
         for (version, size) in VERSIONS.zip([48, 56, 64, 104, 104, 112, 128]) {
             let net = Net::start(version);
             let found = net.properties(0).unwrap();
@@ -43,7 +43,7 @@ fn every_version_gets_each_of_its_properties_and_no_more() {
 #[test]
 fn a_p3dn_shows_each_nic_four_times_and_each_copy_connects() {
     let file = instance("p3dn.24xlarge", "");
-    Job::of(1).env("HWLOC_XMLFILE", &file).run(|_| {
+    job(1).env("HWLOC_XMLFILE", &file).each_rank(|_| {
         let net = Net::start(6);
         assert_eq!(net.devices(), 4);
         for device in 0..4 {
@@ -62,8 +62,8 @@ fn a_p3dn_shows_each_nic_four_times_and_each_copy_connects() {
 #[test]
 fn a_p4d_gets_its_variables_and_a_file_with_its_hidden_switches() {
     let file = instance("p4d.24xlarge", &(gpu("0000:90:1c.0") + &gpu("0000:90:1d.0")));
-    let job = Job::of(1).env("HWLOC_XMLFILE", &file).env("CUDA_VISIBLE_DEVICES", "0");
-    job.env("NCCL_BUFFSIZE", "4096").run(|_| {
+    let job = job(1).env("HWLOC_XMLFILE", &file).env("CUDA_VISIBLE_DEVICES", "0");
+    job.env("NCCL_BUFFSIZE", "4096").each_rank(|_| {
         Net::start(11);
         let found = ["NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", "FI_EFA_FORK_SAFE"].map(env::var);
         assert_eq!(found.map(Result::unwrap), ["4096", "524288", "1"]);

@@ -4,21 +4,22 @@ use std::env;
 
 use bytelane_cuda::Context;
 use bytelane_cuda_stand_in as stand_in;
+use bytelane_tests::{Launch, Rank};
 use libloading::Library;
 
 use crate::abi::{DMA_BUF, GPU, HOST, Net, SYSTEM_ERROR, log};
 use crate::devices::field;
 use crate::efa::P5;
-use crate::job::{Job, Rank};
-use crate::ring::Place;
+use crate::job;
+use crate::ring::{Place, Ring};
 use crate::transfers::{REQUESTS, pass_on};
 
 pub const MODERN: &str = "hmem version=0x10014 native_writes";
 
 /// As NCCL does, it starts CUDA first. NCCL's kernel waits for the plugin, and may be on the default
 /// stream, so one runs there throughout.
-pub fn run(job: Job, body: impl FnOnce(&Rank, &Net)) {
-    job.env("TEST_GPU", "stand-in").run(|rank| {
+pub fn run(job: Launch, body: impl FnOnce(&Rank, &Net)) {
+    job.env("TEST_GPU", "stand-in").each_rank(|rank| {
         stand_in::load();
         Context::open(0).unwrap();
         let _kernel = stand_in::Kernel::launch();
@@ -43,7 +44,7 @@ pub fn provider_count(function: &str) -> usize {
 fn it_advertises_only_what_the_provider_has() {
     let p5 = P5::new();
     for (job, expected) in [
-        (Job::of(1), HOST),
+        (job(1), HOST),
         (p5.job("native_writes hmem version=0x10012"), HOST | GPU),
         (p5.job(MODERN), HOST | GPU | DMA_BUF),
         (p5.job(&format!("{MODERN} no_peer_to_peer")), HOST),
@@ -65,7 +66,7 @@ fn gpu_and_host_memory_mix_and_each_receive_into_a_gpu_is_flushed() {
         (format!("{MODERN} no_import"), Place::DmaBuf),
     ] {
         run(p5.job(&rules), |rank, net| {
-            let mut ring = rank.join_ring(net, "ring");
+            let mut ring = Ring::join(rank, net, "ring");
             for places in [(gpu, gpu), (gpu, Place::Host), (Place::Host, gpu)] {
                 (ring.sources, ring.targets) = places;
                 [5000, 300_000].into_iter().for_each(|len| pass_on(rank, net, &ring, len));
@@ -79,7 +80,7 @@ fn gpu_and_host_memory_mix_and_each_receive_into_a_gpu_is_flushed() {
 fn a_gpu_that_cannot_flush_gives_an_error() {
     let p5 = P5::new();
     run(p5.job(MODERN).env("CUDA_STAND_IN_FAIL", "flush"), |rank, net| {
-        let mut ring = rank.join_ring(net, "ring");
+        let mut ring = Ring::join(rank, net, "ring");
         ring.targets = Place::Gpu;
         assert_eq!(net.flush(ring.from_last, ring.incoming(8).all()), Err(SYSTEM_ERROR));
         assert!(log().contains("NCCL_NET_GDR_LEVEL=LOC"));
@@ -91,7 +92,7 @@ fn with_128_byte_order_nccl_keeps_its_protocols_and_every_byte_is_an_aligned_wri
     let p5 = P5::new();
     run(p5.job(&format!("{MODERN} ordered=99")), |rank, net| {
         assert!(env::var("NCCL_PROTO").is_err());
-        let ring = rank.join_ring(net, "ring");
+        let ring = Ring::join(rank, net, "ring");
         pass_on(rank, net, &ring, 16);
         assert!(provider_count("strict_ordered_writes") >= REQUESTS);
         pass_on(rank, net, &ring, 300_001);

@@ -9,7 +9,8 @@ use bytelane_tests::{find_or_skip, installed_command};
 use libloading::Library;
 
 use crate::abi::{INVALID_USAGE, Net, Object, SYSTEM_ERROR, VERSIONS, log, plugin_path};
-use crate::job::Job;
+use crate::job;
+use crate::ring::Ring;
 
 fn assert_stands_alone(library: &Path) {
     let Some(readelf) = find_or_skip("readelf", "binutils") else { return };
@@ -24,9 +25,9 @@ fn assert_stands_alone(library: &Path) {
 #[test]
 fn it_needs_neither_mpi_nor_pmix_nor_cuda() {
     assert_stands_alone(&plugin_path());
-    Job::of(1).run(|rank| {
+    job(1).each_rank(|rank| {
         let net = Net::start(11);
-        let _ring = rank.join_ring(&net, "ring");
+        let _ring = Ring::join(rank, &net, "ring");
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         assert!(!maps.contains("libpmix") && !maps.contains("libmpi"), "{maps}");
     });
@@ -59,7 +60,7 @@ fn without_a_network_it_says_why_and_leaves_nccl_as_it_was() {
         ("BYTELANE_FABRIC", "off", INVALID_USAGE, "the fabric setting is off"),
         ("BYTELANE_NCCL_LATENCY", "75", INVALID_USAGE, "a time with its unit"),
     ] {
-        Job::of(1).env(name, value).run(|_| {
+        job(1).env(name, value).each_rank(|_| {
             let mut net = Net::load(11);
             assert_eq!((net.init(), net.devices()), (Err(status), 0));
             net.finalize();
@@ -71,12 +72,12 @@ fn without_a_network_it_says_why_and_leaves_nccl_as_it_was() {
 
 #[test]
 fn over_tcp_it_selects_the_simple_protocol_or_warns_of_the_users() {
-    Job::of(1).run(|_| {
+    job(1).each_rank(|_| {
         Net::start(11);
         assert_eq!(env::var("NCCL_PROTO").as_deref(), Ok("simple"));
         assert!(env::var("TEST_RANK").is_ok() && !log().contains("WARN"));
     });
-    Job::of(1).env("NCCL_PROTO", "LL128").run(|_| {
+    job(1).env("NCCL_PROTO", "LL128").each_rank(|_| {
         Net::start(11);
         assert_eq!(env::var("NCCL_PROTO").as_deref(), Ok("LL128"));
         assert!(log().contains("WARN NET/bytelane: NCCL_PROTO=LL128 allows"));
@@ -86,7 +87,7 @@ fn over_tcp_it_selects_the_simple_protocol_or_warns_of_the_users() {
 #[test]
 fn nvls_is_off_only_under_a_nccl_that_has_the_bug() {
     for (version, expected) in [(21804, Some("0")), (21805, None)] {
-        Job::of(1).run(|_| {
+        job(1).each_rank(|_| {
             let folder = tempfile::tempdir().unwrap();
             let source = format!(
                 "void say() {{}} int ncclGetVersion(int *v) {{ *v = {version}; return 0; }}"

@@ -4,10 +4,11 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
 use std::{env, ptr};
 
+use bytelane_tests::Rank;
 use libloading::Library;
 
 use crate::abi::plugin_path;
-use crate::job::{Job, Rank};
+use crate::job;
 
 const INT32: c_int = 2;
 const SUM: c_int = 0;
@@ -94,14 +95,15 @@ fn real_nccl_all_reduces_through_the_plugin() {
         ("NCCL_DEBUG", "INFO"),
         ("NCCL_DEBUG_SUBSYS", "INIT,NET"),
     ];
-    let job = settings.into_iter().fold(Job::of(2), |job, (name, value)| job.env(name, value));
+    let job = job(2).envs(settings);
     // Every release of NCCL looks for this name.
     let folder = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink(plugin_path(), folder.path().join("libnccl-net.so")).unwrap();
     let inherited = env::var_os("LD_LIBRARY_PATH");
     let path =
         [folder.path().into()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
-    let Some(outcome) = job.env("LD_LIBRARY_PATH", env::join_paths(path).unwrap()).run(all_reduce)
+    let Some(outcome) =
+        job.env("LD_LIBRARY_PATH", env::join_paths(path).unwrap()).each_rank(all_reduce)
     else {
         return;
     };

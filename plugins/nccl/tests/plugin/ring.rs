@@ -5,22 +5,9 @@ use std::ptr::slice_from_raw_parts_mut;
 use std::rc::Rc;
 
 use bytelane_cuda::{Buffer, Context, DmaBuf, Kind};
+use bytelane_tests::Rank;
 
 use crate::abi::{GPU, HOST, Net, Object, Part, until};
-use crate::job::Rank;
-
-impl Rank {
-    /// Connects to the next rank and accepts the one before, in that order. `name` must be new.
-    pub fn join_ring<'a>(&self, net: &'a Net, name: &str) -> Ring<'a> {
-        let (listener, handle) = net.listen(0).unwrap();
-        self.publish(name, &handle);
-        let mut next = self.fetch(name, (self.index + 1) % self.count).try_into().unwrap();
-        let to_next = until(|| net.connect(0, &mut next).unwrap());
-        let from_last = until(|| net.accept(listener).unwrap());
-        net.close_listener(listener);
-        Ring { net, to_next, from_last, sources: Place::Host, targets: Place::Host }
-    }
-}
 
 /// Where memory is, and how it is registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +26,18 @@ pub struct Ring<'a> {
     pub targets: Place,
 }
 
-impl Ring<'_> {
+impl<'a> Ring<'a> {
+    /// Connects to the next rank and accepts the one before, in that order. `name` must be new.
+    pub fn join(rank: &Rank, net: &'a Net, name: &str) -> Self {
+        let (listener, handle) = net.listen(0).unwrap();
+        rank.publish(name, &handle);
+        let mut next = rank.fetch(name, (rank.index + 1) % rank.count).try_into().unwrap();
+        let to_next = until(|| net.connect(0, &mut next).unwrap());
+        let from_last = until(|| net.accept(listener).unwrap());
+        net.close_listener(listener);
+        Self { net, to_next, from_last, sources: Place::Host, targets: Place::Host }
+    }
+
     /// Registered bytes that depend on `seed`.
     pub fn outgoing(&self, len: usize, seed: usize) -> Memory<'_> {
         Memory::new(self.net, self.to_next, self.sources, &pattern(len, seed))

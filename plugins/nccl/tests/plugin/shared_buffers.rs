@@ -5,8 +5,8 @@ use std::fs;
 use crate::abi::Net;
 use crate::efa::P5;
 use crate::gpu_memory::{MODERN, provider_count, run};
-use crate::job::Job;
-use crate::ring::Place;
+use crate::job;
+use crate::ring::{Place, Ring};
 
 const LEN: usize = 1 << 20;
 
@@ -21,7 +21,7 @@ fn a_shared_buffer_is_registered_once_and_serves_until_its_last_handle_goes() {
     let p5 = P5::new();
     for place in [Place::Host, Place::DmaBuf] {
         run(p5.job(&format!("{MODERN} dma_buf")), |rank, net| {
-            let mut rings = Vec::from_iter((0..4).map(|at| rank.join_ring(net, &at.to_string())));
+            let mut rings = Vec::from_iter((0..4).map(|at| Ring::join(rank, net, &at.to_string())));
             (rings[0].sources, rings[0].targets) = (place, place);
             let first = (rings[0].outgoing(LEN, 1), rings[0].incoming(LEN));
             let costs = || (provider_count("strict_registrations"), open_dma_bufs());
@@ -46,9 +46,10 @@ fn a_shared_buffer_is_registered_once_and_serves_until_its_last_handle_goes() {
 
 #[test]
 fn a_late_sender_cannot_fill_an_abandoned_receive_through_anothers_registration() {
-    Job::of(2).run(|rank| {
+    job(2).each_rank(|rank| {
         let net = Net::start(12);
-        let (lasting, aborted) = (rank.join_ring(&net, "lasting"), rank.join_ring(&net, "aborted"));
+        let (lasting, aborted) =
+            (Ring::join(rank, &net, "lasting"), Ring::join(rank, &net, "aborted"));
         if rank.index == 0 {
             let (late, due) = (aborted.outgoing(LEN, 1), lasting.outgoing(LEN, 2));
             // Polling for this takes in the offer that was made before it.

@@ -2,8 +2,10 @@
 
 use std::thread;
 
+use bytelane_tests::Rank;
+
 use crate::abi::{INTERNAL_ERROR, INVALID_USAGE, Net, Part, VERSIONS, log};
-use crate::job::{Job, Rank};
+use crate::job;
 use crate::ring::Ring;
 
 pub const REQUESTS: usize = 32;
@@ -32,18 +34,18 @@ pub fn pass_on(rank: &Rank, net: &Net, ring: &Ring<'_>, len: usize) {
 /// Runs `body` in a ring of each version's.
 fn in_every_version(ranks: usize, body: impl Fn(&Rank, &Net, &Ring<'_>)) {
     for version in VERSIONS {
-        Job::of(ranks).run(|rank| {
+        job(ranks).each_rank(|rank| {
             let net = Net::start(version);
-            body(rank, &net, &rank.join_ring(&net, "ring"));
+            body(rank, &net, &Ring::join(rank, &net, "ring"));
             net.finalize();
         });
     }
 }
 
 fn in_a_ring(ranks: usize, body: impl Fn(&Rank, &Net, &Ring<'_>)) {
-    Job::of(ranks).run(|rank| {
+    job(ranks).each_rank(|rank| {
         let net = Net::start(*VERSIONS.end());
-        body(rank, &net, &rank.join_ring(&net, "ring"));
+        body(rank, &net, &Ring::join(rank, &net, "ring"));
     });
 }
 
@@ -73,13 +75,18 @@ fn one_thread_can_drive_both_ends_within_a_process() {
 
 #[test]
 fn threads_share_a_device() {
-    Job::of(2).run(|rank| {
+    job(2).each_rank(|rank| {
         let net = &Net::start(11);
         thread::scope(|threads| {
             for thread in 0..4 {
                 threads.spawn(move || {
                     for (round, len) in SHORT_AND_LONG.repeat(2).into_iter().enumerate() {
-                        pass_on(rank, net, &rank.join_ring(net, &format!("{thread}-{round}")), len);
+                        pass_on(
+                            rank,
+                            net,
+                            &Ring::join(rank, net, &format!("{thread}-{round}")),
+                            len,
+                        );
                     }
                 });
             }

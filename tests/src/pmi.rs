@@ -1,5 +1,5 @@
-//! Jobs whose ranks are processes. Real launchers end a job when one rank dies, so the test serves
-//! PMI-1 itself, on each rank's standard input.
+//! Jobs that outlive some of their ranks. Real launchers end a job when one rank dies, so here the
+//! test serves PMI-1 itself, on each rank's standard input.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -7,30 +7,19 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Barrier, Mutex};
-use std::{env, thread};
+use std::thread;
 
-use bytelane::Job;
 use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
 
-use crate::ranks::{Changes, builder};
-use crate::rerun::{Child, this_test_again};
+use crate::rerun::{Child, role, this_test_again};
 use crate::time_limit::limited;
 
-/// Set only in a rank's process.
-const IS_RANK: &str = "API_TEST_RANK";
-
-/// Runs `body` on every rank. The `victims` must [`die`], and the others succeed. A test can call
-/// this only once.
-pub fn processes(
-    size: u32,
-    victims: &'static [u32],
-    changes: Changes<'_>,
-    body: impl FnOnce(Job) + Send + 'static,
-) {
-    if env::var_os(IS_RANK).is_some() {
+/// Runs the calling test again in `size` processes, where this call runs `rank`. The `victims` must
+/// [`die`], and the others succeed. A test can call this only once.
+pub fn with_victims(size: u32, victims: &'static [u32], rank: impl FnOnce() + Send + 'static) {
+    if role().is_some() {
         set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
-        let builder = builder(changes);
-        return limited(|| body(builder.join().unwrap()));
+        return limited(rank);
     }
     limited(move || {
         let server = Server::new(size);
@@ -40,7 +29,7 @@ pub fn processes(
                 threads.spawn(|| server.serve(socket));
             }
             for (rank, mut child) in (0..).zip(ranks) {
-                let status = child.0.wait().unwrap();
+                let status = child.wait();
                 let was_killed = status.signal() == Some(libc::SIGKILL);
                 let as_planned =
                     if victims.contains(&rank) { was_killed } else { status.success() };
@@ -50,6 +39,7 @@ pub fn processes(
     });
 }
 
+/// Ends this process as a crash would.
 pub fn die() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();
     unreachable!("the process was killed");
@@ -57,14 +47,10 @@ pub fn die() -> ! {
 
 fn start(rank: u32, size: u32) -> (Child, UnixStream) {
     let (ours, theirs) = UnixStream::pair().unwrap();
-    let child = this_test_again()
-        .envs(
-            [(IS_RANK, 1), ("PMI_FD", 0), ("PMI_RANK", rank), ("PMI_SIZE", size)]
-                .map(|(name, value)| (name, value.to_string())),
-        )
-        .stdin(OwnedFd::from(theirs))
-        .spawn();
-    (Child(child.unwrap()), ours)
+    let variables = [("PMI_FD", 0), ("PMI_RANK", rank), ("PMI_SIZE", size)];
+    let mut command = this_test_again();
+    command.envs(variables.map(|(name, value)| (name, value.to_string())));
+    (Child::spawn(command.stdin(OwnedFd::from(theirs)), "rank"), ours)
 }
 
 struct Server {
