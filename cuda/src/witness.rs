@@ -1,7 +1,8 @@
 //! Notices a reset under a driver for CUDA 11, which gives a context no id.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+
+use antidote::Mutex;
 
 use crate::Context;
 use crate::location::buffer_id;
@@ -19,7 +20,7 @@ impl Witness {
     pub fn of(handle: Handle, context: Context) -> Option<Self> {
         static ALL: Mutex<BTreeMap<Handle, Witness>> = Mutex::new(BTreeMap::new());
         let driver = context.gpu().driver;
-        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = ALL.lock();
         if !all.get(&handle).is_some_and(|witness| witness.is_alive(driver)) {
             // SAFETY: this writes only the address.
             let address =

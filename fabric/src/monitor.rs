@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use antidote::Mutex;
 
 use crate::library::Library;
 use crate::object::{Object, call};
@@ -16,10 +18,6 @@ use crate::sys;
 
 /// How many regions cover each range of whole pages, by its start and end.
 static COVERED: Mutex<BTreeMap<(usize, usize), usize>> = Mutex::new(BTreeMap::new());
-
-fn covered() -> MutexGuard<'static, BTreeMap<(usize, usize), usize>> {
-    COVERED.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The process's monitor, which libfabric keeps for ever.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +62,7 @@ impl Monitor {
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let end = (memory.addr() + memory.len()).next_multiple_of(page);
         let pages = memory.addr() / page * page..end;
-        *covered().entry((pages.start, pages.end)).or_default() += 1;
+        *COVERED.lock().entry((pages.start, pages.end)).or_default() += 1;
         Cover { monitor: self, pages }
     }
 }
@@ -78,7 +76,7 @@ pub(crate) struct Cover {
 impl Drop for Cover {
     fn drop(&mut self) {
         let (Range { start, end }, monitor) = (self.pages.clone(), self.monitor.0);
-        let mut covered = covered();
+        let mut covered = COVERED.lock();
         let count = covered.entry((start, end)).or_insert(1);
         *count -= 1;
         if *count > 0 {
@@ -104,7 +102,7 @@ extern "C" fn stop(_: *mut sys::fid_mem_monitor) {}
 /// After a refusal, the provider uses the registration once and does not keep it.
 extern "C" fn subscribe(_: *mut sys::fid_mem_monitor, start: *const c_void, len: usize) -> c_int {
     let (start, end) = (start.addr(), start.addr() + len);
-    let is_covered = covered().range(..=(start, usize::MAX)).rev().any(|(it, _)| end <= it.1);
+    let is_covered = COVERED.lock().range(..=(start, usize::MAX)).rev().any(|(it, _)| end <= it.1);
     if is_covered { 0 } else { -libc::EFAULT }
 }
 

@@ -1,8 +1,10 @@
 //! A job whose ranks are threads of one process.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use antidote::{Condvar, Mutex, MutexGuard};
 
 use crate::{Error, Launcher, Modex, ProcessName, Result};
 
@@ -54,8 +56,7 @@ impl InProcess {
         if self.finalized {
             return Err(Error::Finalized);
         }
-        let ranks = self.job.ranks.lock();
-        Ok(ranks.unwrap_or_else(PoisonError::into_inner))
+        Ok(self.job.ranks.lock())
     }
 
     fn reach_and_wait(&self, fence: u64, limit: Duration) -> Result<()> {
@@ -63,9 +64,12 @@ impl InProcess {
         let mut ranks = self.ranks()?;
         ranks[self.name.rank as usize].fences_reached = fence;
         self.job.arrival.notify_all();
-        let (ranks, _) = (self.job.arrival)
-            .wait_timeout_while(ranks, limit, |ranks| ranks.iter().any(is_late))
-            .unwrap_or_else(PoisonError::into_inner);
+        let start = Instant::now();
+        while ranks.iter().any(is_late)
+            && let Some(left) = limit.checked_sub(start.elapsed())
+        {
+            (ranks, _) = self.job.arrival.wait_timeout(ranks, left);
+        }
 
         let missing: Vec<u32> =
             (0..self.size).filter(|&rank| is_late(&ranks[rank as usize])).collect();

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_uint;
-use std::sync::Mutex;
 
-use super::{Exporter, IpcToken, lock};
+use antidote::Mutex;
+
+use super::{Exporter, IpcToken};
 use crate::sys::{self, Address, IpcHandle};
 use crate::{Allocation, Error, Location, Result};
 
@@ -20,7 +21,7 @@ impl IpcToken {
     /// error, the bytes can still be staged through the host.
     pub fn export(pointer: *const u8) -> Result<Self> {
         let allocation = Location::of(pointer)?.on_device()?;
-        let remembered = lock(&EXPORTED).get(&allocation.buffer_id()).copied();
+        let remembered = EXPORTED.lock().get(&allocation.buffer_id()).copied();
         let whole = remembered.map_or_else(|| export_whole(&allocation, pointer.addr()), Ok)?;
         Ok(Self { offset: pointer.addr() - whole.base, ..whole })
     }
@@ -47,7 +48,7 @@ fn export_whole(allocation: &Allocation, address: Address) -> Result<IpcToken> {
 
     let (exporter, buffer_id) = (Exporter::this_process(), allocation.buffer_id());
     let token = IpcToken { handle: handle.0, exporter, buffer_id, base, size, offset: 0 };
-    let mut exported = lock(&EXPORTED);
+    let mut exported = EXPORTED.lock();
     if exported.len() == MOST_REMEMBERED {
         exported.pop_first();
     }

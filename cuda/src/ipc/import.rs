@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::Mutex;
+
+use antidote::Mutex;
 
 use super::peer::Peer;
-use super::{Exporter, IpcToken, lock};
+use super::{Exporter, IpcToken};
 use crate::error::check_bounds;
 use crate::sys::Address;
 use crate::{Context, Error, Location, Result};
@@ -60,7 +61,7 @@ impl Exporter {
     /// Closes what is open of the exporter's memory, each part as soon as no [`Mapping`] needs it.
     /// Call it when the exporter leaves: the GPU cannot reuse memory that anyone has open.
     pub fn close_mappings(self) {
-        lock(&PEERS).retain(|(exporter, _), peer| {
+        PEERS.lock().retain(|(exporter, _), peer| {
             if *exporter == self {
                 peer.retire(|_| true);
             }
@@ -86,7 +87,7 @@ impl Drop for Mapping {
 
 /// A peer has an entry only while something of its is open.
 fn with_peer<T>(key: Key, change: impl FnOnce(&mut Peer) -> T) -> T {
-    let mut peers = lock(&PEERS);
+    let mut peers = PEERS.lock();
     let peer = peers.entry(key).or_default();
     let result = change(peer);
     if peer.is_empty() {

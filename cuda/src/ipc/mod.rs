@@ -9,7 +9,7 @@ mod peer;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::process;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
@@ -77,9 +77,4 @@ impl Exporter {
         static ID: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(process::id()));
         Self(*ID)
     }
-}
-
-/// The caches are whole between any two statements, so a panic spoils nothing.
-fn lock<T>(cache: &Mutex<T>) -> MutexGuard<'_, T> {
-    cache.lock().unwrap_or_else(PoisonError::into_inner)
 }

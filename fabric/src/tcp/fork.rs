@@ -5,7 +5,9 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::Once;
+
+use antidote::{Mutex, MutexGuard};
 
 use super::socket::{self, Socket};
 use crate::socket_name;
@@ -22,7 +24,7 @@ thread_local! {
 }
 
 pub(super) fn in_use() -> MutexGuard<'static, Addresses> {
-    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
+    IN_USE.lock()
 }
 
 impl Addresses {

@@ -7,8 +7,8 @@ use std::mem::{self, ManuallyDrop};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, PoisonError};
 
+use antidote::Mutex;
 pub(super) use hwlocality::Topology as Handle;
 use hwlocality_sys as sys;
 
@@ -108,12 +108,12 @@ impl Topology {
     /// # Safety
     /// Unless null, `loaded` is a `hwloc_topology_t` that stays loaded and unchanged until then.
     pub unsafe fn lend(loaded: *mut c_void) {
-        *LENT.lock().unwrap_or_else(PoisonError::into_inner) = loaded.expose_provenance();
+        *LENT.lock() = loaded.expose_provenance();
     }
 }
 
 pub(super) fn copy_lent() -> Option<Attempt> {
-    let lent = LENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let lent = LENT.lock();
     let loaded = NonNull::new(ptr::with_exposed_provenance_mut(*lent))?;
     // SAFETY: the lender's promise. It is read further only if the ABI is this hwloc's.
     let handle = ManuallyDrop::new(unsafe { wrap(loaded.as_ptr()) });

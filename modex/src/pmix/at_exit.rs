@@ -1,7 +1,8 @@
 //! Putting off PMIx's finalization until the process exits.
 
 use std::process;
-use std::sync::Mutex;
+
+use antidote::Mutex;
 
 use super::client::Client;
 
@@ -9,9 +10,7 @@ use super::client::Client;
 static PENDING: Mutex<Option<(Client, u32)>> = Mutex::new(None);
 
 pub(super) fn finalize(client: Client) {
-    if let Ok(mut pending) = PENDING.lock() {
-        *pending = Some((client, process::id()));
-    }
+    *PENDING.lock() = Some((client, process::id()));
     // SAFETY: the handler does not unwind, and the library that it calls is never unloaded.
     unsafe { libc::atexit(finalize_pending) };
 }
