@@ -67,17 +67,15 @@ impl Form for Span {
     type Value = Duration;
 
     fn parse(&self, text: &str) -> Option<Duration> {
+        // humantime reads only the unit, since it refuses such numbers as .5 and 1.0001.
         let (number, unit) = number_and_unit(text)?;
-        let seconds = match unit {
-            "" if number == 0.0 => 0.0,
-            "us" | "µs" | "μs" | "usec" => 1e-6,
-            "ms" | "msec" => 1e-3,
-            "s" | "sec" | "second" | "seconds" => 1.0,
-            "m" | "min" | "minute" | "minutes" => 60.0,
-            "h" | "hour" | "hours" => 3600.0,
-            _ => return None,
-        };
-        Duration::try_from_secs_f64(number * seconds).ok()
+        if !unit.chars().all(char::is_alphabetic) {
+            return None;
+        }
+        // It knows the micro sign, and not the Greek letter.
+        let unit = if unit.is_empty() && number == 0.0 { "s" } else { &unit.replace('μ', "u") };
+        let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
+        Duration::try_from_secs_f64(number * unit.as_secs_f64()).ok()
     }
 
     fn accepted(&self) -> String {
@@ -173,6 +171,33 @@ mod tests {
         assert_eq!(Span.parse("50us"), Some(Duration::from_micros(50)));
         assert_eq!(Span.parse("1.5 min"), Some(Duration::from_secs(90)));
         assert_eq!(Span.parse("0"), Some(Duration::ZERO));
-        assert_eq!(Span.parse("30"), None);
+        for text in ["30", "s", "-1s", "1e3s", "5 0ms", "1s 5ms", "5x", "19000000000000000000s"] {
+            assert_eq!(Span.parse(text), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn any_number_goes_with_any_unit() {
+        let units = [
+            ("us µs μs usec", 1e-6),
+            ("ms msec", 1e-3),
+            ("s sec second seconds", 1.0),
+            ("m min minute minutes", 60.0),
+            ("h hour hours", 3600.0),
+        ];
+        let numbers = ["0", "00", "1.5", "50", ".5", "5.", "1.0001", "18000000000000000000"];
+        for (names, seconds) in units {
+            for (name, number) in names.split(' ').flat_map(|name| numbers.map(|it| (name, it))) {
+                let time = Duration::try_from_secs_f64(number.parse::<f64>().unwrap() * seconds);
+                for text in [format!("{number}{name}"), format!("{number} {name}")] {
+                    assert_eq!(Span.parse(&text).as_ref(), time.as_ref().ok(), "{text:?}");
+                }
+            }
+        }
+        assert_eq!(Span.parse("0.0"), Some(Duration::ZERO));
+
+        let mut settings = crate::Settings::default();
+        settings.set("spin", " 5 MIN ", crate::settings::Source::Program).unwrap();
+        assert_eq!(settings.values.spin, Duration::from_secs(300));
     }
 }
