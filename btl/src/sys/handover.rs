@@ -5,12 +5,9 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
-use std::thread;
-use std::time::Duration;
 
-use antidote::{Mutex, MutexGuard};
-use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+pub(crate) use super::sync::register_for_fences;
+use super::sync::{self, AtomicBool, Mutex, MutexGuard, Ordering, wait_while};
 
 /// Aligned so that two devices' owners never write the same pair of cache lines.
 #[repr(C, align(128))]
@@ -29,13 +26,10 @@ unsafe impl<T: Send> Sync for Handover<T> {}
 
 impl<T> Handover<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self::with_bias(
-            value,
-            membarrier_query().contains_command(MembarrierCommand::PrivateExpedited),
-        )
+        Self::with_bias(value, sync::has_heavy_fence())
     }
 
-    fn with_bias(value: T, biased: bool) -> Self {
+    pub(super) fn with_bias(value: T, biased: bool) -> Self {
         Self {
             owner_inside: AtomicBool::new(false),
             wanted: AtomicBool::new(!biased),
@@ -50,8 +44,8 @@ impl<T> Handover<T> {
     #[inline(always)]
     pub(crate) unsafe fn enter(&self) -> Entered<'_, T> {
         self.owner_inside.store(true, Ordering::Relaxed);
-        // Pairs with the `membarrier` in `visit`: it sees us inside, or we see it wanting in.
-        compiler_fence(Ordering::SeqCst);
+        // Pairs with the heavy fence in `visit`: it sees us inside, or we see it wanting in.
+        sync::light_fence();
         // Acquire: pairs with the store in `Visit::drop`.
         if self.wanted.load(Ordering::Acquire) {
             self.wait_for_visitor();
@@ -76,37 +70,15 @@ impl<T> Handover<T> {
         wait_while(|| self.owner_waiting.load(Ordering::Relaxed));
         let mut biased = self.turn.lock();
         self.wanted.store(true, Ordering::SeqCst);
-        if *biased && !fence_every_thread() {
-            // A seccomp filter has come in the way. From now on the owner takes the mutex, and an
-            // entry that is under way has long reached memory after this.
+        if *biased && !sync::heavy_fence() {
+            // A seccomp filter has come in the way. From now on the owner takes the mutex.
             *biased = false;
-            thread::sleep(Duration::from_millis(50));
+            sync::outwait_stores();
         }
         // Acquire: pairs with the store in `Entered::drop`.
         wait_while(|| self.owner_inside.load(Ordering::Acquire));
         Visit { handover: self, biased }
     }
-}
-
-fn wait_while(owner_is_busy: impl Fn() -> bool) {
-    for attempt in (0u32..).take_while(|_| owner_is_busy()) {
-        match attempt {
-            0..64 => std::hint::spin_loop(),
-            // The owner may need this very core.
-            _ => thread::sleep(Duration::from_micros(10)),
-        }
-    }
-}
-
-/// The first time takes milliseconds in a threaded process, so it is worth doing ahead of need. It
-/// holds no lock meanwhile, since a forked child would find that held for ever.
-pub(crate) fn register_for_fences() -> bool {
-    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
-}
-
-fn fence_every_thread() -> bool {
-    let fence = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
-    fence() || (register_for_fences() && fence())
 }
 
 /// The owner's access.
@@ -163,50 +135,3 @@ macro_rules! guards_the_value {
 
 guards_the_value!(Entered, 0);
 guards_the_value!(Visit, handover);
-
-#[cfg(test)]
-mod tests {
-    use std::hint::black_box;
-
-    use super::*;
-
-    #[test]
-    fn no_update_is_lost_between_owner_and_visitor() {
-        const VISITS: u64 = 3000;
-        for biased in [true, false] {
-            let count = Handover::with_bias(0u64, biased);
-            let entries = thread::scope(|scope| {
-                let visitor = scope.spawn(|| {
-                    for _ in 0..VISITS {
-                        let mut count = count.visit();
-                        *count = black_box(*count) + 1;
-                    }
-                });
-                let mut entries = 0;
-                while !visitor.is_finished() {
-                    // SAFETY: only this thread enters.
-                    let mut count = unsafe { count.enter() };
-                    *count = black_box(*count) + 1;
-                    entries += 1;
-                }
-                entries
-            });
-            assert_eq!(*count.visit(), entries + VISITS);
-        }
-    }
-
-    #[test]
-    fn a_waiting_owner_gets_in_before_the_next_visit() {
-        for biased in [true, false].repeat(50) {
-            let has_entered = Handover::with_bias(false, biased);
-            thread::scope(|scope| {
-                let visit = has_entered.visit();
-                // SAFETY: only this thread enters.
-                scope.spawn(|| *unsafe { has_entered.enter() } = true);
-                wait_while(|| !visit.owner_is_waiting());
-                drop(visit);
-                assert!(*has_entered.visit());
-            });
-        }
-    }
-}

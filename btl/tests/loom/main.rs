@@ -1,6 +1,9 @@
-//! Runs the shared-memory transport's lock-free code under loom, which tries the interleavings and
-//! the stale reads that the memory model allows.
+//! Runs the ring, the shared copy and the hand-over lock under loom, which tries the interleavings
+//! and the stale reads that the memory model allows.
 
+#[path = "../../src/sys/handover.rs"]
+#[allow(unused_imports, reason = "it passes a function on to the service thread")]
+mod handover;
 #[path = "../../src/transport/shm/ring.rs"]
 #[allow(dead_code, reason = "the transport uses more of it than the models do")]
 mod ring;
@@ -8,6 +11,7 @@ mod ring;
 mod shared_copy;
 
 mod copy_models;
+mod handover_models;
 mod ring_models;
 pub(crate) mod sync;
 mod weakening;
@@ -35,6 +39,12 @@ models! {
     copy_models::a_chunk_that_the_helper_fails_returns_to_the_initiator,
     copy_models::an_abandoned_copy_is_no_longer_touched,
     copy_models::a_late_helper_leaves_the_next_copy_alone,
+    handover_models::owner_and_visitor_exclude_each_other,
+    handover_models::they_exclude_each_other_without_membarrier,
+    handover_models::they_exclude_each_other_when_membarrier_fails_at_once,
+    handover_models::they_exclude_each_other_when_membarrier_fails_later,
+    handover_models::two_visitors_exclude_each_other_and_the_owner,
+    handover_models::a_waiting_owner_gets_in_before_the_next_visit,
     ring_models::a_sleeping_writer_is_never_missed,
     ring_models::a_held_message_outlasts_the_release_of_later_ones,
     ring_models::two_writers_take_turns,

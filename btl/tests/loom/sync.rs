@@ -1,10 +1,13 @@
 //! Stands in for the crate's `sync` module, so that loom sees every access.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::thread::panicking;
 
 pub(crate) use loom::sync::atomic::{Ordering, fence};
 
-use crate::weakening::ordering_here;
+use crate::weakening::{is_weakened_here, ordering_here};
 
 macro_rules! atomic {
     ($name:ident, $word:ty) => {
@@ -13,6 +16,10 @@ macro_rules! atomic {
 
         #[allow(dead_code, reason = "not every width needs every method")]
         impl $name {
+            pub(crate) fn new(value: $word) -> Self {
+                Self(value.into())
+            }
+
             #[track_caller]
             pub(crate) fn load(&self, order: Ordering) -> $word {
                 self.0.load(order)
@@ -20,7 +27,10 @@ macro_rules! atomic {
 
             #[track_caller]
             pub(crate) fn store(&self, value: $word, order: Ordering) {
-                self.0.store(value, ordering_here(order));
+                // A guard's store in a model that has failed would fail again, and abort.
+                if !panicking() {
+                    self.0.store(value, ordering_here(order));
+                }
             }
 
             #[track_caller]
@@ -52,8 +62,112 @@ macro_rules! atomic {
     };
 }
 
+atomic!(AtomicBool, bool);
 atomic!(AtomicU32, u32);
 atomic!(AtomicU64, u64);
+
+pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard(ManuallyDrop::new(self.0.lock().unwrap()))
+    }
+}
+
+pub(crate) struct MutexGuard<'a, T>(ManuallyDrop<loom::sync::MutexGuard<'a, T>>);
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    fn drop(&mut self) {
+        // As in `store`.
+        if !panicking() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        }
+    }
+}
+
+pub(crate) fn wait_while(is_busy: impl Fn() -> bool) {
+    crate::retry(|| (!is_busy()).then_some(()));
+}
+
+/// What the kernel does with a heavy fence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Membarrier {
+    Works,
+    Absent,
+    /// It grants so many, and then a seccomp filter comes in the way.
+    FailsAfter(u32),
+}
+
+thread_local!(static MEMBARRIER: Cell<Membarrier> = const { Cell::new(Membarrier::Absent) });
+
+loom::lazy_static! {
+    static ref FENCES: loom::sync::atomic::AtomicU32 = Default::default();
+}
+
+impl Membarrier {
+    /// Call it before the model has threads, since loom orders them after the making of a static.
+    pub(crate) fn install(self) {
+        MEMBARRIER.set(self);
+        FENCES.load(Ordering::Relaxed);
+    }
+}
+
+/// Of a light and a heavy fence, one happens before the other, and that is all they promise. Updates
+/// of one word say just that. A `SeqCst` fence would also turn later stores into release stores.
+#[track_caller]
+fn meet_other_fences() {
+    if !is_weakened_here() {
+        FENCES.fetch_add(1, Ordering::AcqRel);
+    }
+}
+
+#[track_caller]
+pub(crate) fn light_fence() {
+    meet_other_fences();
+}
+
+pub(crate) fn has_heavy_fence() -> bool {
+    MEMBARRIER.get() != Membarrier::Absent
+}
+
+#[track_caller]
+pub(crate) fn heavy_fence() -> bool {
+    match MEMBARRIER.get() {
+        Membarrier::Absent | Membarrier::FailsAfter(0) => return false,
+        Membarrier::FailsAfter(left) => MEMBARRIER.set(Membarrier::FailsAfter(left - 1)),
+        Membarrier::Works => {}
+    }
+    meet_other_fences();
+    true
+}
+
+#[allow(dead_code, reason = "only the service thread calls it")]
+pub(crate) fn register_for_fences() {}
+
+/// The memory model has no time, so it is assumed that the wait is as good as a heavy fence.
+#[track_caller]
+pub(crate) fn outwait_stores() {
+    meet_other_fences();
+}
 
 /// Bytes per shadow cell. Messages are aligned to this, so no two share one.
 const GRAIN: usize = 8;

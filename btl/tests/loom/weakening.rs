@@ -1,4 +1,5 @@
-//! Shows that the models have teeth: with any one release store made relaxed, one of them fails.
+//! Shows that the models have teeth: with any one release store made relaxed, or any one fence of the
+//! hand-over lock left out, one of them fails.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -9,10 +10,14 @@ use crate::{MODELS, explore};
 
 type Site = &'static Location<'static>;
 
-const SOURCES: [&str; 2] = [
+const SOURCES: [&str; 3] = [
+    include_str!("../../src/sys/handover.rs"),
     include_str!("../../src/transport/shm/ring.rs"),
     include_str!("../../src/transport/shm/shared_copy.rs"),
 ];
+
+const WEAKENABLE: [&str; 4] =
+    ["Ordering::Release", "light_fence()", "::heavy_fence()", "outwait_stores()"];
 
 // Loom runs all of a model's threads on the test's own, so other tests see neither of these.
 thread_local! {
@@ -23,24 +28,26 @@ thread_local! {
 /// The ordering that the calling store really gets.
 #[track_caller]
 pub(crate) fn ordering_here(order: Ordering) -> Ordering {
-    if order != Ordering::Release {
-        return order;
-    }
+    if order == Ordering::Release && is_weakened_here() { Ordering::Relaxed } else { order }
+}
+
+#[track_caller]
+pub(crate) fn is_weakened_here() -> bool {
     let site = Location::caller();
     REACHED.with_borrow_mut(|sites| sites.insert(site));
-    if WEAKENED.get() == Some(site) { Ordering::Relaxed } else { order }
+    WEAKENED.get() == Some(site)
 }
 
 #[test]
-fn weakening_any_release_store_fails_a_model() {
+fn weakening_any_release_store_or_fence_fails_a_model() {
     MODELS.iter().copied().for_each(explore);
     let sites = REACHED.take();
-    let written = SOURCES.iter().flat_map(|source| source.matches("Ordering::Release")).count();
-    assert_eq!(sites.len(), written, "some release store is in no model; these are: {sites:#?}");
+    let written: usize = WEAKENABLE.iter().map(|text| SOURCES.concat().matches(text).count()).sum();
+    assert_eq!(sites.len(), written, "some store or fence is in no model; these are: {sites:#?}");
 
     for site in sites {
         WEAKENED.set(Some(site));
         let noticed = MODELS.iter().any(|&model| catch_unwind(|| explore(model)).is_err());
-        assert!(noticed, "every model passes with the store at {site} relaxed");
+        assert!(noticed, "every model passes with {site} weakened");
     }
 }
