@@ -8,9 +8,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use antidote::Mutex;
+use rustix::fs::FlockOperation;
 
 use crate::process::{Outcome, run_with_time_limit};
-use crate::tools::{mpicc, take_turn, work_dir};
+use crate::tools::{lock_file, mpicc, work_dir};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -42,7 +43,7 @@ fn compile_with(source: &Path, options: &[&str]) -> PathBuf {
     let mut compiled = COMPILED.lock();
     if !compiled.contains(source) {
         // Another process may be running the old executable, so it is replaced in one step.
-        let _turn = take_turn("compile");
+        let _lock = lock_file("compile", FlockOperation::LockExclusive);
         let unfinished = executable.with_extension("new");
         let mut compiler = mpicc();
         compiler

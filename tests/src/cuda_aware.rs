@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use rustix::fs::FlockOperation;
+
 use crate::process::run_with_time_limit;
 use crate::skip::{find_or_skip, skip};
-use crate::tools::{is_open_mpi_5, take_turn, work_dir};
+use crate::tools::{is_open_mpi_5, lock_file, work_dir};
 
 /// The release that Debian 12 has. Its builds whose names begin otherwise are empty.
 const PACKAGE: &str = "openmpi=4.1.4=h*";
@@ -24,7 +26,7 @@ pub fn cuda_aware_open_mpi() -> Option<PathBuf> {
         return prefix;
     }
     let prefix = work_dir().join("cuda-aware-open-mpi");
-    let _turn = take_turn("cuda-aware");
+    let _lock = lock_file("cuda-aware", FlockOperation::LockExclusive);
     if !is_complete(&prefix) {
         let mut install = Command::new(find_or_skip("micromamba", "it from conda-forge")?);
         // The system has all that it needs for C programs.

@@ -13,7 +13,8 @@ use crate::cma::Cma;
 use crate::guest;
 use crate::hosts::TwoHosts;
 use crate::process::{Outcome, run_with_time_limit};
-use crate::tools::{mpirun, take_turn};
+use crate::tools::{cores, mpirun};
+use crate::turn::Turn;
 
 /// Where a job's ranks run.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +32,8 @@ pub struct Job {
     fallback: Option<Btl>,
     ranks: usize,
     bound: bool,
+    yields: bool,
+    alone: bool,
     place: Place,
     /// The prefix of an Open MPI other than the system's.
     open_mpi: Option<PathBuf>,
@@ -57,6 +60,8 @@ impl Job {
             fallback: None,
             ranks: 2,
             bound: false,
+            yields: false,
+            alone: false,
             place: Place::ThisMachine,
             open_mpi: None,
             launcher_args: Vec::new(),
@@ -77,6 +82,16 @@ impl Job {
     /// Gives each rank a core of its own.
     pub fn bind_to_cores(self) -> Self {
         Self { bound: true, ..self }
+    }
+
+    /// Has idle ranks yield their core, so that the job can run beside others.
+    pub fn yielding(self) -> Self {
+        Self { yields: true, ..self }.mca("mpi_yield_when_idle", "1")
+    }
+
+    /// Runs no other job meanwhile, even if the ranks yield.
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
     }
 
     /// Divides the ranks between two hosts. Vader leaves the traffic between them to the tcp BTL.
@@ -176,7 +191,7 @@ impl Job {
         self.run().assert_success();
     }
 
-    /// Runs the job once no other is running, since ranks spin and would starve each other.
+    /// Runs the job once it has a [`Turn`].
     pub fn run(&self) -> Outcome {
         let [outcome] = Self::run_together([self], || ());
         outcome
@@ -190,7 +205,8 @@ impl Job {
         // Takes with it the files that a killed launcher leaves.
         let scratch = tempfile::tempdir().expect("the temporary folder should be writable");
         let commands = jobs.map(|job| job.command(scratch.path()));
-        let _turn = take_turn("job");
+        let can_share = jobs.iter().all(|job| job.can_share_cores());
+        let _turn = if can_share { Turn::shared() } else { Turn::alone() };
         thread::scope(|threads| {
             let runs = commands
                 .map(|(command, limit)| threads.spawn(move || run_with_time_limit(command, limit)));
@@ -202,6 +218,17 @@ impl Job {
             }
             outcomes
         })
+    }
+
+    fn can_share_cores(&self) -> bool {
+        let yields = match self.place {
+            // Open MPI has the ranks yield when they outnumber the cores.
+            Place::ThisMachine => self.yields || self.ranks > cores(),
+            // So does the script.
+            Place::TwoHosts(_) => true,
+            Place::SoftRoceGuest => false,
+        };
+        yields && !self.bound && !self.alone
     }
 
     /// The whole command, and the time that it may take.

@@ -13,7 +13,8 @@ use crate::hosts::TwoHosts;
 use crate::process::{Outcome, run_with_time_limit};
 use crate::rerun::{test_name, this_test_again};
 use crate::skip::find_or_skip;
-use crate::tools::{mpirun, take_turn};
+use crate::tools::mpirun;
+use crate::turn::Turn;
 
 const TIME_LIMIT: Duration = Duration::from_secs(40);
 /// Set only in a rank. It tells which of its test's jobs the rank belongs to, counted from 1.
@@ -71,6 +72,16 @@ pub enum Launcher {
 }
 
 impl Launcher {
+    fn wait_for_turn(self) -> Option<Turn> {
+        match self {
+            // The tests for a real GPU use the first two, far from the folder that has the lock.
+            Self::Direct | Self::Shell | Self::ShellOnTwoHosts | Self::Other(_) => None,
+            // Slurm would queue a second job, on that job's time.
+            Self::SrunPmix | Self::SrunPmi2 => Some(Turn::alone()),
+            _ => Some(Turn::shared()),
+        }
+    }
+
     /// A command that runs its further arguments, or `None` after skipping the test.
     fn command(self, ranks: usize) -> Option<Command> {
         let open_mpi = |binding| {
@@ -240,10 +251,7 @@ impl Launch {
             .arg(program.get_program())
             .args(program.get_args());
 
-        // The tests for a real GPU use the first two, far from the folder that holds the lock.
-        let takes_turns =
-            !matches!(self.launcher, Launcher::Direct | Launcher::Shell | Launcher::Other(_));
-        let _turn = takes_turns.then(|| take_turn("job"));
+        let _turn = self.launcher.wait_for_turn();
         Some(run_with_time_limit(command, self.time_limit))
     }
 }

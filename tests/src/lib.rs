@@ -29,6 +29,7 @@ mod seeds;
 mod skip;
 mod time_limit;
 mod tools;
+mod turn;
 
 pub use btl::Btl;
 pub use build::{c_library, c_program, compile_c, installed_command, workspace_root};
@@ -46,3 +47,4 @@ pub use seeds::for_each_seed;
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};
 pub use time_limit::{limited, limited_to};
 pub use tools::{MEMCHECK, cargo, is_open_mpi_5, mpicc, ompi_info, work_dir};
+pub use turn::Turn;

@@ -1,10 +1,10 @@
 //! Finds the programs and folders that the harness works with.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, thread};
 
 use rustix::fs::{FlockOperation, flock};
 
@@ -66,10 +66,14 @@ pub fn work_dir() -> PathBuf {
     folder
 }
 
-/// Keeps other threads and test binaries waiting for `name` until the file is dropped.
-pub(crate) fn take_turn(name: &str) -> File {
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Locks `name` against other threads and test binaries, until the file is dropped.
+pub(crate) fn lock_file(name: &str, kind: FlockOperation) -> File {
     let file = File::create(work_dir().join(format!("{name}.lock")))
         .expect("the target folder should be writable");
-    flock(&file, FlockOperation::LockExclusive).expect("the target folder should support locks");
+    flock(&file, kind).expect("the target folder should support locks");
     file
 }

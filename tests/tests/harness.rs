@@ -1,11 +1,12 @@
 //! The harness must be able to fail, or no other test means anything.
 
-use std::fs;
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, panic, thread};
 
-use bytelane_tests::{Btl, Job, Launch, Launcher, TwoHosts, c_program, run_with_time_limit};
+use bytelane_tests::{
+    Btl, Job, Launch, Launcher, TwoHosts, c_program, limited_to, run_with_time_limit,
+};
 
 fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
@@ -97,4 +98,32 @@ fn assert_unprivileged_under(launcher: Launcher) {
     if let Some(outcome) = Launch::new(launcher, 2).run(c_program("unprivileged")) {
         outcome.assert_success();
     }
+}
+
+#[test]
+fn a_failure_in_one_rank_fails_its_job() {
+    let job = Launch::new(Launcher::Shell, 2).try_each_rank(|rank| assert_eq!(rank.index, 0));
+    assert!(job.is_none_or(|job| !job.succeeded() && job.stderr.contains("left: 1")));
+}
+
+#[test]
+fn a_rank_that_returns_before_its_jobs_call_fails_its_test() {
+    let job = || Launch::new(Launcher::Direct, 1).each_rank(|_| ());
+    let Some(_) = job() else { return };
+    let failure = panic::catch_unwind(job).unwrap_err();
+    assert!(failure.downcast_ref::<String>().unwrap().contains("never reached"));
+}
+
+#[test]
+fn each_job_of_a_test_runs_its_own_body() {
+    for job in ["first", "second"] {
+        let answers = Launch::new(Launcher::Shell, 2).answers(|| job.into());
+        assert!(answers.is_none_or(|answers| answers == [job; 2]));
+    }
+}
+
+#[test]
+#[should_panic(expected = "the test hangs")]
+fn a_test_that_hangs_fails() {
+    limited_to(Duration::from_millis(10), || thread::sleep(Duration::from_secs(600)));
 }

@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use bytelane_tests::{Outcome, run_with_time_limit, skip};
+use bytelane_tests::{Outcome, Turn, run_with_time_limit, skip};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -45,10 +44,11 @@ pub fn sorted_lines(outcome: &Outcome) -> Vec<&str> {
     lines
 }
 
-/// One at a time, since ranks spin and would starve each other.
-pub fn run(command: Command) -> Outcome {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+pub fn run(mut command: Command) -> Outcome {
+    // Launchers that start at once would race to make the folder that they share.
+    let scratch = tempfile::tempdir().unwrap();
+    command.env("TMPDIR", scratch.path());
+    let _turn = Turn::shared();
     run_with_time_limit(command, Duration::from_secs(60))
 }
 

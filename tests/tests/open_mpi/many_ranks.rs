@@ -25,5 +25,5 @@ fn eight_through_the_shared_inbox_alone() {
 
 #[test]
 fn thirty_two() {
-    collectives(32).assert_passes();
+    collectives(32).alone().assert_passes();
 }

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
 use bytelane_tests::{Job, Outcome, cargo, is_open_mpi_5, run_with_time_limit, skip, work_dir};
@@ -50,24 +53,30 @@ fn build_examples(manifest: &Path) -> Vec<PathBuf> {
 /// Runs every example, as `shape` changes its job, and checks that all succeed.
 pub fn run_examples(shape: impl Fn(Job) -> Job) -> Vec<Outcome> {
     assert_eq!(EXAMPLES.len(), EXAMPLE_COUNT);
-    let (mut successes, mut failures) = (Vec::new(), Vec::new());
+    let mut jobs = Vec::new();
     for example in EXAMPLES.iter() {
         if (example.ends_with("spawn") || example.ends_with("spawn_multiple")) && is_open_mpi_5() {
             skip("this example can crash Debian 13's mpirun, whatever the BTL");
-            continue;
-        }
-        let outcome = shape(Job::new(example).time_limit(EXAMPLE_TIME_LIMIT)).run();
-        if outcome.succeeded() {
-            successes.push(outcome);
         } else {
-            failures.push(outcome.to_string());
-        }
-        if failures.len() == ENOUGH_FAILURES {
-            break;
+            jobs.push(shape(Job::new(example).time_limit(EXAMPLE_TIME_LIMIT)));
         }
     }
+    let failed = AtomicUsize::new(0);
+    let run = |jobs: &[Job]| {
+        let wanted = jobs.iter().take_while(|_| failed.load(Relaxed) < ENOUGH_FAILURES);
+        let count = |it: &Outcome| _ = failed.fetch_add(usize::from(!it.succeeded()), Relaxed);
+        Vec::from_iter(wanted.map(Job::run).inspect(count))
+    };
+    // Most of an example's time goes in waiting for its start, so three run at once if they can.
+    let outcomes = thread::scope(|threads| {
+        let thirds = jobs.chunks(jobs.len().div_ceil(3));
+        let runs = Vec::from_iter(thirds.map(|jobs| threads.spawn(|| run(jobs))));
+        Vec::from_iter(runs.into_iter().flat_map(|run| run.join().unwrap()))
+    });
+    let failures = outcomes.iter().filter(|it| !it.succeeded());
+    let failures = Vec::from_iter(failures.map(Outcome::to_string));
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    successes
+    outcomes
 }
 
 #[test]

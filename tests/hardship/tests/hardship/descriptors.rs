@@ -51,7 +51,8 @@ fn start_beside_another_job(face: Face, limit: &str, meanwhile: impl FnOnce(&Sta
         r#"until [ -e start ]; do sleep 0.01; done; {limit}
         [ $PMIX_RANK != 0 ] || exec 2>errors; exec "$@""#
     );
-    let job = stage.steady(face).ranks(3).through_script(&script);
+    // The kernel counts those in flight for each user, so other jobs would be held up too.
+    let job = stage.steady(face).ranks(3).alone().through_script(&script);
     let outcome = during(&job.env("BYTELANE_STALL_NOTICE", "200ms"), || {
         let _in_flight = too_many_in_flight();
         stage.raise_flag("stop");
@@ -87,7 +88,7 @@ fn the_soft_limit_on_those_in_flight_is_raised(face: Face) {
 /// Rank 0's soft limit and the numbers of its descriptors, amid traffic with every other rank.
 fn files_of_rank_0(face: Face, ranks: usize) -> (usize, Vec<usize>) {
     let stage = Stage::new();
-    let job = stage.job(face, "steady").ranks(ranks).args(["0", "8"]);
+    let job = stage.job(face, "steady").ranks(ranks).alone().args(["0", "8"]);
     let job = job.through_script(&format!(r#"ulimit -S -n {LIMIT}; exec "$@""#));
     let mut found = None;
     let outcome = stage.amid(&job, || {

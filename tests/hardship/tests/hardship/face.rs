@@ -18,7 +18,7 @@ impl Face {
         };
         // mpirun would give the ranks of a failed job seconds to end in.
         let job = job.mca("odls_base_sigkill_timeout", "0");
-        job.mca("mpi_yield_when_idle", "1").env("BYTELANE_REPORT", "1")
+        job.yielding().env("BYTELANE_REPORT", "1")
     }
 }
 

@@ -26,8 +26,9 @@ const MIB: i64 = 1 << 20;
 const MILLION: u32 = 1_000_000;
 const HUGE_LENGTHS: [u64; 2] = [(4 << 30) + 1, (2 << 30) + 100];
 
+/// For a job that takes much of the machine.
 fn patient(job: Job) -> Job {
-    job.time_limit(Duration::from_secs(900))
+    job.alone().time_limit(Duration::from_secs(900))
 }
 
 /// Its peak of memory rose by at most `most`, and its report shows that all it started has ended.
