@@ -2,7 +2,7 @@
 //! hand-over lock left out, one of them fails.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{Location, catch_unwind};
 
 use crate::sync::Ordering;
@@ -40,14 +40,22 @@ pub(crate) fn is_weakened_here() -> bool {
 
 #[test]
 fn weakening_any_release_store_or_fence_fails_a_model() {
-    MODELS.iter().copied().for_each(explore);
-    let sites = REACHED.take();
+    let mut sites = BTreeMap::<Site, Vec<fn()>>::new();
+    for &model in MODELS {
+        explore(model);
+        REACHED.take().into_iter().for_each(|site| sites.entry(site).or_default().push(model));
+    }
     let written: usize = WEAKENABLE.iter().map(|text| SOURCES.concat().matches(text).count()).sum();
-    assert_eq!(sites.len(), written, "some store or fence is in no model; these are: {sites:#?}");
+    assert_eq!(
+        sites.len(),
+        written,
+        "some store or fence is in no model; these are: {:#?}",
+        sites.keys()
+    );
 
-    for site in sites {
+    for (site, models) in sites {
         WEAKENED.set(Some(site));
-        let noticed = MODELS.iter().any(|&model| catch_unwind(|| explore(model)).is_err());
+        let noticed = models.iter().any(|&model| catch_unwind(|| explore(model)).is_err());
         assert!(noticed, "every model passes with {site} weakened");
     }
 }
