@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, is_open_mpi_5, work_dir};
 
 use crate::windows::FLAVOURS;
-use crate::{applications, floods, rsmpi, windows};
+use crate::{applications, floods, rsmpi, spawning, windows};
 
 fn spanning(hosts: TwoHosts, ranks: usize, job: Job) -> Job {
     job.across(hosts).ranks(ranks).env("BYTELANE_REPORT", "1")
@@ -188,7 +188,7 @@ fn parents_talk_to_children_on_the_other_host() {
     // Open MPI 5.0.7's launcher fails in a later spawn on another host, whatever the BTL.
     let generations: u64 = if is_open_mpi_5() { 1 } else { 3 };
     for parents in [1, 2] {
-        let job = program("spawn").args(["hostb", &generations.to_string()]);
+        let job = spawning::job().args(["hostb", &generations.to_string()]);
         let outcome = spanning(hosts, parents, job).run();
         let sent = outcome.assert_success().bytes_sent("hosta", "eth1");
         assert!(sent > generations * (4 << 20), "{outcome}");
