@@ -15,8 +15,8 @@ pub fn skip(reason: &str) {
 
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");
-    // `eprintln!` would be captured, and hidden since the test passes.
-    let _ = writeln!(io::stderr(), "SKIPPED {test}: {reason}");
+    // `eprintln!` would be captured, and hidden since the test passes. One write keeps it whole.
+    let _ = io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
 }
 
 /// Finds a program on the `PATH`, or skips the test and names the Debian package that has it.
