@@ -8,9 +8,9 @@ use bytelane::raw::{
     Completion, Envelope, Event, MatchedSend, Memory, Mode, Pattern, Request, Started,
 };
 use bytelane::{Error, Peer};
+use bytelane_tests::limited;
 
 use crate::node::{Changes, NETWORK, Node, wait_for};
-use crate::process::limited;
 
 const LONG: usize = 300 << 10;
 const PATHS: [Changes; 3] = [&[], &[("single_copy", "off")], NETWORK];
