@@ -4,12 +4,12 @@
 //! roll call. Each rank passes that to the next once it is leaving itself, and adds how much it has
 //! ever posted to the caller. So when it comes back, the caller knows what is still on its way.
 
+use bytelane_modex::ProcessName;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::collective::{self, CONTEXT, Call, ROLL_CALL, ROLL_CALL_ENDED, behind};
 use super::{Device, State};
-use crate::modex::ProcessName;
 use crate::raw::Envelope;
 use crate::{Error, Result};
 

@@ -113,7 +113,8 @@ fn glance(state: &mut State) -> Glance<()> {
     match engine.glance() {
         Glance::Nothing => Glance::Nothing,
         Glance::Message((message, sender)) => {
-            Glance::Message(state.current.show_glanced(sender, message))
+            state.current.show_glanced(sender, message);
+            Glance::Message(())
         }
         Glance::Poll => Glance::Poll,
     }
