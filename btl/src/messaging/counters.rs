@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Messenger;
 use crate::DeviceName;
+use crate::memory::weight;
 
 /// How many there were of something, and their bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,8 +22,12 @@ impl Tally {
         *self = self.plus(Self { count: 1, bytes: len as u64 });
     }
 
+    pub(super) fn weight(self) -> u64 {
+        self.bytes + self.count * weight(0) as u64
+    }
+
     #[inline(always)]
-    fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self { count: self.count + other.count, bytes: self.bytes + other.bytes }
     }
 }

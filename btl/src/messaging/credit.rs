@@ -4,6 +4,7 @@
 //! what it takes from the transport, but withholds what it has to set aside past its limit. So it can
 //! always empty its queues, for the answers behind the messages, and still takes in a bounded amount.
 
+use super::Tally;
 use crate::memory::weight;
 use crate::transport::Route;
 
@@ -30,6 +31,15 @@ impl Allowance {
     #[inline(always)]
     pub(crate) fn allows(&self, len: usize) -> bool {
         self.covers(self.spent + weight(len) as u64)
+    }
+
+    /// How many messages of `len` bytes it allows.
+    pub(crate) fn count(&self, len: usize) -> usize {
+        self.limit.saturating_sub(self.spent) as usize / weight(len)
+    }
+
+    pub(crate) fn spend_all(&mut self, messages: Tally) {
+        self.spent += messages.weight();
     }
 
     /// Returns the message's position in the stream, which may lie beyond what is covered yet.
@@ -82,6 +92,12 @@ impl Grants {
     #[inline(always)]
     pub(crate) fn earn(&mut self, len: usize) -> bool {
         self.earned += weight(len) as u64;
+        self.is_due()
+    }
+
+    /// Likewise.
+    pub(crate) fn earn_all(&mut self, messages: Tally) -> bool {
+        self.earned += messages.weight();
         self.is_due()
     }
 

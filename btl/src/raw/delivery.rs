@@ -164,15 +164,9 @@ impl State {
     #[inline(always)]
     pub(crate) fn release(&mut self, message: Message) {
         match message.place {
-            Place::Transport(TransportId::Shm, slot) => self.release_glanced(slot),
+            Place::Transport(TransportId::Shm, slot) => self.messenger.transports.shm.release(slot),
             place => self.release_elsewhere(place),
         }
-    }
-
-    /// Likewise, for the message that gave [`Message::into_glanced_slot`].
-    #[inline(always)]
-    pub(crate) fn release_glanced(&mut self, slot: u64) {
-        self.messenger.transports.shm.release(slot);
     }
 
     #[cold]

@@ -37,11 +37,19 @@ impl Device {
         Ok(Self { worker, engine, index })
     }
 
+    /// Leaves a burst open, so it is only for [`State::send_in_burst`] and [`State::receive_in_burst`].
+    #[inline(always)]
+    pub(crate) fn burst_path(&mut self) -> Entered<'_, State> {
+        // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
+        unsafe { self.worker.enter() }
+    }
+
     /// For what leaves nothing to be polled but the rings.
     #[inline(always)]
     pub(crate) fn fast_path(&mut self) -> Entered<'_, State> {
-        // SAFETY: `owned` makes this the only handle, and the guard borrows it mutably.
-        unsafe { self.worker.state.enter() }
+        let mut state = self.burst_path();
+        state.end_any_burst();
+        state
     }
 
     #[inline(always)]

@@ -220,7 +220,7 @@ impl Engine {
         let own = |index| DeviceName { process: process.record.name, index };
         process
             .workers()
-            .flat_map(|(index, worker)| report::of(own(index), &mut worker.state.visit()))
+            .flat_map(|(index, worker)| report::of(own(index), &mut worker.visit()))
             .collect()
     }
 
@@ -230,14 +230,14 @@ impl Engine {
         let own = |index| DeviceName { process: process.record.name, index };
         process
             .workers()
-            .map(|(index, worker)| Counters::of(own(index), &worker.state.visit().messenger))
+            .map(|(index, worker)| Counters::of(own(index), &worker.visit().messenger))
             .collect()
     }
 
     /// The weight of all the program's messages that the devices have posted to `peer`.
     pub(crate) fn posted_to(&self, peer: ProcessName) -> u64 {
         let posted = self.0.process.workers().map(|(_, worker)| {
-            let state = worker.state.visit();
+            let state = worker.visit();
             let its = state.messenger.peers.iter().filter(|(_, entry)| entry.name.process == peer);
             its.map(|(_, entry)| entry.allowance.posted()).sum::<u64>()
         });
@@ -268,7 +268,7 @@ impl Drop for Running {
             return;
         }
         for (_, worker) in self.process.workers() {
-            while !worker.state.visit().wind_down() {
+            while !worker.visit().wind_down() {
                 thread::sleep(Duration::from_micros(20));
             }
         }
@@ -279,7 +279,7 @@ impl Drop for Running {
         }
         self.process
             .workers()
-            .for_each(|(_, worker)| worker.state.visit().messenger.transports.shm.say_goodbye());
+            .for_each(|(_, worker)| worker.visit().messenger.transports.shm.say_goodbye());
         self.process.network.get().inspect(|network| network.leave());
     }
 }

@@ -72,7 +72,7 @@ unsafe impl Send for Message {}
 impl Message {
     /// All that it takes to release a message from [`Glance`], in one word.
     #[inline(always)]
-    pub(crate) fn into_glanced_slot(self) -> u64 {
+    pub(super) fn into_glanced_slot(self) -> u64 {
         let Place::Transport(TransportId::Shm, slot) = self.place else {
             unreachable!("a glance looks only at shared memory");
         };

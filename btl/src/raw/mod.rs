@@ -11,6 +11,7 @@
 //! - Puts, gets and matched messages can have GPU memory at either end, which its key tells. Plain
 //!   messages cannot.
 
+mod burst;
 mod count;
 mod deadlock;
 mod delivery;

@@ -16,7 +16,6 @@ use crate::memory::arena::Arena;
 use crate::memory::buffer::Pool;
 use crate::memory::regions::Regions;
 use crate::messaging::{Limits, Messenger, Rma, Watch};
-use crate::sys::handover::Handover;
 use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::Network;
 use crate::transport::loopback::Loopback;
@@ -132,7 +131,7 @@ impl Process {
             worker.wakers.add(signal, 0)?;
             service::watch_signal(&self.poller, index, signal)?;
         }
-        let mut state = worker.state.visit();
+        let mut state = worker.visit();
         state.messenger.transports.add_fabric(fabric);
         state.is_calm = false;
         state.update_watch();
@@ -164,18 +163,12 @@ impl Process {
         let completions = values.completion_queue.unwrap_or(depth.max(descriptors));
         let watch = Arc::new(Watch::new(self.doorbell.clone()));
         let state = State::new(
-            Messenger::new(transports, Limits { descriptors, completions }, watch.clone()),
+            Messenger::new(transports, Limits { descriptors, completions }, watch),
             Rma::new(regions, self.follows_default_stream),
             values.set_aside,
             self.arena.clone().map(Pool::new),
         );
         service::watch(&self.poller, name.index, &state)?;
-        Ok(Worker {
-            state: Handover::new(state),
-            watch,
-            owned: AtomicBool::new(false),
-            doorbell,
-            wakers,
-        })
+        Ok(Worker::new(state, doorbell, wakers))
     }
 }

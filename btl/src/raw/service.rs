@@ -119,7 +119,7 @@ impl Service {
         if self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
             self.last_stall_look = Instant::now();
             for (device, worker) in self.process.workers().filter(|(_, it)| it.watch.is_on()) {
-                let stalled = stalls::look(&mut worker.state.visit());
+                let stalled = stalls::look(&mut worker.visit());
                 stalled.iter().for_each(|awaited| reporter.report(device, awaited));
             }
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::burst::Bursts;
 use super::deadlock::Detector;
 use super::event::{Glance, Message, Place};
 use super::payloads::{Payload, Payloads};
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) arrivals: Arrivals,
     pub(super) payloads: Payloads,
     pub(super) detector: Detector,
+    pub(super) bursts: Bursts,
     /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
     pub(super) passed_over: Option<Instant>,
     /// The engine is ending, so nothing more is fetched.
@@ -39,7 +41,7 @@ impl State {
         pool: Option<Arc<Pool>>,
     ) -> Self {
         let (matcher, payloads) = (Matcher::new(set_aside), Payloads::new(pool));
-        let (arrivals, detector, passed_over, is_closing, is_calm) = Default::default();
+        let (arrivals, detector, bursts, passed_over, is_closing, is_calm) = Default::default();
         Self {
             messenger,
             rma,
@@ -47,6 +49,7 @@ impl State {
             arrivals,
             payloads,
             detector,
+            bursts,
             passed_over,
             is_closing,
             is_calm,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::state::State;
 use crate::messaging::{Messenger, Watch};
-use crate::sys::handover::{Handover, Visit};
+use crate::sys::handover::{Entered, Handover, Visit};
 use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::{Handshake, NextPoll};
 use crate::transport::shm::Caller;
@@ -18,7 +18,7 @@ const LINGER: Duration = Duration::from_micros(50);
 const LONGEST_VISIT: Duration = Duration::from_millis(5);
 
 pub(super) struct Worker {
-    pub(super) state: Handover<State>,
+    state: Handover<State>,
     pub(super) watch: Arc<Watch>,
     pub(super) owned: AtomicBool,
     pub(super) doorbell: Arc<Doorbell>,
@@ -39,10 +39,32 @@ pub(super) enum Task {
 }
 
 impl Worker {
+    pub(super) fn new(state: State, doorbell: Arc<Doorbell>, wakers: Poller) -> Self {
+        let (watch, owned) = (state.messenger.watch.clone(), AtomicBool::new(false));
+        Self { state: Handover::new(state), watch, owned, doorbell, wakers }
+    }
+
+    /// The owner's way in.
+    ///
+    /// # Safety
+    /// As for [`Handover::enter`].
+    #[inline(always)]
+    pub(super) unsafe fn enter(&self) -> Entered<'_, State> {
+        // SAFETY: the caller's promise.
+        unsafe { self.state.enter() }
+    }
+
+    /// Any other thread's.
+    pub(super) fn visit(&self) -> Visit<'_, State> {
+        let mut state = self.state.visit();
+        state.end_any_burst();
+        state
+    }
+
     /// Takes the device over from its owner. `before_leaving` sees it as it is left. True if
     /// traffic moved and the owner is still away.
     pub(super) fn run(&self, task: Task, before_leaving: impl FnOnce(&State)) -> bool {
-        let mut state = self.state.visit();
+        let mut state = self.visit();
         state.is_calm = false;
         let Messenger { transports, peers, activity, .. } = &mut state.messenger;
         let wakes_owner = !matches!(task, Task::Progress) || activity.refused;

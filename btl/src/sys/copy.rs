@@ -55,6 +55,18 @@ pub(crate) fn prefetch(address: *const u8) {
     }
 }
 
+/// Likewise, ahead of a write.
+#[inline(always)]
+pub(crate) fn prefetch_for_write(address: *const u8) {
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -11,7 +11,7 @@ pub(crate) mod valgrind;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-pub(crate) use self::copy::{copy, prefetch};
+pub(crate) use self::copy::{copy, prefetch, prefetch_for_write};
 pub(crate) use self::events::{Doorbell, Poller, wait_readable};
 use crate::Result;
 use crate::base::error::Doing;

@@ -10,6 +10,7 @@ macro_rules! assert_matches {
     };
 }
 
+mod bursts;
 mod collectives;
 mod counters;
 mod deadlocks;

@@ -4,8 +4,8 @@
 #[path = "../../src/sys/handover.rs"]
 #[allow(unused_imports, reason = "it passes a function on to the service thread")]
 mod handover;
-#[path = "../../src/transport/shm/ring.rs"]
-#[allow(dead_code, reason = "the transport uses more of it than the models do")]
+#[path = "../../src/transport/shm/ring/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the transport uses more of it than the models do")]
 mod ring;
 #[path = "../../src/transport/shm/shared_copy.rs"]
 mod shared_copy;
@@ -47,6 +47,7 @@ models! {
     handover_models::a_waiting_owner_gets_in_before_the_next_visit,
     ring_models::a_sleeping_writer_is_never_missed,
     ring_models::a_held_message_outlasts_the_release_of_later_ones,
+    ring_models::bursts_wrap_round_the_slots,
     ring_models::two_writers_take_turns,
     ring_models::inline_messages_wrap_round_the_slots,
     ring_models::long_messages_wrap_round_the_data_area,

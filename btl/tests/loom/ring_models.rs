@@ -155,3 +155,37 @@ pub(crate) fn a_sleeping_writer_is_never_missed() {
     let asleep = writing.join().unwrap();
     assert!(woken || !asleep, "the writer sleeps beside an empty ring");
 }
+
+pub(crate) fn bursts_wrap_round_the_slots() {
+    let ring = empty_ring::<4>();
+    let sent = [0, 1, 2, 3, 4, 5].map(|number| header(0, number, number + 1));
+    let mut writer = Writer::default();
+    sent[..3].iter().for_each(|&header| assert!(write(&mut writer, &ring, header)));
+    let shared = ring.clone();
+    let writing = thread::spawn(move || {
+        for header in sent.into_iter().skip(3) {
+            let len = header.len.into();
+            // SAFETY: the ring supplies room for `len` bytes.
+            let fill = |place: *mut u8| unsafe { place.write_bytes(filling(header), len) };
+            retry(|| {
+                let mut burst = writer.begin_burst(&shared, 0, (2, 0));
+                let is_written = burst.write(header.label as u16, len, fill);
+                writer.end_burst(&burst);
+                is_written.then_some(())
+            });
+        }
+    });
+    let (mut reader, mut coming) = (Reader::new(), sent.into_iter());
+    while let Some(header) = coming.next() {
+        let mut record = retry(|| read(&mut reader, &ring));
+        assert_intact(&ring, &record, header);
+        if let Some(mut burst) = reader.begin_burst(&ring, 0, 1) {
+            let (label, bytes) = burst.read().expect("a later message has arrived");
+            record.header = Header { label: label.into(), source: 0, len: bytes.len() as u16 };
+            (record.bytes, record.after) = (bytes, reader.end_burst(&ring, &burst).0);
+            assert_intact(&ring, &record, coming.next().unwrap());
+        }
+        reader.release(&ring, record.after);
+    }
+    writing.join().unwrap();
+}

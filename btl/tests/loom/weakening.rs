@@ -12,7 +12,7 @@ type Site = &'static Location<'static>;
 
 const SOURCES: [&str; 3] = [
     include_str!("../../src/sys/handover.rs"),
-    include_str!("../../src/transport/shm/ring.rs"),
+    include_str!("../../src/transport/shm/ring/mod.rs"),
     include_str!("../../src/transport/shm/shared_copy.rs"),
 ];
 

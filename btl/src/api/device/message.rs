@@ -74,36 +74,27 @@ impl fmt::Debug for Message<'_> {
 pub(super) struct Current {
     envelope: Envelope,
     address: usize,
-    /// Messages received since the last send.
-    pub(super) in_a_row: u64,
-    /// At most one of these keeps the bytes. The usual one is apart, to be cheap to take.
-    glanced_slot: Option<u64>,
+    /// What keeps the bytes, unless the engine does.
     held: Option<raw::Message>,
 }
 
-impl Envelope {
-    #[inline(always)]
-    pub(super) fn of(sender: DeviceName, message: &raw::Message) -> Self {
-        Self {
-            source: Endpoint::of(sender),
-            tag: Tag::new(message.tag()),
-            len: message.bytes().len(),
-        }
-    }
-}
-
 impl Current {
-    /// Takes a message that a glance has found.
+    /// Shows a message from the same sender as the last.
     #[inline(always)]
-    pub(super) fn show_glanced(&mut self, sender: DeviceName, message: raw::Message) {
-        (self.envelope, self.address) =
-            (Envelope::of(sender, &message), message.bytes().cast::<u8>() as usize);
-        self.glanced_slot = Some(message.into_glanced_slot());
+    pub(super) fn show_another(&mut self, tag: u16, bytes: *const [u8]) {
+        (self.envelope.tag, self.envelope.len) = (Tag::new(tag), bytes.len());
+        self.address = bytes.cast::<u8>() as usize;
+    }
+
+    /// Shows one that the engine keeps.
+    #[inline(always)]
+    pub(super) fn show_short(&mut self, sender: DeviceName, tag: u16, bytes: *const [u8]) {
+        self.envelope.source = Endpoint::of(sender);
+        self.show_another(tag, bytes);
     }
 
     pub(super) fn show(&mut self, sender: DeviceName, message: raw::Message) {
-        (self.envelope, self.address) =
-            (Envelope::of(sender, &message), message.bytes().cast::<u8>() as usize);
+        self.show_short(sender, message.tag(), message.bytes());
         self.held = Some(message);
     }
 
@@ -115,9 +106,8 @@ impl Current {
     /// No [`Message`] may exist.
     #[inline(always)]
     pub(super) fn release(&mut self, engine: &mut raw::State) {
-        if let Some(slot) = self.glanced_slot.take() {
-            engine.release_glanced(slot);
-        } else if self.held.is_some() {
+        engine.release_short();
+        if self.held.is_some() {
             self.release_held(engine);
         }
     }

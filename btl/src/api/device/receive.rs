@@ -10,9 +10,6 @@ use crate::memory::Memory;
 use crate::raw::{self, Awaited, Event, Glance, Next};
 use crate::{Error, Result};
 
-/// After this many messages with no send between them, more are taken to be on their way.
-const STREAM: u64 = 16;
-
 /// Pauses, of some 20 ns each, for a stream's writer to get ahead in.
 const STAND_BACK: u32 = 40;
 
@@ -38,7 +35,8 @@ impl Device {
     /// The next message, if one has arrived.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Message<'_>>> {
-        Ok(show_next(&mut self.state)?.then(|| Message(&mut self.state)))
+        let is_there = show_in_burst(&mut self.state) || show_next(&mut self.state)?;
+        Ok(is_there.then(|| Message(&mut self.state)))
     }
 
     /// Hands at most `limit` messages that have arrived to `handle`, and returns how many.
@@ -75,19 +73,23 @@ impl Device {
 
 #[inline(always)]
 fn receive(state: &mut State, timeout: Option<Duration>) -> Result<Message<'_>> {
-    match glance(state) {
-        Glance::Message(()) => {}
-        seen => await_message(state, timeout, matches!(seen, Glance::Poll))?,
+    if !show_in_burst(state) {
+        await_message(state, timeout)?;
     }
-    state.current.in_a_row += 1;
     Ok(Message(state))
 }
 
-fn await_message(state: &mut State, timeout: Option<Duration>, must_poll: bool) -> Result<()> {
-    if must_poll && poll_for_next(state)? {
+#[inline(always)]
+fn show_in_burst(state: &mut State) -> bool {
+    let found = state.raw.burst_path().receive_in_burst();
+    found.map(|(tag, bytes)| state.current.show_another(tag, bytes)).is_some()
+}
+
+fn await_message(state: &mut State, timeout: Option<Duration>) -> Result<()> {
+    if show_next(state)? {
         return Ok(());
     }
-    if state.current.in_a_row >= STREAM {
+    if state.raw.fast_path().is_receiving_a_stream() {
         // A reader on the writer's heels takes each line away while it is being written.
         (0..STAND_BACK).for_each(|_| hint::spin_loop());
     }
@@ -98,26 +100,17 @@ fn await_message(state: &mut State, timeout: Option<Duration>, must_poll: bool) 
 /// Makes the next message the current one, if there is one.
 #[inline(always)]
 fn show_next(state: &mut State) -> Result<bool> {
-    match glance(state) {
-        Glance::Nothing => Ok(false),
-        Glance::Message(()) => Ok(true),
-        Glance::Poll => poll_for_next(state),
-    }
-}
-
-/// Likewise, if the next is in a ring and nothing else needs doing.
-#[inline(always)]
-fn glance(state: &mut State) -> Glance<()> {
     let mut engine = state.raw.fast_path();
     state.current.release(&mut engine);
-    match engine.glance() {
-        Glance::Nothing => Glance::Nothing,
-        Glance::Message((message, sender)) => {
-            state.current.show_glanced(sender, message);
-            Glance::Message(())
+    match engine.receive_short() {
+        Glance::Nothing => return Ok(false),
+        Glance::Message((sender, tag, bytes)) => {
+            state.current.show_short(sender, tag, bytes);
+            return Ok(true);
         }
-        Glance::Poll => Glance::Poll,
+        Glance::Poll => drop(engine),
     }
+    poll_for_next(state)
 }
 
 #[cold]
@@ -156,7 +149,9 @@ unsafe fn try_receive_into(state: &mut State, buffer: Memory) -> Result<Option<E
         None => Ok(None),
         Some(Next::Event(event)) => {
             let message = message_of(event)?;
-            let envelope = Envelope::of(engine.messenger.peers[message.peer()].name, &message);
+            let source = Endpoint::of(engine.messenger.peers[message.peer()].name);
+            let envelope =
+                Envelope { source, tag: Tag::new(message.tag()), len: message.bytes().len() };
             // SAFETY: the caller's promise, and the message fits and has not been released.
             let copied =
                 unsafe { engine.rma.gpu.copy_now(Memory::on_host(message.bytes()), buffer) };

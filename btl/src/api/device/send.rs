@@ -7,10 +7,8 @@ use crate::memory::Memory;
 use crate::messaging::{Channel, Issued, Owner, RequestId};
 use crate::raw::Awaited;
 use crate::transport::Outgoing;
+use crate::transport::shm::INLINE;
 use crate::{Buffer, Error, Peer, Result};
-
-/// With so few bytes, a message takes one cache line, and sending it no call at all.
-const INLINED: usize = 56;
 
 impl Device {
     /// Sends a message of any size, and returns once it needs nothing more from this rank.
@@ -19,11 +17,10 @@ impl Device {
     #[inline(always)]
     pub fn send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
-        if send_quickly(&mut self.state, to, tag, bytes) {
+        if send_in_burst(&mut self.state, to, tag, bytes) {
             return Ok(());
         }
-        // SAFETY: `bytes` is borrowed for the call.
-        unsafe { send_memory(&mut self.state, to, tag, Memory::on_host(bytes)) }
+        send_singly(&mut self.state, to, tag, bytes)
     }
 
     /// Sends a short message now, or not at all.
@@ -34,12 +31,10 @@ impl Device {
     #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
         let to = to.into();
-        if send_quickly(&mut self.state, to, tag, bytes) {
+        if send_in_burst(&mut self.state, to, tag, bytes) {
             return Ok(());
         }
-        self.state.progress_and_fetch();
-        send_short(&mut self.state, to, tag, bytes)
-            .inspect_err(|_| self.state.unread.note_refusal())
+        try_send_singly(&mut self.state, to, tag, bytes)
     }
 
     /// Starts sending all of `buffer`, without waiting.
@@ -86,23 +81,42 @@ impl Device {
 }
 
 #[inline(always)]
-fn send_quickly(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
-    state.current.in_a_row = 0;
-    if bytes.len() <= INLINED
-        && let messenger = &mut state.raw.fast_path().messenger
-        && let Some(peer) = messenger.peers.of_rank(to.rank, to.device)
-        && messenger.send_quickly(peer, &Outgoing::new(Channel::Plain.label(tag.get()), &[], bytes))
-    {
-        return true;
-    }
-    send_at_once(state, to, tag, bytes)
+fn send_in_burst(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+    bytes.len() <= INLINE
+        && state.raw.burst_path().send_in_burst((to.rank, to.device), tag.get(), bytes)
 }
 
 #[inline(never)]
+fn send_singly(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+    if send_at_once(state, to, tag, bytes) {
+        return Ok(());
+    }
+    // SAFETY: `bytes` is borrowed for the call.
+    unsafe { send_memory(state, to, tag, Memory::on_host(bytes)) }
+}
+
+#[inline(never)]
+fn try_send_singly(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> Result<()> {
+    if send_at_once(state, to, tag, bytes) {
+        return Ok(());
+    }
+    state.progress_and_fetch();
+    send_short(state, to, tag, bytes).inspect_err(|_| state.unread.note_refusal())
+}
+
+#[inline(always)]
 fn send_at_once(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
+    if bytes.len() > state.eager_limit {
+        return false;
+    }
+    let sent = state.raw.fast_path().send_short((to.rank, to.device), tag.get(), bytes);
+    sent || send_to_known_peer(state, to, tag, bytes)
+}
+
+#[inline(never)]
+fn send_to_known_peer(state: &mut State, to: Endpoint, tag: Tag, bytes: &[u8]) -> bool {
     let peer = state.raw.fast_path().messenger.peers.of_rank(to.rank, to.device);
-    bytes.len() <= state.eager_limit
-        && peer.is_some_and(|peer| state.raw.send(peer, tag.get(), &[], bytes).is_ok())
+    peer.is_some_and(|peer| state.raw.send(peer, tag.get(), &[], bytes).is_ok())
 }
 
 /// Sends at once or not at all.

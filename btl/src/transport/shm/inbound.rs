@@ -11,7 +11,7 @@ use crate::sys;
 use crate::sys::mapping;
 
 /// Messages read from one ring before the others get a look.
-const BURST: u32 = 32;
+const TURN: u32 = 32;
 
 /// How many slots ahead to fetch. Much further, and the reader takes lines from under the writer.
 const PREFETCH: u32 = 3;
@@ -19,10 +19,10 @@ const PREFETCH: u32 = 3;
 pub(super) struct Inbound {
     pub(super) segment: Segment,
     pub(super) file: OwnedFd,
-    readers: [Reader; INBOXES + PRIVATE_RINGS],
+    pub(super) readers: [Reader; INBOXES + PRIVATE_RINGS],
     /// The inboxes and the private rings in use. The first is the one that last had a message.
     polled: Vec<usize>,
-    burst: u32,
+    in_turn: u32,
     /// The sources that may write an inbox.
     inbox_writers: BTreeSet<u16>,
     ungranted: Vec<usize>,
@@ -44,7 +44,7 @@ impl Inbound {
             file,
             readers: std::array::from_fn(|_| Reader::new()),
             polled: Vec::with_capacity(INBOXES + private_rings),
-            burst: 0,
+            in_turn: 0,
             inbox_writers: BTreeSet::new(),
 
             ungranted: (INBOXES..INBOXES + private_rings).rev().collect(),
@@ -62,8 +62,8 @@ impl Inbound {
 
     #[inline(always)]
     pub(super) fn read(&mut self, Found { ring, header, position }: Found) -> Record {
-        self.burst += 1;
-        if position != 0 || self.burst == BURST {
+        self.in_turn += 1;
+        if position != 0 || self.in_turn == TURN {
             self.take_turns(position);
         }
         let (reader, ring) = (&mut self.readers[ring], &self.segment.rings[ring]);
@@ -75,11 +75,18 @@ impl Inbound {
         record
     }
 
+    /// Lets the other rings go first, if this one would.
+    pub(super) fn yield_turn(&mut self, ring: usize) {
+        if self.polled.len() > 1 && self.polled[0] == ring {
+            self.polled.rotate_left(1);
+        }
+    }
+
     /// Keeps the rings' cyclic order, so that each has its turn.
     #[cold]
     fn take_turns(&mut self, position: usize) {
-        self.polled.rotate_left(position + usize::from(self.burst == BURST));
-        self.burst %= BURST;
+        self.polled.rotate_left(position + usize::from(self.in_turn == TURN));
+        self.in_turn %= TURN;
     }
 
     /// True if the ring's sleeping writers must be woken.

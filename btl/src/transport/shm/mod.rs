@@ -4,6 +4,7 @@
 //! ([`link`]), write to a shared inbox at first, and are granted a private [`ring`] once they prove
 //! busy. Puts and gets are direct [`copies`] wherever the peer's memory is within [`reach`].
 
+mod burst;
 mod cma;
 mod copies;
 mod copy_backoff;
@@ -33,7 +34,9 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
+pub(crate) use self::burst::{ReceiveBurst, SendBurst};
 pub(crate) use self::listener::{Caller, Listener};
+pub(crate) use self::ring::INLINE;
 pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
@@ -370,8 +373,13 @@ unsafe impl Transport for Shm {
 }
 
 #[inline(always)]
+fn slot_of(ring: usize, after: Cursor) -> u64 {
+    (ring as u64) << RING_SHIFT | after.to_bits()
+}
+
+#[inline(always)]
 fn arrival(peer: Peer, ring: usize, record: &Record) -> Arrival {
-    let slot = (ring as u64) << RING_SHIFT | record.after.to_bits();
+    let slot = slot_of(ring, record.after);
     Arrival::new(peer, Label::from_bits(record.header.label), record.bytes, slot)
 }
 

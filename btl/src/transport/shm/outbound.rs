@@ -22,10 +22,10 @@ const TURN_ATTEMPTS: usize = 64;
 pub(super) struct Outbound {
     pub(super) segment: Segment,
     /// In a private ring the writer keeps the turn for good. Otherwise it is the last turn's.
-    writer: Writer,
-    private_ring: Option<usize>,
+    pub(super) writer: Writer,
+    pub(super) private_ring: Option<usize>,
     /// Our number at the peer.
-    source: u16,
+    pub(super) source: u16,
     refusal: Option<Refusal>,
     distance: Distance,
     doorbell: Doorbell,

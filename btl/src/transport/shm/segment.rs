@@ -64,7 +64,12 @@ impl Layout {
     /// is just falling asleep. The owner's service thread therefore looks at the rings once more.
     #[inline]
     pub(super) fn claim_wake_up(&self) -> bool {
-        self.asleep.load(Ordering::Relaxed) != 0 && self.asleep.swap(0, Ordering::Relaxed) != 0
+        self.is_asleep() && self.asleep.swap(0, Ordering::Relaxed) != 0
+    }
+
+    #[inline]
+    pub(super) fn is_asleep(&self) -> bool {
+        self.asleep.load(Ordering::Relaxed) != 0
     }
 }
 

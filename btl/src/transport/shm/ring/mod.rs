@@ -7,6 +7,9 @@
 //! Several writers can share a ring by taking turns. The turn names its holder, so the reader can
 //! take it back from one that died.
 
+mod burst;
+
+pub(crate) use self::burst::Burst;
 use crate::sys::sync::{AtomicU32, AtomicU64, Bytes, Ordering, fence};
 
 /// The longest message that fits in a slot.
@@ -31,6 +34,20 @@ pub(crate) struct Ring<const SLOTS: usize, const BYTES: usize> {
 pub(crate) struct Slot {
     pub(crate) header: AtomicU64,
     pub(crate) inline: Bytes<INLINE>,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn announce(&self, word: u64) {
+        // Release: pairs with the load in `word`.
+        self.header.store(word, Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn word(&self) -> u64 {
+        // Acquire: pairs with the store in `announce`, so the message's bytes are visible.
+        self.header.load(Ordering::Acquire)
+    }
 }
 
 /// Aligned to two lines, since processors fetch lines in pairs.
@@ -136,8 +153,7 @@ impl<const SLOTS: usize, const BYTES: usize> Ring<SLOTS, BYTES> {
 
     #[inline]
     fn header(&self, at: Cursor) -> Option<Header> {
-        // Acquire: pairs with the store in `Writer::write`, so the message's bytes are visible.
-        let word = self.slot(at).header.load(Ordering::Acquire);
+        let word = self.slot(at).word();
         (word as u8 == Self::stamp(at)).then(|| Header::from_word(word))
     }
 
@@ -200,9 +216,7 @@ impl Writer {
         } else {
             ring.data.writing(start, len)
         });
-        // Release: pairs with the load in `Ring::header`.
-        slot.header
-            .store(header.to_word(Ring::<SLOTS, BYTES>::stamp(self.cursor)), Ordering::Release);
+        slot.announce(header.to_word(Ring::<SLOTS, BYTES>::stamp(self.cursor)));
         self.cursor = after;
         true
     }
@@ -334,6 +348,11 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
         } else {
             self.release_out_of_order(after);
         }
+        self.publish_if_due(ring)
+    }
+
+    #[inline(always)]
+    fn publish_if_due(&mut self, ring: &Ring<SLOTS, BYTES>) -> bool {
         // Credit goes back a quarter of a ring at a time, to keep its line still.
         let (slots, bytes) = self.freed.since(self.published);
         (slots >= SLOTS.div_ceil(4) || bytes >= BYTES / 4) && self.publish(ring)
