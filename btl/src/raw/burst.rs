@@ -86,6 +86,7 @@ impl State {
             Open::Receiving(burst, peer) => {
                 let (received, slot) = shm.end_receiving(burst);
                 self.bursts.unreleased = Some(slot);
+                self.messenger.transports.make_due();
                 let (entry, received) = (&mut self.messenger.peers[peer], tally(received));
                 entry.traffic.received = entry.traffic.received.plus(received);
                 if entry.grants.earn_all(received) {

@@ -155,6 +155,11 @@ impl Transports {
             || self.fabric.as_mut().is_some_and(|fabric| fabric.is_due())
     }
 
+    /// After a burst, which takes many messages on one glance.
+    pub(crate) fn make_due(&mut self) {
+        self.fabric.iter_mut().for_each(|fabric| fabric.make_due());
+    }
+
     /// Whether one of them can have work that no ring and no call of the owner's announces.
     #[inline]
     pub(crate) fn go_beyond_memory(&self) -> bool {

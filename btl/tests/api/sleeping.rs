@@ -69,6 +69,27 @@ fn an_event_loop_is_woken_for_room() {
 }
 
 #[test]
+fn arming_notices_room_that_a_later_send_came_upon() {
+    // One of these leaves so little that the later send has to look for credit.
+    for (shorts, later) in [(0, 8), (0, KIB), (400, 8)] {
+        pair(&[], move |Pair { mut zero, mut one, .. }| {
+            for number in 0..100 {
+                zero.send(1, TAG, payload(number, 8)).unwrap();
+                expect(&mut one, payload(number, 8));
+            }
+            let shorts = (0..shorts).take_while(|_| zero.try_send(1, TAG, b"").is_ok()).count();
+            let long = payload(0, 20 * KIB);
+            let longs = (0..).take_while(|_| zero.try_send(1, TAG, long).is_ok()).count();
+            (0..shorts + longs).for_each(|_| _ = one.recv().unwrap());
+            for _ in 0..20 {
+                zero.try_send(1, TAG, payload(0, later)).unwrap();
+            }
+            assert!(!zero.arm(), "it would sleep, though the refused message fits");
+        });
+    }
+}
+
+#[test]
 fn arming_notices_an_end_that_another_call_handled() {
     for has_ticket in [true, false] {
         pair(&[], move |Pair { mut zero, mut one, .. }| {

@@ -144,7 +144,7 @@ pub(crate) fn a_sleeping_writer_is_never_missed() {
     (0..2).for_each(|number| assert!(write(&mut writer, &ring, header(0, number, 8))));
     let shared = ring.clone();
     let writing = thread::spawn(move || {
-        !write(&mut writer, &shared, header(0, 2, 8)) && writer.await_room(&shared)
+        !write(&mut writer, &shared, header(0, 2, 8)) && shared.await_room(writer.credit())
     });
     let mut reader = Reader::new();
     let mut woken = false;

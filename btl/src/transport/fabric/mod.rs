@@ -166,6 +166,11 @@ impl Fabric {
         self.quiet_polls < QUIET_AFTER || self.glances.is_multiple_of(QUIET_GLANCES)
     }
 
+    /// Has the next glance become a poll.
+    pub(crate) fn make_due(&mut self) {
+        self.glances = QUIET_GLANCES - 1;
+    }
+
     /// Whether anything has happened for this device since the last call.
     pub(crate) fn take_activity(&mut self) -> bool {
         mem::take(&mut self.has_activity)

@@ -7,7 +7,7 @@ use super::copy_backoff::CopyBackoff;
 use super::distance::Distance;
 use super::packet::Introduction;
 use super::reach::Reach;
-use super::ring::{Header, INLINE, Writer};
+use super::ring::{Cursor, Header, INLINE, Writer};
 use super::segment::{Layout, Ring, Segment};
 use super::{SWITCH, Shm, streaming};
 use crate::memory::arena::View;
@@ -35,8 +35,10 @@ pub(super) struct Outbound {
 
 #[derive(Clone, Copy)]
 enum Refusal {
-    Full,
-    TurnHeld,
+    /// With the credit at the time, since a later and shorter send may fetch more.
+    Full(Cursor),
+    /// Another writer had the inbox's turn, or the private ring has replaced the inbox since.
+    Transient,
 }
 
 impl Outbound {
@@ -100,13 +102,14 @@ impl Outbound {
         self.segment.prefault(ring);
         self.writer = writer;
         self.private_ring = Some(ring);
+        self.refusal = self.refusal.take().map(|_| Refusal::Transient);
         self.send(message)
     }
 
     fn send_to_inbox(&mut self, message: &Outgoing<'_>) -> bool {
         let inbox = &self.segment.rings[Layout::inbox_of(self.source)];
         let Some(writer) = (0..TURN_ATTEMPTS).find_map(|_| inbox.take_turn(self.source)) else {
-            self.refusal = Some(Refusal::TurnHeld);
+            self.refusal = Some(Refusal::Transient);
             return false;
         };
         self.writer = writer;
@@ -121,7 +124,7 @@ impl Outbound {
         if sent {
             self.wake();
         } else {
-            self.refusal = Some(Refusal::Full);
+            self.refusal = Some(Refusal::Full(self.writer.credit()));
         }
         sent
     }
@@ -139,8 +142,8 @@ impl Outbound {
         let ring = self.private_ring.unwrap_or(Layout::inbox_of(self.source));
         match self.refusal.take() {
             None => true,
-            Some(Refusal::Full) => self.writer.await_room(&self.segment.rings[ring]),
-            Some(Refusal::TurnHeld) => false,
+            Some(Refusal::Full(credit)) => self.segment.rings[ring].await_room(credit),
+            Some(Refusal::Transient) => false,
         }
     }
 

@@ -162,6 +162,15 @@ impl<const SLOTS: usize, const BYTES: usize> Ring<SLOTS, BYTES> {
         Cursor::from_bits(self.credit.freed.load(Ordering::Acquire))
     }
 
+    /// Asks the reader for a wake-up, after a write that was refused with this `credit`. False if room
+    /// has been made already.
+    pub(crate) fn await_room(&self, credit: Cursor) -> bool {
+        self.credit.awaited.store(1, Ordering::Relaxed);
+        // Pairs with the fence in `Reader::publish`: it sees the request, or we see its credit.
+        fence(Ordering::SeqCst);
+        self.freed() == credit
+    }
+
     /// Becomes the ring's writer, unless another process is.
     pub(crate) fn take_turn(&self, source: u16) -> Option<Writer> {
         let holder = u32::from(source) + 1;
@@ -277,15 +286,9 @@ impl Writer {
         }
     }
 
-    /// After a refused write, asks the reader for a wake-up. False if room has been made already.
-    pub(crate) fn await_room<const SLOTS: usize, const BYTES: usize>(
-        &self,
-        ring: &Ring<SLOTS, BYTES>,
-    ) -> bool {
-        ring.credit.awaited.store(1, Ordering::Relaxed);
-        // Pairs with the fence in `Reader::publish`: it sees the request, or we see its credit.
-        fence(Ordering::SeqCst);
-        ring.freed() == self.freed
+    /// The last credit seen, for [`Ring::await_room`].
+    pub(crate) fn credit(&self) -> Cursor {
+        self.freed
     }
 }
 
@@ -372,7 +375,7 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
         self.published = self.freed;
         // Release: pairs with the load in `Ring::freed`.
         ring.credit.freed.store(self.freed.to_bits(), Ordering::Release);
-        // Pairs with the fence in `Writer::await_room`.
+        // Pairs with the fence in `Ring::await_room`.
         fence(Ordering::SeqCst);
         let awaited = &ring.credit.awaited;
         awaited.load(Ordering::Relaxed) != 0 && awaited.swap(0, Ordering::Relaxed) != 0
