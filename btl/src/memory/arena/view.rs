@@ -1,5 +1,6 @@
 //! One device's mappings of one process's extents, each made when it is first needed.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{Ordering, fence};
 
@@ -12,12 +13,12 @@ use crate::sys::mapping::Mapping;
 
 pub(crate) struct View {
     file: OwnedFd,
-    /// In the order of their keys.
-    extents: Vec<Mapped>,
+    /// By key.
+    extents: BTreeMap<u64, Mapped>,
+    pages_since_sweep: usize,
 }
 
 struct Mapped {
-    key: Key,
     /// The header, as it was when the extent was mapped.
     address: u64,
     len: u64,
@@ -47,7 +48,7 @@ pub(crate) enum Miss {
 
 impl View {
     pub(crate) fn new(file: OwnedFd) -> Self {
-        Self { file, extents: Vec::new() }
+        Self { file, extents: BTreeMap::new(), pages_since_sweep: 0 }
     }
 
     /// Runs `access` on this device's mapping of a range, which is valid whatever the owner does.
@@ -58,9 +59,9 @@ impl View {
         len: usize,
         access: impl FnOnce(*mut u8) -> T,
     ) -> Result<Access<T>, Miss> {
-        let extent = match self.position(start.key) {
-            Ok(position) => &self.extents[position],
-            Err(_) => self.map(start.key)?,
+        let extent = match self.extents.get(&start.key.0) {
+            Some(extent) => extent,
+            None => self.map(start.key)?,
         };
         let offset = start.address.wrapping_sub(extent.address);
         let fits = offset.checked_add(len as u64).is_some_and(|end| end <= extent.len);
@@ -70,28 +71,29 @@ impl View {
         fence(Ordering::Acquire);
         let intact = !extent.is_released();
         if !intact {
-            self.forget_released();
+            self.forget(start.key);
         }
         Ok(Access { value: value.ok_or(Miss::NoSuchRange)?, intact })
     }
 
-    fn position(&self, key: Key) -> Result<usize, usize> {
-        self.extents.binary_search_by_key(&key.0, |extent| extent.key.0)
-    }
-
     #[cold]
     fn map(&mut self, key: Key) -> Result<&Mapped, Miss> {
-        self.forget_released();
         let ([secret], [address, len, proof]) = (self.words_at(0), self.words_at(key.offset()));
         if address == 0 || proof != key.0 ^ secret || !self.can_hold(key, address, len) {
             return Err(Miss::NoSuchRange);
         }
-        let start = key.offset() as usize;
-        let mapping = Mapping::of_range(&self.file, start..start + footprint(len as usize));
+        let range = key.offset() as usize..key.offset() as usize + footprint(len as usize);
+        // A sweep looks at every extent, so it waits until as many pages have been mapped.
+        self.pages_since_sweep += range.len() / page_size();
+        if self.pages_since_sweep >= self.extents.len() {
+            self.sweep();
+        }
+        let mapping = Mapping::of_range(&self.file, range.clone()).or_else(|_| {
+            self.sweep();
+            Mapping::of_range(&self.file, range)
+        });
         let pages = Pages(mapping.map_err(|_| Miss::CannotMap)?);
-        let position = self.extents.partition_point(|extent| extent.key.0 < key.0);
-        self.extents.insert(position, Mapped { key, address, len, pages });
-        Ok(&self.extents[position])
+        Ok(self.extents.entry(key.0).or_insert(Mapped { address, len, pages }))
     }
 
     /// A mapping past the end of the file would raise SIGBUS, and atomics need their alignment.
@@ -109,11 +111,18 @@ impl View {
         words
     }
 
+    /// Forgets the extents that have been released.
+    fn sweep(&mut self) {
+        self.pages_since_sweep = 0;
+        let released = self.extents.iter().filter(|(_, extent)| extent.is_released());
+        for key in released.map(|(&key, _)| Key(key)).collect::<Vec<_>>() {
+            self.forget(key);
+        }
+    }
+
     /// Touching a hole fills it, so this device empties it again.
     #[cold]
-    fn forget_released(&mut self) {
-        for extent in self.extents.extract_if(.., |extent| extent.is_released()) {
-            extent.pages.give_memory_back(&self.file, extent.key);
-        }
+    fn forget(&mut self, key: Key) {
+        self.extents.remove(&key.0).inspect(|it| it.pages.give_memory_back(&self.file, key));
     }
 }
