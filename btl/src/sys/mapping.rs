@@ -1,5 +1,7 @@
 //! Memory that processes share by passing a file descriptor. It has no name, and dies with them.
 
+use std::fs::{File, read_to_string};
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -58,6 +60,14 @@ pub(crate) fn reserve(file: impl AsFd, range: Range<usize>) -> Result<()> {
     Ok(())
 }
 
+/// The limit on a process's mappings, if this one has reached it.
+fn reached_map_count() -> Option<usize> {
+    let limit = read_to_string("/proc/sys/vm/max_map_count").ok()?.trim().parse().ok()?;
+    // Line by line, since a long string would need a mapping itself.
+    let mappings = BufReader::new(File::open("/proc/self/maps").ok()?).split(b'\n');
+    (mappings.map_while(Result::ok).count() >= limit).then_some(limit)
+}
+
 /// Such a file, or part of it, in this process's address space.
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -86,6 +96,14 @@ impl Mapping {
         // SAFETY: the kernel picks an unused address.
         let start =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) };
+        if start == Err(Errno::NOMEM)
+            && let Some(limit) = reached_map_count()
+        {
+            return Err(Error::System(format!(
+                "cannot {action}: this process has {limit} mappings, which is the limit; \
+                 hold fewer regions and buffers, or raise the sysctl `vm.max_map_count`"
+            )));
+        }
         let start = NonNull::new(start.doing(action)?.cast()).expect("nothing is mapped at null");
         Ok(Self { start, len })
     }
