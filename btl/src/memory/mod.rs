@@ -7,6 +7,7 @@ pub(crate) mod heap;
 mod key;
 mod local;
 pub(crate) mod regions;
+mod slabs;
 
 pub(crate) use self::bounce::{BounceBuffers, weight};
 pub use self::key::{Key, Remote};

@@ -1,10 +1,12 @@
 //! Regions, their handles, and the end of their lives.
 
-use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::{fs, ptr};
 
 use bytelane::{AtomicOp, Error, Job, Region};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
+use rustix::param::page_size;
 
 use crate::ranks::processes;
 use crate::support::*;
@@ -155,5 +157,68 @@ fn a_released_window_goes_back_to_the_system_though_a_peer_has_mapped_it() {
         assert_matches!(device.put(payload(0, 5 * MIB), theirs), Err(Error::NoSuchRegion { .. }));
         device.barrier().unwrap();
         assert!(largest_arena() < MIB, "{} bytes are left", largest_arena());
+    });
+}
+
+#[test]
+fn idle_buffers_go_back_to_the_system_whatever_their_sizes() {
+    processes(1, &[], &[], |job| {
+        let mut device = job.device(0).unwrap();
+        let kept = buffer_of(&mut device, payload(0, KIB));
+        for (len, peak) in [(KIB, 60), (8 * KIB, 60), (64 * KIB, 200), (MIB, 200), (KIB, 60)] {
+            let buffers: Vec<_> =
+                (0..peak * MIB / len).map(|_| device.buffer(len).unwrap()).collect();
+            assert!(largest_arena() >= peak * MIB);
+            drop(buffers);
+            // 128 MiB, and a header page for each 256 KiB.
+            assert!(largest_arena() <= 131 * MIB, "{} bytes are left", largest_arena());
+        }
+        assert_same(&kept, payload(0, KIB));
+    });
+}
+
+#[test]
+fn a_peer_unmaps_released_regions_however_many_live_ones_it_has_mapped() {
+    processes(1, &[], &[], |_| {
+        let jobs = Job::in_process(2).unwrap();
+        let mut device = jobs[0].device(0).unwrap();
+        let mut used_region = |len| {
+            let region = jobs[1].region(len).unwrap();
+            let span = jobs[0].open(&region.handle()).unwrap();
+            device.put(&[1], span.slice(0..1).unwrap()).unwrap();
+            region
+        };
+        let mappings =
+            || fs::read_to_string("/proc/self/maps").unwrap().matches("bytelane-buffers").count();
+        let _live: Vec<_> = (0..200).map(|_| used_region(8)).collect();
+        let before = mappings();
+        for (len, count, most) in [(8, 1000, 200), (4 * MIB, 10, 1)] {
+            (0..count).for_each(|_| drop(used_region(len)));
+            assert!(mappings() <= before + most, "{before} mappings became {}", mappings());
+        }
+    });
+}
+
+#[test]
+fn the_limit_on_mappings_is_named_when_it_is_reached() {
+    processes(1, &[], &[], |job| {
+        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+        let len = (limit.trim().parse::<usize>().unwrap() + 1) * page_size();
+        // SAFETY: the range is new, nothing refers to it, and it is unmapped again.
+        let refused = unsafe {
+            let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+            let start = mmap_anonymous(ptr::null_mut(), len, ProtFlags::empty(), flags).unwrap();
+            // Each call makes two more mappings.
+            for offset in (0..len).step_by(2 * page_size()) {
+                if mprotect(start.add(offset), page_size(), MprotectFlags::READ).is_err() {
+                    break;
+                }
+            }
+            let regions = [(); 4].map(|()| job.region(8));
+            assert_eq!(libc::munmap(start, len), 0);
+            regions.into_iter().find_map(Result::err)
+        };
+        assert_matches!(refused, Some(Error::System(why)) if why.contains("vm.max_map_count"));
+        assert_eq!(job.region(8).unwrap().span().len(), 8);
     });
 }
