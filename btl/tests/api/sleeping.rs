@@ -77,6 +77,7 @@ fn arming_notices_room_that_a_later_send_came_upon() {
                 zero.send(1, TAG, payload(number, 8)).unwrap();
                 expect(&mut one, payload(number, 8));
             }
+            while !zero.arm() {}
             let shorts = (0..shorts).take_while(|_| zero.try_send(1, TAG, b"").is_ok()).count();
             let long = payload(0, 20 * KIB);
             let longs = (0..).take_while(|_| zero.try_send(1, TAG, long).is_ok()).count();
