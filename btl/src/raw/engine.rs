@@ -133,7 +133,8 @@ impl Engine {
         }
     }
 
-    /// What peers need in order to connect: publish it through a modex, or make an [`Address`].
+    /// What peers need in order to connect: publish it through a modex, or make an
+    /// [`Address`](crate::Address).
     pub fn record(&self) -> &Record {
         let process = &self.0.process;
         process.network.get().map_or(&process.record, |network| &network.record)
