@@ -9,8 +9,14 @@
  *                that connecting late gains nothing. It must be the first figure
  *   idle-poll    rank 0's processor time for a probe that finds nothing, once all ranks have
  *                exchanged enough messages of BYTES to be given queues of their own
+ *   init         from the first rank's start until the last has returned from MPI_Init
+ *   all-to-all   until every rank has sent BYTES to every other. The first one pays for connecting
+ *   descriptors  the most that a rank holds, after as many exchanges as for idle-poll
+ *   memory       the ranks' mean proportional set size, after as many more
+ *   addresses    the most address space that a rank has had, which `ulimit -v` limits
  */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdbool.h>
@@ -26,7 +32,7 @@ static const double WARM_UP_SECONDS = 0.05;
 static const double MEASURED_SECONDS = 0.2;
 
 static int rank, ranks;
-static double started;
+static double started, initialised;
 
 static _Noreturn void fail(const char *problem, const char *subject)
 {
@@ -81,11 +87,73 @@ static void exchange_with_all(unsigned char *buffer, int size)
     MPI_Waitall(2 * ranks, *requests, MPI_STATUSES_IGNORE);
 }
 
+static double first_to_last(double start, double end)
+{
+    return over_all_ranks(MPI_MAX, end) - over_all_ranks(MPI_MIN, start);
+}
+
 static double start_up(unsigned char *buffer, int size)
 {
     exchange_with_all(buffer, size);
-    double finished = over_all_ranks(MPI_MAX, seconds_on(CLOCK_MONOTONIC));
-    return finished - over_all_ranks(MPI_MIN, started);
+    return first_to_last(started, seconds_on(CLOCK_MONOTONIC));
+}
+
+static double init(unsigned char *buffer, int size)
+{
+    (void)buffer, (void)size;
+    return first_to_last(started, initialised);
+}
+
+static double all_to_all(unsigned char *buffer, int size)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = seconds_on(CLOCK_MONOTONIC);
+    exchange_with_all(buffer, size);
+    return first_to_last(start, seconds_on(CLOCK_MONOTONIC));
+}
+
+static void warm_up(unsigned char *buffer, int size)
+{
+    for (int i = 0; i < WARM_UP_ROUNDS; i++)
+        exchange_with_all(buffer, size);
+}
+
+static double descriptors(unsigned char *buffer, int size)
+{
+    warm_up(buffer, size);
+    DIR *open = opendir("/proc/self/fd");
+    if (!open)
+        fail("cannot list", "/proc/self/fd");
+    int count = -1; /* The listing's own. */
+    for (struct dirent *entry; (entry = readdir(open));)
+        count += entry->d_name[0] != '.';
+    closedir(open);
+    return over_all_ranks(MPI_MAX, count);
+}
+
+/* The kernel gives these in KiB. */
+static double bytes_in(const char *path, const char *key)
+{
+    FILE *file = fopen(path, "r");
+    char line[256];
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, key, strlen(key)) == 0) {
+            fclose(file);
+            return 1024 * atof(line + strlen(key));
+        }
+    fail("cannot read", path);
+}
+
+static double memory(unsigned char *buffer, int size)
+{
+    warm_up(buffer, size);
+    return over_all_ranks(MPI_SUM, bytes_in("/proc/self/smaps_rollup", "Pss:")) / ranks;
+}
+
+static double addresses(unsigned char *buffer, int size)
+{
+    (void)buffer, (void)size;
+    return over_all_ranks(MPI_MAX, bytes_in("/proc/self/status", "VmPeak:"));
 }
 
 /* In a crowd Open MPI yields after each idle poll, which costs far more than the poll. */
@@ -108,8 +176,7 @@ static double time_polls(void)
 
 static double idle_poll(unsigned char *buffer, int size)
 {
-    for (int i = 0; i < WARM_UP_ROUNDS; i++)
-        exchange_with_all(buffer, size);
+    warm_up(buffer, size);
     double seconds = rank == 0 ? time_polls() : 0;
     if (rank != 0)
         usleep(NAP_MICROSECONDS);
@@ -119,13 +186,18 @@ static double idle_poll(unsigned char *buffer, int size)
 
 static const struct metric {
     const char *name;
-    double (*seconds)(unsigned char *buffer, int size);
+    double (*measure)(unsigned char *buffer, int size);
     const char *unit;
-    double per_second;
+    double scale;
 } METRICS[] = {
     {"all-reduce", all_reduce, "us", 1e6},
     {"start-up", start_up, "s", 1},
     {"idle-poll", idle_poll, "ns", 1e9},
+    {"init", init, "s", 1},
+    {"all-to-all", all_to_all, "ms", 1e3},
+    {"descriptors", descriptors, "files", 1},
+    {"memory", memory, "MB", 1e-6},
+    {"addresses", addresses, "MB", 1e-6},
 };
 
 static const struct metric *find_metric(const char *name)
@@ -133,7 +205,7 @@ static const struct metric *find_metric(const char *name)
     for (size_t i = 0; i < sizeof METRICS / sizeof *METRICS; i++)
         if (strcmp(name, METRICS[i].name) == 0)
             return &METRICS[i];
-    fail("expected all-reduce, start-up or idle-poll", name);
+    fail("no such metric", name);
 }
 
 static void measure(const char *figure)
@@ -146,7 +218,7 @@ static void measure(const char *figure)
     unsigned char *buffer = calloc(ranks + 1, size);
     if (!buffer)
         fail("out of memory", "choose a smaller size");
-    double value = metric->seconds(buffer, size) * metric->per_second;
+    double value = metric->measure(buffer, size) * metric->scale;
     if (rank == 0)
         printf("%s %d %g %s\n", name, size, value, metric->unit);
     free(buffer);
@@ -156,6 +228,7 @@ int main(int argc, char **argv)
 {
     started = seconds_on(CLOCK_MONOTONIC);
     MPI_Init(NULL, NULL);
+    initialised = seconds_on(CLOCK_MONOTONIC);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (ranks < 2 || argc < 2)

@@ -7,14 +7,19 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::contender::{Conditions, Contender, TIME_LIMIT_PER_FIGURE, read_values};
 use crate::figure::Figure;
+use crate::target::Target;
 use crate::{comparison, table, target};
 
 const CORES: usize = 2;
 
-/// With `noise`, vader meets itself.
-pub fn compare(pairs: u32, noise: bool) -> Result<(), String> {
+/// Each crowd is a number of ranks, and their targets. With `noise`, vader meets itself.
+pub fn compare<'a>(
+    crowds: impl IntoIterator<Item = (usize, &'a [(Figure, Target)])>,
+    pairs: u32,
+    noise: bool,
+) -> Result<(), String> {
     keep_to_two_cores().map_err(|error| format!("cannot keep to two cores: {error}"))?;
-    for (ranks, targets) in target::CROWDS {
+    for (ranks, targets) in crowds {
         let [subject, baseline] = [if noise { Btl::Vader } else { Btl::Bytelane }, Btl::Vader]
             .map(|btl| Crowd::new(btl, ranks));
         let comparisons =

@@ -17,6 +17,11 @@ pub enum Metric {
     AllReduce,
     StartUp,
     IdlePoll,
+    Init,
+    AllToAll,
+    Descriptors,
+    Memory,
+    Addresses,
 }
 
 impl Metric {
@@ -32,6 +37,11 @@ impl Metric {
             Self::AllReduce => "all-reduce",
             Self::StartUp => "start-up",
             Self::IdlePoll => "idle-poll",
+            Self::Init => "init",
+            Self::AllToAll => "all-to-all",
+            Self::Descriptors => "descriptors",
+            Self::Memory => "memory",
+            Self::Addresses => "addresses",
         }
     }
 
@@ -40,7 +50,10 @@ impl Metric {
             Self::Latency | Self::AllReduce => "us",
             Self::Bandwidth | Self::TwoWay => "GB/s",
             Self::Rate => "Mmsg/s",
-            Self::StartUp => "s",
+            Self::StartUp | Self::Init => "s",
+            Self::AllToAll => "ms",
+            Self::Descriptors => "files",
+            Self::Memory | Self::Addresses => "MB",
             Self::IdlePoll => "ns",
         }
     }

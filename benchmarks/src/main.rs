@@ -71,6 +71,11 @@ struct Options {
     /// Crowd two cores: all-reduce among 8 ranks, and start-up and the idle poll among 64
     #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "Conditions"])]
     crowd: bool,
+    /// Measure what a rank costs among so many: descriptors, memory, MPI_Init and the first all-to-all
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "Conditions"])]
+    #[arg(value_name = "RANKS", num_args = 0..=1, value_delimiter = ',', default_missing_value = "16,64,160")]
+    #[arg(value_parser = clap::value_parser!(u16).range(2..))]
+    scale: Option<Vec<u16>>,
     /// Measure with NetPIPE
     #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
     netpipe: bool,
@@ -137,7 +142,12 @@ fn main() -> ExitCode {
             peers::compare(options.chosen_figures(), conditions, hosts, pairs, files)
         }
         Options { nccl: true, pairs, .. } => compare_nccl(pairs),
-        Options { crowd: true, pairs, noise, .. } => crowd::compare(pairs, noise),
+        Options { crowd: true, pairs, noise, .. } => crowd::compare(target::CROWDS, pairs, noise),
+        Options { scale: Some(ref sizes), pairs, noise, .. } => crowd::compare(
+            sizes.iter().map(|&ranks| (ranks.into(), target::FULL_NODE)),
+            pairs,
+            noise,
+        ),
         _ => compare_btls(&options),
     };
     match result {

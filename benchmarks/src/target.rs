@@ -4,7 +4,10 @@ use std::fmt;
 
 use crate::contender::Conditions;
 use crate::figure::Figure;
-use crate::figure::Metric::{AllReduce, Bandwidth, IdlePoll, Latency, Rate, StartUp};
+use crate::figure::Metric::{
+    Addresses, AllReduce, AllToAll, Bandwidth, Descriptors, IdlePoll, Init, Latency, Memory, Rate,
+    StartUp,
+};
 use crate::size::{KIB, MIB};
 
 /// These hold for the default conditions, and are also the figures measured by default.
@@ -30,6 +33,15 @@ pub const WITH_ALLOCATOR: &[(Figure, Target)] =
 pub const CROWDS: [(usize, &[(Figure, Target)]); 2] = [
     (8, &[(Figure::new(AllReduce, 8), NO_SLOWER), (Figure::new(AllReduce, 64 * KIB), NO_SLOWER)]),
     (64, &[(Figure::new(StartUp, 8), NO_SLOWER), (Figure::new(IdlePoll, 8), NO_SLOWER)]),
+];
+
+/// Likewise, at each size of a node. vader holds 15 descriptors, and the limit is 42.
+pub const FULL_NODE: &[(Figure, Target)] = &[
+    (Figure::new(AllToAll, 8), Target::AtMost(1.1)),
+    (Figure::new(Init, 8), Target::AtMost(1.1)),
+    (Figure::new(Descriptors, 8), Target::AtMost(42.0 / 15.0)),
+    (Figure::new(Memory, 8), Target::AtMost(1.1)),
+    (Figure::new(Addresses, 8), NO_SLOWER),
 ];
 
 const NO_SLOWER: Target = Target::AtMost(1.0);
