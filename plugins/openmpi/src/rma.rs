@@ -7,6 +7,7 @@ use bytelane::raw::Posted;
 use bytelane::transport::{Atomic, AtomicOp, Operation, Remote, Width};
 
 use crate::endpoint::Endpoint;
+use crate::module::Role;
 use crate::opal::*;
 use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
@@ -62,7 +63,9 @@ impl Transfer {
         let (lane, peer) = route.unwrap_or_else(|error| runtime().fail(&error));
         let mut lane = lane.lock();
         // osc/rdma retries a refusal. ob1, whose gets are bounded by its receives, may not.
-        if lane.transfers.len() >= lane.limit && !matches!(operation, Operation::Get { .. }) {
+        let is_ob1s_get =
+            || matches!(operation, Operation::Get { .. }) && Role::of(self.module) != Role::Windows;
+        if lane.transfers.len() >= lane.limit && !is_ob1s_get() {
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
         let hidden_bits = own_lock::bits_to_hide(&operation, self.fetched.is_some());

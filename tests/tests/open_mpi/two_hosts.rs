@@ -181,6 +181,15 @@ fn a_window_spans_shared_memory_and_the_tcp_btl() {
     }
 }
 
+#[test]
+fn a_flood_of_gets_takes_bounded_memory() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let outcome = spanning(hosts, 2, windows::job("window_flood", "create", "world")).run();
+    let growth = outcome.assert_success().stdout.split_once("grew by ").unwrap().1;
+    let kib: u32 = growth.split(' ').next().unwrap().parse().unwrap();
+    assert!(kib < 32 << 10, "{outcome}");
+}
+
 /// With one parent, neither job has loaded libfabric when the two meet.
 #[test]
 fn parents_talk_to_children_on_the_other_host() {
