@@ -6,10 +6,14 @@ pub(crate) mod buffer;
 pub(crate) mod heap;
 mod key;
 mod local;
+mod movable;
 pub(crate) mod regions;
+mod runs;
 mod slabs;
+pub(crate) mod space;
 
 pub(crate) use self::bounce::{BounceBuffers, weight};
 pub use self::key::{Key, Remote};
 pub use self::local::Memory;
 pub(crate) use self::local::check_range;
+pub(crate) use self::movable::Movable;

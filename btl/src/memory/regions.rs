@@ -32,7 +32,10 @@ pub(crate) struct Regions {
 
 #[derive(Debug)]
 struct Entry {
+    /// As peers name it.
     range: Range<u64>,
+    /// Where it starts in this process.
+    place: u64,
     gpu: Option<Hold>,
 }
 
@@ -62,7 +65,16 @@ impl Regions {
     pub(crate) fn insert(&self, key: Key, range: Range<u64>, dma_buf: Option<(OwnedFd, u64)>) {
         let gpu = key.is_gpu().then(|| GpuRegion::new(dma_buf));
         let mut table = self.table.write();
-        table.insert(key, Entry { range, gpu });
+        table.insert(key, Entry { place: range.start, range, gpu });
+    }
+
+    /// Moves or removes [`Movable`](super::Movable) memory, once no peer is being served from it.
+    pub(super) fn relocate(&self, key: Key, place: Option<u64>) {
+        let (_unused, mut table) = (self.in_use.write(), self.table.write());
+        match place {
+            Some(place) => table.get_mut(&key).into_iter().for_each(|entry| entry.place = place),
+            None => _ = table.remove(&key),
+        }
     }
 
     /// Returns once no peer is using the region, and none will.
@@ -83,10 +95,13 @@ impl Regions {
 
     /// All of the region that holds a range, if one does, and a hold on it if it is GPU memory.
     pub(crate) fn holding(&self, start: Remote, len: u64) -> Option<(Range<u64>, Option<Hold>)> {
+        self.find(start, len, |entry| (entry.range.clone(), entry.gpu.clone()))
+    }
+
+    fn find<T>(&self, start: Remote, len: u64, read: impl FnOnce(&Entry) -> T) -> Option<T> {
         let table = self.table.read();
         let (entry, end) = (table.get(&start.key)?, start.address.checked_add(len)?);
-        (entry.range.start <= start.address && end <= entry.range.end)
-            .then(|| (entry.range.clone(), entry.gpu.clone()))
+        (entry.range.start <= start.address && end <= entry.range.end).then(|| read(entry))
     }
 
     /// Runs `access` on the start of a range, if a region of host memory holds it. The region
@@ -98,8 +113,8 @@ impl Regions {
         access: impl FnOnce(*mut u8) -> T,
     ) -> Option<T> {
         let _in_use = self.in_use.read();
-        let region = self.holding(start, len as u64).filter(|_| !start.key.is_gpu());
-        region.map(|_| access(start.address as *mut u8))
+        let place = self.find(start, len as u64, |it| it.place + (start.address - it.range.start));
+        place.filter(|_| !start.key.is_gpu()).map(|place| access(place as *mut u8))
     }
 }
 
@@ -150,6 +165,6 @@ impl Drop for Registration {
     }
 }
 
-fn random_key(mark: u64) -> Result<Key> {
+pub(super) fn random_key(mark: u64) -> Result<Key> {
     Ok(Key(u64::from_ne_bytes(random()?) << 2 | mark))
 }

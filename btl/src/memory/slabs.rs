@@ -55,15 +55,10 @@ impl Slabs {
     /// A block of at least `len` bytes, and where it starts.
     pub(super) fn take(&mut self, len: usize, arena: &Arc<Arena>) -> Result<(Block, Remote)> {
         let capacity = capacity_for(len);
-        let class = self.classes.entry(capacity).or_default();
-        if class.open.is_empty() {
-            let len = if is_small(capacity) { SHARED_SLAB } else { capacity };
-            let extent = arena.allocate(len, Purpose::Buffers)?;
-            let free = (0..len).step_by(capacity).rev().collect();
-            class.open.push(self.slabs.insert(Slab { extent, capacity, free }));
-            class.idle_bytes += len;
-            self.idle_bytes += len;
+        if self.classes.entry(capacity).or_default().open.is_empty() {
+            self.add_slab(capacity, arena)?;
         }
+        let class = self.classes.entry(capacity).or_default();
         let index = class.open[class.open.len() - 1];
         let slab = &mut self.slabs[index];
         class.idle_bytes -= slab.idle_bytes();
@@ -73,6 +68,25 @@ impl Slabs {
             class.open.pop();
         }
         Ok((Block { slab: index, offset }, slab.extent.start().offset(offset)))
+    }
+
+    #[cold]
+    fn add_slab(&mut self, capacity: usize, arena: &Arc<Arena>) -> Result<()> {
+        let len = if is_small(capacity) { SHARED_SLAB } else { capacity };
+        // Idle slabs must not be what reaches a limit.
+        let extent = match arena.allocate_at_once(len, Purpose::Buffers) {
+            Ok(extent) => extent,
+            Err(_) => {
+                self.release_idle_but(capacity);
+                arena.allocate(len, Purpose::Buffers)?
+            }
+        };
+        let free = (0..len).step_by(capacity).rev().collect();
+        let class = self.classes.entry(capacity).or_default();
+        class.open.push(self.slabs.insert(Slab { extent, capacity, free }));
+        class.idle_bytes += len;
+        self.idle_bytes += len;
+        Ok(())
     }
 
     pub(super) fn give_back(&mut self, block: Block) {
@@ -93,14 +107,7 @@ impl Slabs {
     #[cold]
     fn shrink(&mut self, newest: usize) {
         let capacity = self.slabs[newest].capacity;
-        for (_, other) in
-            self.classes.iter_mut().filter(|(it, class)| **it != capacity && class.idle_bytes > 0)
-        {
-            other.open.retain(|&index| {
-                self.slabs[index].idle_bytes() == 0 || self.slabs.try_remove(index).is_none()
-            });
-            other.idle_bytes = 0;
-        }
+        self.release_idle_but(capacity);
         let class = self.classes.entry(capacity).or_default();
         if class.idle_bytes > IDLE_BYTES {
             let position = class.open.iter().rposition(|&index| index == newest);
@@ -108,6 +115,17 @@ impl Slabs {
             class.idle_bytes -= self.slabs.remove(newest).idle_bytes();
         }
         self.idle_bytes = class.idle_bytes;
+    }
+
+    fn release_idle_but(&mut self, capacity: usize) {
+        for (_, other) in
+            self.classes.iter_mut().filter(|(it, class)| **it != capacity && class.idle_bytes > 0)
+        {
+            other.open.retain(|&index| {
+                self.slabs[index].idle_bytes() == 0 || self.slabs.try_remove(index).is_none()
+            });
+            self.idle_bytes -= std::mem::take(&mut other.idle_bytes);
+        }
     }
 }
 

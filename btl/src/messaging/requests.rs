@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use slotmap::{Key, KeyData, SlotMap};
 
 use crate::base::envelope::Status;
+use crate::memory::Movable;
 use crate::transport::{Label, Operation, Outgoing, Remote};
 use crate::{Buffer, Peer, Result};
 
@@ -139,6 +140,8 @@ pub(crate) struct Request {
     pub(crate) peer: Option<Peer>,
     pub(crate) owner: Owner,
     pub(crate) work: Work,
+    /// Its memory, if that can be taken back from the peer. Dropped before a buffer that it has moved to.
+    pub(crate) movable: Option<Box<Movable>>,
     /// Its memory, if it owns that.
     pub(crate) buffer: Option<Buffer>,
     /// The range whose key the transport has shared with the peer.
@@ -155,7 +158,8 @@ impl Request {
     pub(crate) fn new(peer: Option<Peer>, owner: Owner, work: Work) -> Self {
         let is_limited =
             !matches!(owner, Owner::Gpu(_) | Owner::Nobody) && !matches!(work, Work::Receive);
-        Self { peer, owner, work, buffer: None, shared: None, is_matched: false, is_limited }
+        let (movable, buffer, shared) = Default::default();
+        Self { peer, owner, work, movable, buffer, shared, is_matched: false, is_limited }
     }
 
     /// What a send has to send.

@@ -12,9 +12,10 @@ use super::event::{Event, Glance, Message, Posted};
 use super::stalls::Awaited;
 use super::state::State;
 use super::worker::Worker;
+use crate::memory::regions::Regions;
 use crate::messaging::{Channel, Counters, Limits, MAX_HEAD, Owner};
-use crate::sys::Doorbell;
 use crate::sys::handover::Entered;
+use crate::transport::shm::WakeSocket;
 use crate::transport::{Locality, Operation, Outgoing};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
@@ -235,7 +236,7 @@ impl Device {
 
     /// Unless the owner `wants_messages`, only those that are news keep it awake.
     pub(crate) fn arm_for(&mut self, wants_messages: bool) -> bool {
-        self.worker.doorbell.clear();
+        self.worker.wake_socket.clear();
         self.state().arm(wants_messages)
     }
 
@@ -274,6 +275,10 @@ impl Device {
         deadlock::end_search(&mut self.fast_path());
     }
 
+    pub(crate) fn regions(&self) -> Arc<Regions> {
+        self.engine.regions().clone()
+    }
+
     /// How long a wait may stand still before [`report_stall`](Self::report_stall) is due.
     pub(crate) fn stall_limit(&self) -> Option<Duration> {
         self.engine.stalls().limit()
@@ -285,8 +290,8 @@ impl Device {
     }
 
     /// Ringing it makes the file descriptor readable, until the next [`arm`](Self::arm).
-    pub(crate) fn doorbell(&self) -> Arc<Doorbell> {
-        self.worker.doorbell.clone()
+    pub(crate) fn wake_socket(&self) -> Arc<WakeSocket> {
+        self.worker.wake_socket.clone()
     }
 }
 

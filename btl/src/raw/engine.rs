@@ -21,8 +21,8 @@ use crate::memory::arena::Arena;
 use crate::memory::regions::{Regions, Registration};
 use crate::messaging::Counters;
 use crate::sys::fork::Maker;
-use crate::sys::host_name;
-use crate::transport::shm::{self, Listener};
+use crate::sys::{Doorbell, host_name};
+use crate::transport::shm::{self, Node};
 use crate::transport::{Driver, Key, fabric, loopback};
 use crate::{DeviceName, Error, Result, Settings};
 
@@ -71,7 +71,7 @@ impl Builder {
         self.launch(Arc::default(), None)
     }
 
-    /// An arena costs each local peer a file descriptor, so only those who allocate have one.
+    /// An arena costs each local peer some mappings, so only those who allocate have one.
     pub(crate) fn start_with_arena(self) -> Result<(Engine, Arc<Arena>)> {
         let regions = Arc::<Regions>::default();
         let arena = Arc::new(Arena::new(regions.clone())?);
@@ -83,11 +83,12 @@ impl Builder {
         let ids = IdLayout::of_this_node();
         ids.check(devices)?;
         let cookie = Cookie::random().doing("draw a cookie")?;
-        let listener = Listener::new(cookie)?;
+        let doorbell = Arc::new(Doorbell::new()?);
+        let node = Node::new(cookie, arena.clone(), settings.values.single_copy, doorbell.clone())?;
         let mut record = Record::new(name, host_name(), devices, cookie);
         let registered = drivers.iter().map(|driver| (driver.name(), driver.address()));
         if settings.values.shared_memory {
-            let bytes = listener.address();
+            let bytes = node.address();
             record.addresses.push(TransportAddress { transport: shm::NAME.into(), bytes });
         }
         for (transport, bytes) in registered {
@@ -100,13 +101,14 @@ impl Builder {
             }
             record.addresses.push(TransportAddress { transport: transport.into(), bytes });
         }
-        let process = Arc::new(Process::new(self, record, regions, arena)?);
+        let process =
+            Arc::new(Process::new(self, record, (regions, arena), (node.into(), doorbell))?);
         // Whatever would keep devices from opening should stop the start.
         process.worker(0)?;
         if process.settings.values.fabric.unwrap_or(!process.settings.values.shared_memory) {
             process.join_network()?;
         }
-        let service = Some(service::spawn(process.clone(), listener)?);
+        let service = Some(service::spawn(process.clone())?);
         Ok(Engine(Arc::new(Running { process, service, ids, maker: Maker::default() })))
     }
 }
@@ -163,7 +165,7 @@ impl Engine {
     /// Whether a device has been opened, by [`device`](Self::device) or for a peer that called it.
     #[inline]
     pub fn is_open(&self, index: u16) -> bool {
-        self.0.process.workers.get(usize::from(index)).is_some_and(|worker| worker.get().is_some())
+        self.0.process.open_worker(index).is_some()
     }
 
     /// Offers `memory` to peers.
@@ -243,6 +245,10 @@ impl Engine {
             its.map(|(_, entry)| entry.allowance.posted()).sum::<u64>()
         });
         posted.sum()
+    }
+
+    pub(super) fn regions(&self) -> &Arc<Regions> {
+        &self.0.process.regions
     }
 
     pub(super) fn stalls(&self) -> &StallReporter {

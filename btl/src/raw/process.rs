@@ -19,7 +19,7 @@ use crate::messaging::{Limits, Messenger, Rma, Watch};
 use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::Network;
 use crate::transport::loopback::Loopback;
-use crate::transport::shm::Shm;
+use crate::transport::shm::{Node, Shm};
 use crate::transport::{Driver, MIN_MESSAGE, Transports};
 use crate::{Address, Error, Result, Settings};
 
@@ -34,6 +34,7 @@ pub(super) struct Process {
     pub(super) network: OnceLock<Arc<Network>>,
     pub(super) regions: Arc<Regions>,
     arena: Option<Arc<Arena>>,
+    pub(super) node: Arc<Node>,
     pub(super) stalls: Arc<StallReporter>,
     /// The devices' owners block in this library, and so can say what they wait for.
     pub(super) owners_report_stalls: bool,
@@ -50,8 +51,8 @@ impl Process {
     pub(super) fn new(
         Builder { settings, local_ranks, demands, follows_default_stream, drivers, .. }: Builder,
         record: Record,
-        regions: Arc<Regions>,
-        arena: Option<Arc<Arena>>,
+        (regions, arena): (Arc<Regions>, Option<Arc<Arena>>),
+        (node, doorbell): (Arc<Node>, Arc<Doorbell>),
     ) -> Result<Self> {
         let output = if arena.is_some() { Output::StandardError } else { Output::Log };
         let waiter = format!("{} on {}", record.name, record.host);
@@ -68,9 +69,10 @@ impl Process {
             network: OnceLock::new(),
             regions,
             arena,
+            node,
             opening: Mutex::new(()),
             poller: Poller::new()?,
-            doorbell: Arc::new(Doorbell::new()?),
+            doorbell,
             stopping: AtomicBool::new(false),
         })
     }
@@ -80,9 +82,14 @@ impl Process {
         (0..).zip(&self.workers).filter_map(|(index, worker)| Some((index, worker.get()?)))
     }
 
+    #[inline]
+    pub(super) fn open_worker(&self, index: u16) -> Option<&Arc<Worker>> {
+        self.workers.get(usize::from(index))?.get()
+    }
+
     /// A device, which is opened if need be.
     pub(super) fn worker(&self, index: u16) -> Result<&Arc<Worker>> {
-        if let Some(worker) = self.workers.get(usize::from(index)).and_then(OnceLock::get) {
+        if let Some(worker) = self.open_worker(index) {
             return Ok(worker);
         }
         let address = Address::new(&self.record, index)?;
@@ -91,7 +98,8 @@ impl Process {
         if cell.get().is_none() {
             let worker = self.open(&address)?;
             self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
-            _ = cell.set(Arc::new(worker));
+            // Last, since a peer that finds the device counts on its being served.
+            cell.get_or_init(|| Arc::new(worker)).visit().messenger.transports.shm.publish(index);
         }
         let worker = cell.get().expect("just opened");
         if !self.drivers.is_empty() || self.network.get().is_some() {
@@ -140,7 +148,7 @@ impl Process {
 
     fn open(&self, address: &Address) -> Result<Worker> {
         let (name, values) = (address.device(), &self.settings.values);
-        let doorbell = Arc::new(Doorbell::new()?);
+        let socket = Arc::new(self.node.wake_socket(name.index)?);
         let registered = self.drivers.iter().map(|driver| {
             let transport = driver.open(address)?;
             if transport.max_message() < MIN_MESSAGE {
@@ -149,14 +157,14 @@ impl Process {
             }
             Ok((driver.name(), transport))
         });
-        let (arena, regions) = (self.arena.clone(), self.regions.clone());
+        let regions = self.regions.clone();
         let transports = Transports::new(
             Loopback::new(name, regions.clone()),
             registered.collect::<Result<_>>()?,
-            Shm::new(name, doorbell.clone(), arena, regions.clone(), values, self.stalls.clone())?,
+            Shm::new(name, self.node.clone(), socket.clone(), regions.clone(), values)?,
         );
         let wakers = Poller::new()?;
-        wakers.add(&*doorbell, 0)?;
+        wakers.add(&*socket, 0)?;
         transports.readiness().flatten().try_for_each(|fd| wakers.add(fd, 0))?;
         let depth = if self.record.devices == 1 { 2048 } else { 256 };
         let descriptors = values.descriptors.unwrap_or(depth);
@@ -169,6 +177,6 @@ impl Process {
             self.arena.clone().map(Pool::new),
         );
         service::watch(&self.poller, name.index, &state)?;
-        Ok(Worker::new(state, doorbell, wakers))
+        Ok(Worker::new(state, socket, wakers))
     }
 }

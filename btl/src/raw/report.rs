@@ -40,7 +40,9 @@ impl PeerReport {
 
 /// One for each peer that has been used.
 pub(super) fn of(device: DeviceName, state: &mut State) -> Vec<PeerReport> {
+    state.is_calm = false;
     let Messenger { peers, transports, .. } = &mut state.messenger;
+    transports.admit_local(peers);
     let reports = peers.iter().filter_map(|(peer, entry)| {
         let details =
             transports.get(entry.route.id).describe(peer)? + &state.rma.gpu.describe(peer);

@@ -18,7 +18,7 @@ use crate::base::error::{Doing, abort_on_panic};
 use crate::messaging::Verdict;
 use crate::sys::handover;
 use crate::sys::{Poller, wait_readable};
-use crate::transport::shm::Listener;
+use crate::transport::shm::{Calls, Listener, Mail, Monitor};
 
 const FASTEST_TICK: Duration = Duration::from_millis(1);
 const SLOWEST_TICK: Duration = Duration::from_millis(16);
@@ -29,8 +29,9 @@ const SLOWEST_TICK_ON_NETWORK: Duration = Duration::from_millis(4);
 // A token in the poller is one of these kinds, shifted, plus a device's index.
 const DOORBELL: u64 = 0;
 const LISTENER: u64 = 1;
-const SOCKETS: u64 = 2;
-const READINESS: u64 = 3;
+const CALLS: u64 = 2;
+const MAILBOX: u64 = 3;
+const READINESS: u64 = 4;
 
 fn token(kind: u64, device: u16) -> u64 {
     kind << 16 | u64::from(device)
@@ -38,7 +39,6 @@ fn token(kind: u64, device: u16) -> u64 {
 
 /// Has the service thread notice a new device's file descriptors.
 pub(super) fn watch(poller: &Poller, device: u16, state: &State) -> Result<()> {
-    poller.add(state.messenger.transports.shm.sockets(), token(SOCKETS, device))?;
     state
         .messenger
         .transports
@@ -53,17 +53,23 @@ pub(super) fn watch_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> 
     Ok(())
 }
 
-pub(super) fn spawn(process: Arc<Process>, listener: Listener) -> Result<JoinHandle<()>> {
+pub(super) fn spawn(process: Arc<Process>) -> Result<JoinHandle<()>> {
+    let listener = Listener::new(process.node.clone(), process.stalls.clone())?;
+    let calls = Calls::new()?;
     process.poller.add(&*process.doorbell, token(DOORBELL, 0))?;
     process.poller.add(&listener, token(LISTENER, 0))?;
-    let (next_tick, next_heartbeat, last_stall_look) = (None, None, Instant::now());
+    process.poller.add(&calls, token(CALLS, 0))?;
+    process.poller.add(process.node.mailbox(), token(MAILBOX, 0))?;
     let mut service = Service {
         process,
         listener,
+        calls,
+        monitor: Monitor::default(),
+        mail: Vec::with_capacity(16),
         tick: FASTEST_TICK,
-        next_tick,
-        next_heartbeat,
-        last_stall_look,
+        next_tick: None,
+        next_heartbeat: None,
+        last_stall_look: Instant::now(),
     };
     // Without this thread peers would hang, which is worse than a crash.
     spawn_background("bytelane", move || abort_on_panic(|| service.run()))
@@ -73,6 +79,10 @@ pub(super) fn spawn(process: Arc<Process>, listener: Listener) -> Result<JoinHan
 struct Service {
     process: Arc<Process>,
     listener: Listener,
+    calls: Calls,
+    monitor: Monitor,
+    /// Kept for its room.
+    mail: Vec<Mail>,
     /// The time between looks at watched devices. It grows while they need no help.
     tick: Duration,
     next_tick: Option<Instant>,
@@ -85,12 +95,18 @@ impl Service {
         handover::register_for_fences();
         // Relaxed: the doorbell's system calls order this with `Engine`'s store.
         while !self.process.stopping.load(Ordering::Relaxed) {
-            let next = self.next_tick.into_iter().chain(self.next_heartbeat).min();
+            let local = [self.calls.next_due(), self.monitor.next_look()];
+            let next =
+                [self.next_tick, self.next_heartbeat].into_iter().chain(local).flatten().min();
             let timeout = next.map(|at| at.saturating_duration_since(Instant::now()));
             wait_readable(&self.process.poller, timeout);
             let mut helped = false;
             for token in self.process.poller.ready() {
                 helped |= self.handle(token >> 16, token as u16);
+            }
+            let node = &self.process.node;
+            if self.calls.advance(node) | self.monitor.keep_time(node) {
+                helped |= self.review_links();
             }
             if self.next_tick.is_some_and(|at| at <= Instant::now()) {
                 helped |= self.look_round();
@@ -136,19 +152,46 @@ impl Service {
     }
 
     fn handle(&mut self, kind: u64, device: u16) -> bool {
-        let task = match kind {
-            SOCKETS => Task::ReadSockets,
-            READINESS => Task::Progress,
-            LISTENER => return self.accept(),
-            _ => {
+        match kind {
+            DOORBELL => {
                 self.process.doorbell.clear();
-                return self.accept_remote();
+                self.accept_remote()
             }
-        };
-        self.process.worker(device).is_ok_and(|worker| {
-            // A visit for each message would get in the way of an owner who is polling.
-            let is_covered = kind == READINESS && worker.watch.is_on();
-            !is_covered && self.visit(device, worker, task)
+            LISTENER => {
+                self.listener.answer(|device| self.process.worker(device).map(drop));
+                false
+            }
+            MAILBOX => self.read_mail(),
+            READINESS => self.process.worker(device).is_ok_and(|worker| {
+                // A visit for each message would get in the way of an owner who is polling.
+                !worker.watch.is_on() && self.visit(device, worker, Task::Progress)
+            }),
+            // The calls advance at every turn of the loop.
+            _ => false,
+        }
+    }
+
+    fn read_mail(&mut self) -> bool {
+        self.process.node.collect_mail(&mut self.mail);
+        let mut helped = false;
+        while let Some(mail) = self.mail.pop() {
+            let (device, task) = match mail {
+                Mail::Reminder(device) => (device, Task::Reminder),
+                Mail::Review(device) => (device, Task::ReviewLinks),
+                Mail::Goodbye => {
+                    helped |= self.monitor.look(&self.process.node) && self.review_links();
+                    continue;
+                }
+            };
+            let worker = self.process.open_worker(device);
+            helped |= worker.is_some_and(|worker| self.visit(device, worker, task));
+        }
+        helped
+    }
+
+    fn review_links(&self) -> bool {
+        self.process.workers().fold(false, |helped, (device, worker)| {
+            helped | self.visit(device, worker, Task::ReviewLinks)
         })
     }
 
@@ -163,19 +206,6 @@ impl Service {
                     tracing::warn!("cannot answer a peer on the network: {error}");
                     network.reject(&handshake);
                 }
-            }
-        }
-        helped
-    }
-
-    fn accept(&mut self) -> bool {
-        let mut helped = false;
-        for caller in self.listener.callers() {
-            match self.process.worker(caller.device) {
-                Ok(worker) => {
-                    helped |= self.visit(caller.device, worker, Task::AcceptLocal(caller))
-                }
-                Err(error) => caller.refuse(error),
             }
         }
         helped

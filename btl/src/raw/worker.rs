@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::state::State;
 use crate::messaging::{Messenger, Watch};
+use crate::sys::Poller;
 use crate::sys::handover::{Entered, Handover, Visit};
-use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::{Handshake, NextPoll};
-use crate::transport::shm::Caller;
+use crate::transport::shm::WakeSocket;
 
 /// How long a visitor waits for more work, since requests tend to come in runs.
 const LINGER: Duration = Duration::from_micros(50);
@@ -21,27 +21,27 @@ pub(super) struct Worker {
     state: Handover<State>,
     pub(super) watch: Arc<Watch>,
     pub(super) owned: AtomicBool,
-    pub(super) doorbell: Arc<Doorbell>,
-    /// The doorbell, and whatever else should wake the owner.
+    pub(super) wake_socket: Arc<WakeSocket>,
+    /// That socket, and whatever else should wake the owner.
     pub(super) wakers: Poller,
 }
 
 /// Why the service thread has come.
 pub(super) enum Task {
-    /// A peer on this node wants to connect.
-    AcceptLocal(Caller),
     /// A peer on the network wants to connect, or has answered.
     AcceptRemote(Handshake),
-    /// A local peer's socket is readable.
-    ReadSockets,
+    /// A local peer has answered or gone, or wants something back.
+    ReviewLinks,
+    /// A local peer has waited long for the owner.
+    Reminder,
     /// The owner has left work undone, or a transport that needs polling has some.
     Progress,
 }
 
 impl Worker {
-    pub(super) fn new(state: State, doorbell: Arc<Doorbell>, wakers: Poller) -> Self {
+    pub(super) fn new(state: State, wake_socket: Arc<WakeSocket>, wakers: Poller) -> Self {
         let (watch, owned) = (state.messenger.watch.clone(), AtomicBool::new(false));
-        Self { state: Handover::new(state), watch, owned, doorbell, wakers }
+        Self { state: Handover::new(state), watch, owned, wake_socket, wakers }
     }
 
     /// The owner's way in.
@@ -68,12 +68,11 @@ impl Worker {
         state.is_calm = false;
         let Messenger { transports, peers, activity, .. } = &mut state.messenger;
         let wakes_owner = !matches!(task, Task::Progress) || activity.refused;
-        let mut is_reminded = false;
+        let is_reminded = matches!(task, Task::Reminder);
         match task {
-            Task::AcceptLocal(caller) => transports.accept_local(caller, peers),
             Task::AcceptRemote(handshake) => transports.accept_remote(handshake, peers),
-            Task::ReadSockets => is_reminded = transports.shm.read_sockets(),
-            Task::Progress => {}
+            Task::ReviewLinks => transports.shm.review_links(),
+            Task::Reminder | Task::Progress => {}
         }
         let moved = work(&mut state, is_reminded);
         let is_unfinished = state.has_unfinished_business();

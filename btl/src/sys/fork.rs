@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::process;
 use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use antidote::{Mutex, MutexGuard};
+
 /// The process that made something. A forked child has no service thread, may find any lock held,
 /// and shares its parent's queues, so it must leave that thing alone.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,14 @@ impl Maker {
 pub(crate) struct Uninherited(Option<OwnedFd>);
 
 static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+/// How often this process has forked since it made its first [`Uninherited`].
+pub(crate) fn count() -> u64 {
+    // Relaxed: it matters only for what was alive throughout a fork.
+    FORKS.load(Ordering::Relaxed)
+}
 
 thread_local! {
     static FORKING: Cell<Option<MutexGuard<'static, BTreeSet<RawFd>>>> = const { Cell::new(None) };
@@ -68,6 +78,7 @@ impl Drop for Uninherited {
 }
 
 extern "C" fn before() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
     _ = FORKING.try_with(|guard| guard.set(Some(open())));
 }
 

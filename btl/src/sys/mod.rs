@@ -2,9 +2,11 @@
 
 mod copy;
 mod events;
+mod file_handle;
 pub(crate) mod fork;
 pub(crate) mod handover;
 pub(crate) mod mapping;
+mod shared;
 pub(crate) mod sync;
 pub(crate) mod valgrind;
 
@@ -13,6 +15,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub(crate) use self::copy::{copy, prefetch, prefetch_for_write};
 pub(crate) use self::events::{Doorbell, Poller, wait_readable};
+pub(crate) use self::file_handle::FileHandle;
+pub(crate) use self::shared::{Shareable, Shared};
 use crate::Result;
 use crate::base::error::Doing;
 

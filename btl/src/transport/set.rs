@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use super::fabric::{self, Fabric, Handshake, NextPoll};
 use super::loopback::{self, Loopback};
-use super::shm::{self, Caller, Shm};
+use super::shm::{self, Shm};
 use super::{Arrival, Capabilities, Directory, Host, Notice, Transport};
 use crate::{Address, Peer};
 
@@ -101,10 +101,10 @@ impl Transports {
         Err(reasons.join("; "))
     }
 
-    /// Answers a peer on this node.
-    pub(crate) fn accept_local(&mut self, caller: Caller, peers: &mut dyn Directory) {
+    /// Takes on the peers of this node that have got in touch, as a receive would.
+    pub(crate) fn admit_local(&mut self, peers: &mut dyn Directory) {
         let route = &self.routes[self.registered.len() + 1];
-        self.shm.accept(caller, &mut Host { route, peers, notices: &mut self.notices });
+        self.shm.admit_writers(&mut Host { route, peers, notices: &mut self.notices });
     }
 
     /// Answers a peer on the network, or takes its answer.
@@ -176,7 +176,7 @@ impl Transports {
         self.fabric.as_ref().is_some_and(|fabric| fabric.has_events())
     }
 
-    /// The file descriptors that announce work, other than the doorbell. None stands for one that
+    /// The file descriptors that announce work, other than the device's socket. None stands for one that
     /// is missing.
     pub(crate) fn readiness(&self) -> impl Iterator<Item = Option<BorrowedFd<'_>>> {
         let registered = self.registered.iter().map(|transport| transport.readiness());

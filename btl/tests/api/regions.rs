@@ -7,6 +7,7 @@ use std::{fs, ptr};
 use bytelane::{AtomicOp, Error, Job, Region};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
 use rustix::param::page_size;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::ranks::processes;
 use crate::support::*;
@@ -196,6 +197,25 @@ fn a_peer_unmaps_released_regions_however_many_live_ones_it_has_mapped() {
             (0..count).for_each(|_| drop(used_region(len)));
             assert!(mappings() <= before + most, "{before} mappings became {}", mappings());
         }
+    });
+}
+
+/// Each region takes most of the limit, and the peer that has mapped it does nothing more.
+#[test]
+fn released_memory_does_not_count_against_the_limit_on_a_files_size() {
+    processes(1, &[], &[], |_| {
+        let limit = Some(32 * MIB as u64);
+        setrlimit(Resource::Fsize, Rlimit { current: limit, maximum: limit }).unwrap();
+        let jobs = Job::in_process(2).unwrap();
+        let mut device = jobs[0].device(0).unwrap();
+        for len in [20 * MIB, 30 * MIB, MIB, 25 * MIB] {
+            let region = jobs[1].region(len).unwrap();
+            let span = jobs[0].open(&region.handle()).unwrap();
+            device.put(&[1], span.slice(0..1).unwrap()).unwrap();
+        }
+        (1..100).for_each(|step| drop(device.buffer(step * 280 * KIB).unwrap()));
+        let refused = jobs[1].region(33 * MIB);
+        assert_matches!(refused, Err(Error::System(why)) if why.contains("`ulimit -f`"));
     });
 }
 

@@ -72,6 +72,25 @@ fn a_long_send_that_times_out_lets_go_of_its_slice() {
 }
 
 #[test]
+fn a_long_send_that_times_out_while_it_is_being_received_arrives_whole() {
+    pair(&[], |Pair { mut zero, mut one, .. }| {
+        let receiver =
+            thread::spawn(move || (0..40).for_each(|it| expect(&mut one, payload(it, LONG))));
+        let mut timed_out = 0;
+        for number in 0..40 {
+            let mut bytes = payload(number, LONG).to_vec();
+            zero.set_timeout(Some(Duration::from_micros(5 * number as u64)));
+            timed_out += usize::from(zero.send(1, TAG, &bytes).is_err());
+            bytes.fill(0);
+            zero.set_timeout(None);
+            zero.flush().unwrap();
+        }
+        receiver.join().unwrap();
+        assert!(timed_out > 0);
+    });
+}
+
+#[test]
 fn a_ticket_outlasts_a_time_out() {
     pair(&[], |Pair { mut zero, mut one, .. }| {
         let buffer = buffer_of(&mut zero, payload(0, LONG));

@@ -28,6 +28,7 @@ macro_rules! on_each_provider {
 }
 
 mod admission;
+mod crowds;
 mod deaths;
 mod footprint;
 mod limits;

@@ -11,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use super::check::Finding;
 use crate::info::probe;
 
-/// What a rank or mpirun has open before any rank joins, and what each local rank adds.
+/// What mpirun has open before any rank joins, and what each local rank adds. A rank needs fewer.
 const FILES_AT_START: u64 = 64;
 const FILES_PER_RANK: u64 = 3;
 
@@ -54,7 +54,7 @@ pub fn shared_memory() -> Finding {
         return Finding::failed(shm.details, remedy);
     }
     if let Some(limit) = getrlimit(Resource::Fsize).current {
-        let details = format!("a rank can allocate only {} in its life", HumanBytes(limit));
+        let details = format!("a rank can have only {} of buffers and regions", HumanBytes(limit));
         return Finding::warning(details, raise("-f unlimited", "fsize"));
     }
     match rustix::fs::statvfs("/dev/shm").map_or(0, |it| it.f_bavail * it.f_frsize) {

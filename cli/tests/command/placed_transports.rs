@@ -106,6 +106,6 @@ fn rings_stay_local_in_a_process_that_interleaves_its_memory() {
     };
     match &Launch::new(Launcher::Direct, 1).answers(policy_of_rings).unwrap()[0][..] {
         "forbidden" => skip("memory policies are forbidden here"),
-        policy => assert_eq!(policy, "local"),
+        policy => assert!(policy.starts_with("prefer:"), "{policy}"),
     }
 }

@@ -84,9 +84,9 @@ impl Device {
     /// A freshly taken device waits for ever.
     ///
     /// A copy to or from a borrowed slice cannot be called back, so once begun it ends only by
-    /// finishing or by the peer's death. A long message that is sent from a slice is therefore
-    /// first copied while a time-out is set, and may still arrive after the error. Until it
-    /// does, it counts towards the `descriptors` setting.
+    /// finishing or by the peer's death. A long message that is sent from a slice is the exception:
+    /// it goes on from a copy, and may still arrive after the error. Until it does, it counts
+    /// towards the `descriptors` setting.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.state.timeout = timeout;
     }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
 
 use super::rma::Access;
-use super::send::{await_descriptor, start_send};
+use super::send::{await_descriptor, leave_running, start_send};
 use super::wait::{self, Wait};
 use super::{Device, Endpoint, Envelope, Message, State, Tag};
 use crate::base::error::abort_on_panic;
@@ -177,15 +177,10 @@ fn end_scope(state: &mut State) -> Result<()> {
             // Newest first, so that a long message is never taken after an earlier one was cancelled.
             state.scope.requests.iter().rev().for_each(|&request| engine.cancel(request));
         }
-        let table = &mut engine.messenger.requests;
-        state.scope.requests.retain(|&request| {
-            let borrows = table[request].buffer.is_none();
-            if !borrows {
-                table.disown(request);
-            }
-            borrows
-        });
         drop(engine);
+        let mut requests = std::mem::take(&mut state.scope.requests);
+        requests.retain(|&request| !leave_running(state, request));
+        state.scope.requests = requests;
         _ = Wait::to_the_end().until(state, State::progress_and_fetch, is_over);
     }
     let failure = state.scope.failure.take().filter(|error| !matches!(error, Error::Cancelled));

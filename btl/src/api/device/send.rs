@@ -3,7 +3,8 @@
 use super::ticket::post;
 use super::wait::{self, Wait};
 use super::{Device, Endpoint, Failed, State, Tag, Ticket};
-use crate::memory::Memory;
+use crate::base::error::abort_on_panic;
+use crate::memory::{Memory, Movable};
 use crate::messaging::{Channel, Issued, Owner, RequestId};
 use crate::raw::Awaited;
 use crate::transport::Outgoing;
@@ -151,10 +152,38 @@ pub(super) unsafe fn send_memory(
     if state.timeout.is_none() {
         return wait::for_borrower(state, request, State::progress_and_fetch).map(drop);
     }
-    let waited = wait::for_operations(state, wait::has_ended(request));
+    // Unwinding would free memory that is still being sent.
+    abort_on_panic(|| {
+        wait::for_operations(state, wait::has_ended(request)).inspect_err(|_| {
+            if !leave_running(state, request) {
+                _ = Wait::to_the_end().until(
+                    state,
+                    State::progress_and_fetch,
+                    wait::has_ended(request),
+                );
+                state.raw.fast_path().messenger.requests.disown(request);
+            }
+        })
+    })?;
+    state.raw.fast_path().messenger.requests.claim(request).0.result.map(drop)
+}
+
+/// Lets a request go on without its caller's memory. False if it cannot do without.
+pub(super) fn leave_running(state: &mut State, id: RequestId) -> bool {
     let requests = &mut state.raw.fast_path().messenger.requests;
-    waited.inspect_err(|_| requests.disown(request))?;
-    requests.claim(request).0.result.map(drop)
+    let request = &mut requests[id];
+    if let Some(movable) = &mut request.movable
+        && let Ok(mut copy) = state.pool.take(movable.len())
+    {
+        // SAFETY: the caller's memory is still borrowed, and the request holds the copy.
+        unsafe { movable.move_to(&mut copy) };
+        request.buffer = Some(copy);
+    }
+    let owns_memory = request.buffer.is_some();
+    if owns_memory {
+        requests.disown(id);
+    }
+    owns_memory
 }
 
 /// Waits until the `descriptors` setting allows another operation.
@@ -165,7 +194,7 @@ pub(super) fn await_descriptor(state: &mut State) -> Result<()> {
 /// Sends a short message, or starts a caller's request for a long one.
 ///
 /// # Safety
-/// `from` must be valid. Unless a time-out is set, the request borrows it until it ends.
+/// `from` must be valid. The request borrows it until it ends, or is [left running](leave_running).
 pub(super) unsafe fn start_send(
     state: &mut State,
     peer: Peer,
@@ -174,7 +203,18 @@ pub(super) unsafe fn start_send(
 ) -> Result<Option<RequestId>> {
     let len = from.bytes.len();
     let is_short = len <= longest_short(state, peer);
-    let needs_copy = if is_short { from.key.is_gpu() } else { state.timeout.is_some() };
+    let may_time_out = !is_short && state.timeout.is_some();
+    // Within a node, messages are as fast as the copy that they save.
+    if may_time_out && !from.key.is_gpu() && !state.raw.is_remote(peer) {
+        let movable = Box::new(Movable::new(state.raw.regions(), from.bytes)?);
+        let mut engine = state.raw.state();
+        // SAFETY: the caller's promise, for the memory that this names.
+        let issued = unsafe { engine.post_long(peer, tag.get(), movable.name(), Owner::Caller) }?;
+        return Ok(issued
+            .request()
+            .inspect(|&id| engine.messenger.requests[id].movable = Some(movable)));
+    }
+    let needs_copy = may_time_out || (is_short && from.key.is_gpu());
     let copy = needs_copy.then(|| state.pool.take(len)).transpose()?;
     let source = copy.as_ref().map_or(from, |copy| copy.memory_in(&state.pool));
     if needs_copy {

@@ -45,7 +45,7 @@ impl State {
             eager_limit: roster.engine.settings().values.eager_limit,
             timeout: None,
             waiter: Waiter::default(),
-            waker: Waker::new(raw.doorbell()),
+            waker: Waker::new(raw.wake_socket()),
             unread: Unread::default(),
             scope: Pending::default(),
             collectives: Collectives::default(),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task;
 
 use super::Device;
-use crate::sys::Doorbell;
+use crate::transport::shm::WakeSocket;
 
 /// Lets any thread interrupt a device's wait for a message. Get one from [`Device::waker`].
 ///
@@ -16,12 +16,12 @@ pub struct Waker(Arc<Alarm>);
 #[derive(Debug)]
 struct Alarm {
     raised: AtomicBool,
-    doorbell: Arc<Doorbell>,
+    socket: Arc<WakeSocket>,
 }
 
 impl Waker {
-    pub(super) fn new(doorbell: Arc<Doorbell>) -> Self {
-        Self(Arc::new(Alarm { raised: AtomicBool::new(false), doorbell }))
+    pub(super) fn new(socket: Arc<WakeSocket>) -> Self {
+        Self(Arc::new(Alarm { raised: AtomicBool::new(false), socket }))
     }
 
     /// Makes the device's file descriptor readable. The receive that is waiting, or else the next
@@ -49,7 +49,7 @@ impl task::Wake for Alarm {
     fn wake_by_ref(self: &Arc<Self>) {
         // Release: pairs with the swap in `Waker::take`, so the woken thread sees why.
         self.raised.store(true, Ordering::Release);
-        self.doorbell.ring();
+        self.socket.ring();
     }
 }
 
@@ -80,7 +80,7 @@ impl Device {
         if state.unread == Unread::Unreported && state.raw.state().has_arrival() {
             state.unread = Unread::Reported;
         }
-        // Arming clears the doorbell, so the waker is looked at after it.
+        // Arming clears the socket, so the waker is looked at after it.
         state.raw.arm_for(state.unread != Unread::Ignored) && !state.waker.take()
     }
 }

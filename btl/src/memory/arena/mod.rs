@@ -1,31 +1,41 @@
 //! Memory that local peers can map, so that moving it is a plain copy.
 //!
-//! A process has one arena: a file whose descriptor its peers get when they connect. Each
-//! [`Extent`] is a header page and its data, and its key holds its offset in the file. Offsets are
-//! never used twice, so a peer that is late with a released extent writes to nobody's memory.
+//! A process has one arena: a file of [`Extent`]s, and a [`table`] that says where each lies. A peer
+//! pins an extent for as long as it has it mapped. Only a range that nobody has pinned is used again,
+//! so a peer that is late with a released extent writes to nobody's memory.
 
 mod ceiling;
+mod table;
+#[cfg(test)]
+mod tests;
 mod view;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
-use rustix::fs::{FallocateFlags, fallocate, fstat};
-use rustix::param::page_size;
+use antidote::Mutex;
+use rustix::fs::fstat;
 
-pub(crate) use self::view::{Miss, View};
-use crate::Result;
+use self::table::{BLOCK_LEN, Block, Entry, Head, MAX_ENTRIES, PER_BLOCK, Place};
+pub(crate) use self::view::{Handle, Miss, View};
 use crate::base::error::Doing;
-use crate::memory::regions::Regions;
-use crate::memory::regions::Registration;
+use crate::memory::regions::{Regions, Registration};
+use crate::memory::space::Space;
 use crate::memory::{Key, Remote};
 use crate::sys::mapping::{self, Mapping};
-use crate::sys::random;
+use crate::sys::{Shared, fork, random};
+use crate::{Error, Result};
 
-/// Added to an extent's offset to make its key.
+/// Peers that run notice a release within this time.
+const UNPINNING: Duration = Duration::from_secs(2);
+
+/// The lowest bits of an extent's key.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     /// The program sees it as slices, so peers use it only when a device has told them to.
@@ -43,102 +53,153 @@ impl Key {
     pub(crate) fn is_region(self) -> bool {
         self.0 % 4 == Purpose::Region as u64 || (self.is_gpu() && !self.is_address_space())
     }
-
-    fn offset(self) -> u64 {
-        self.0 / 4 * 4
-    }
 }
 
-/// At the start of an extent's first page. A hole in the file reads as a released one.
-#[repr(C)]
-struct Header {
-    /// Where the owner has the data, or 0 once it is released.
-    address: AtomicU64,
-    len: AtomicU64,
-    /// The key, masked with the secret that starts the file, so that no data can pass for a header.
-    proof: AtomicU64,
-}
-
-/// An extent's pages, in any process.
-#[derive(Debug)]
-struct Pages(Mapping);
-
-impl Pages {
-    fn header(&self) -> &Header {
-        // SAFETY: the mapping has at least a page, and any contents are valid atomics.
-        unsafe { &*self.0.start().cast() }
-    }
-
-    fn data(&self) -> *mut u8 {
-        self.0.start().wrapping_add(page_size())
-    }
-
-    fn give_memory_back(&self, file: impl AsFd, key: Key) {
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        _ = fallocate(file, punch, key.offset(), self.0.len() as u64);
-    }
-}
-
-/// The length in the file of an extent with `len` bytes of data.
-fn footprint(len: usize) -> usize {
-    page_size() + len.next_multiple_of(page_size())
-}
-
-#[derive(Debug)]
 pub(crate) struct Arena {
-    file: OwnedFd,
-    /// Relaxed: it only has to give each caller its own range.
-    end: AtomicU64,
-    secret: u64,
+    data: Space,
+    table: Space,
+    head: Shared<Head>,
+    entries: Mutex<Entries>,
     regions: Arc<Regions>,
+}
+
+struct Entries {
+    /// With their indexes.
+    free: Vec<(usize, Shared<Entry>)>,
+    /// Those of released extents that a peer still had pinned.
+    pinned: VecDeque<Lease>,
+    /// It starts at random, so that no other arena's key fits.
+    serial: u64,
+}
+
+/// What an extent has of the two files.
+#[derive(Clone)]
+struct Lease {
+    index: usize,
+    entry: Shared<Entry>,
+    range: Range<usize>,
 }
 
 impl Arena {
     pub(crate) fn new(regions: Arc<Regions>) -> Result<Self> {
-        let file = mapping::create_growing_file("bytelane-buffers")?;
-        let secret = random()?;
-        mapping::reserve(&file, 0..page_size())?;
-        rustix::io::pwrite(&file, &secret, 0).doing("write to shared memory")?;
-        let (secret, end) = (u64::from_ne_bytes(secret), AtomicU64::new(page_size() as u64));
-        Ok(Self { file, end, secret, regions })
+        let data = Space::new(mapping::create_file("bytelane-buffers")?);
+        let table = Space::new(mapping::create_file("bytelane-extents")?);
+        // Peers cannot map a file's first page by its handle.
+        data.take(1)?;
+        let head = Shared::new(table.take(BLOCK_LEN)?.1);
+        let serial = u64::from_ne_bytes(random()?);
+        let entries = Mutex::new(Entries { free: Vec::new(), pinned: VecDeque::new(), serial });
+        Ok(Self { data, table, head, entries, regions })
     }
 
-    /// `len` zeros, backed by memory and offered to peers.
+    /// What a [`Handle`] is made of.
+    pub(crate) fn files(&self) -> [BorrowedFd<'_>; 2] {
+        [self.data.as_fd(), self.table.as_fd()]
+    }
+
+    /// `len` zeros, backed by memory and offered to peers. Rather than reach `ulimit -f`, it waits a
+    /// while for released ranges to be unpinned.
     pub(crate) fn allocate(self: &Arc<Self>, len: usize, purpose: Purpose) -> Result<Extent> {
-        let blocks = fstat(&self.file).doing("measure shared memory")?.st_blocks;
-        ceiling::check(len, blocks as u64 * 512)?;
-        let offset = self.end.fetch_add(footprint(len) as u64, Ordering::Relaxed) as usize;
-        let (key, range) = (Key(offset as u64 + purpose as u64), offset..offset + footprint(len));
-        let pages = Pages(Mapping::of_range(&self.file, range.clone())?);
-        mapping::reserve(&self.file, range)?;
-        // Relaxed: whatever carries the key to a peer publishes these.
-        pages.header().address.store(pages.data() as u64, Ordering::Relaxed);
-        pages.header().len.store(len as u64, Ordering::Relaxed);
-        pages.header().proof.store(key.0 ^ self.secret, Ordering::Relaxed);
-        let data = slice_from_raw_parts_mut(pages.data(), len);
-        let registration = Registration::with_key(self.regions.clone(), key, data);
-        Ok(Extent { registration, pages, len, arena: self.clone() })
+        let start = Instant::now();
+        loop {
+            let extent = self.allocate_at_once(len, purpose);
+            let may_change =
+                || !self.entries.lock().pinned.is_empty() && self.data.is_nearly_full(len);
+            if extent.is_ok() || !may_change() || start.elapsed() > UNPINNING {
+                return extent;
+            }
+            thread::sleep(Duration::from_millis(1));
+            self.reclaim(usize::MAX);
+        }
     }
-}
 
-impl AsFd for Arena {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub(crate) fn allocate_at_once(
+        self: &Arc<Self>,
+        len: usize,
+        purpose: Purpose,
+    ) -> Result<Extent> {
+        let blocks = fstat(&self.data).doing("measure shared memory")?.st_blocks;
+        ceiling::check(len, blocks as u64 * 512)?;
+        // More than an extent can add, so that the list shrinks.
+        self.reclaim(2);
+        let forks = fork::count();
+        let (range, pages) = self.data.take_reserved(len)?;
+        let (serial, index, entry) =
+            self.take_entry().inspect_err(|_| self.data.give_back(range.clone()))?;
+        let key = Key::of_extent(serial, index, purpose);
+        let (offset, address) = (range.start as u64, pages.start() as u64);
+        entry.publish(key, Place { offset, address, len: len as u64 });
+        let data = slice_from_raw_parts_mut(pages.start(), len);
+        let registration = Registration::with_key(self.regions.clone(), key, data);
+        let lease = Lease { index, entry, range };
+        Ok(Extent { registration, pages, len, lease, forks, arena: self.clone() })
+    }
+
+    fn take_entry(&self) -> Result<(u64, usize, Shared<Entry>)> {
+        let mut entries = self.entries.lock();
+        if entries.free.is_empty() {
+            let (range, mapping) = self.table.take(BLOCK_LEN)?;
+            let (first, block) = (range.start / size_of::<Entry>(), Shared::<Block>::new(mapping));
+            if first >= MAX_ENTRIES {
+                let limit = format!("a process can have at most {MAX_ENTRIES} regions and buffers");
+                return Err(Error::Invalid(limit));
+            }
+            let entry = |at| (first + at, block.part(|block| &block[at]));
+            entries.free.extend((0..PER_BLOCK).rev().map(entry));
+        }
+        let (index, entry) = entries.free.pop().expect("just filled");
+        entries.serial = entries.serial.wrapping_add(1);
+        Ok((entries.serial, index, entry))
+    }
+
+    /// Looks at up to `most` of the released extents that were pinned.
+    fn reclaim(&self, most: usize) {
+        let mut entries = self.entries.lock();
+        for _ in 0..most.min(entries.pinned.len()) {
+            let lease = entries.pinned.pop_front().expect("there are that many");
+            if lease.entry.is_pinned() {
+                entries.pinned.push_back(lease);
+            } else {
+                self.free(&mut entries, lease);
+            }
+        }
+    }
+
+    fn release(&self, lease: Lease, is_inherited: bool) {
+        lease.entry.release();
+        let is_pinned = lease.entry.is_pinned();
+        if !is_pinned && !is_inherited {
+            return self.free(&mut self.entries.lock(), lease);
+        }
+        _ = mapping::punch(&self.data, lease.range.clone());
+        // Release: pairs with the load in `Handle::pinned_releases`, so the entry shows it.
+        self.head.pinned_releases.fetch_add(is_pinned.into(), Ordering::Release);
+        // A child's mapping pins nothing, and nothing says when it has gone.
+        if !is_inherited {
+            self.entries.lock().pinned.push_back(lease);
+        }
+    }
+
+    fn free(&self, entries: &mut Entries, lease: Lease) {
+        self.data.give_back(lease.range);
+        entries.free.push((lease.index, lease.entry));
     }
 }
 
 /// A piece of the arena, which goes back to the system when this is dropped.
-#[derive(Debug)]
 pub(crate) struct Extent {
     registration: Registration,
-    pages: Pages,
+    pages: Mapping,
     len: usize,
+    lease: Lease,
+    /// The process's, when this was made.
+    forks: u64,
     arena: Arc<Arena>,
 }
 
 impl Extent {
     pub(crate) fn memory(&self) -> *mut [u8] {
-        slice_from_raw_parts_mut(self.pages.data(), self.len)
+        slice_from_raw_parts_mut(self.pages.start(), self.len)
     }
 
     pub(crate) fn start(&self) -> Remote {
@@ -150,9 +211,19 @@ impl Drop for Extent {
     fn drop(&mut self) {
         self.registration.withdraw();
         if self.arena.regions.maker.is_this_process() {
-            // SeqCst: pairs with the fence in `View::with`, so a reader of the hole sees this.
-            self.pages.header().address.store(0, Ordering::SeqCst);
-            self.pages.give_memory_back(&self.arena.file, self.start().key);
+            self.arena.release(self.lease.clone(), self.forks != fork::count());
         }
+    }
+}
+
+impl fmt::Debug for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Extent").field(&self.start()).field(&self.len).finish()
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arena").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::runs::Runs;
+use crate::memory::runs::Runs;
 
 /// Freed blocks keep their memory up to these limits, since faulting it in again, here and at each
 /// peer, costs more than a copy.

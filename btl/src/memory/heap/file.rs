@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{io, iter, mem};
 
-use rustix::fs::{FallocateFlags, SeekFrom, fallocate, ftruncate, seek};
-use rustix::io::{Errno, fcntl_dupfd_cloexec, retry_on_intr};
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::param::page_size;
 
-use super::runs::Runs;
+use crate::memory::runs::Runs;
 use crate::sys::mapping::{self, Mapping};
 
 /// The number changes with the header's layout, since the program and the Open MPI component may
@@ -22,11 +22,11 @@ pub(super) struct HeapFile(OwnedFd);
 impl HeapFile {
     pub(super) fn new() -> Option<Self> {
         // Before `main`, a standard stream that was closed has yet to be replaced.
-        fcntl_dupfd_cloexec(mapping::create_growing_file(FILE_NAME).ok()?, 3).ok().map(Self)
+        fcntl_dupfd_cloexec(mapping::create_file(FILE_NAME).ok()?, 3).ok().map(Self)
     }
 
     pub(super) fn grow_to(&self, len: usize) -> Result<(), Errno> {
-        mapping::check_file_size(len).and_then(|()| ftruncate(&self.0, len as u64))
+        mapping::grow_file(&self.0, len)
     }
 
     /// The parts of `range` that may hold memory. Reading any other would allocate it.
@@ -46,8 +46,7 @@ impl HeapFile {
 
     /// Gives a range's memory back to the system, and leaves zeros.
     pub(super) fn punch(&self, range: Range<usize>) -> Result<(), Errno> {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        retry_on_intr(|| fallocate(&self.0, flags, range.start as u64, range.len() as u64))
+        mapping::punch(&self.0, range)
     }
 
     /// Locks `runs` for as long as the result is mapped in any process.

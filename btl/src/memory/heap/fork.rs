@@ -14,9 +14,9 @@ use antidote::MutexGuard;
 use rustix::io::Errno;
 
 use super::header::granules;
-use super::runs::Runs;
 use super::snapshot::Snapshot;
 use super::{Heap, heap, pinning};
+use crate::memory::runs::Runs;
 use crate::sys::mapping::Mapping;
 
 struct Forking {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 use super::pins::Pins;
+use crate::sys::Shareable;
 
 /// The heap's addresses.
 pub(super) const RESERVED: usize = 1 << 40;
@@ -24,6 +25,9 @@ pub(super) struct Header {
     is_private: [AtomicU8; RESERVED / GRANULE],
     pub(super) pins: Pins,
 }
+
+// SAFETY: it is all atomic integers.
+unsafe impl Shareable for Header {}
 
 impl Header {
     /// Whether the file holds what the owner sees in all of `range`.

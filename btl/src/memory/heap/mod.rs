@@ -11,7 +11,6 @@ mod pages;
 mod pinning;
 mod pins;
 mod private;
-mod runs;
 mod snapshot;
 mod view;
 
@@ -27,7 +26,7 @@ use self::blocks::Blocks;
 use self::pages::Pages;
 pub(crate) use self::pins::Entry;
 use self::private::Private;
-pub(crate) use self::view::{View, find_file};
+pub(crate) use self::view::{Handle, View, find_file};
 
 /// Shorter messages go through the rings. What the heap allocates for itself is shorter too, so it
 /// never waits for its own lock.

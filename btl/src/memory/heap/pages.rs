@@ -5,13 +5,14 @@
 use std::ffi::c_int;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::ptr;
 use std::sync::atomic::Ordering;
-use std::{fs, ptr};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::file::HeapFile;
 use super::header::{GRANULE, HEADER_LEN, Header, RESERVED};
+use crate::sys::mapping;
 
 pub(super) const UNBACKED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
@@ -27,8 +28,7 @@ unsafe impl Send for Pages {}
 
 impl Pages {
     pub(super) fn new() -> Option<Self> {
-        // Under strict accounting, shared pages that cannot be had are a SIGBUS and not an error.
-        if fs::read("/proc/sys/vm/overcommit_memory").ok()?.starts_with(b"2") {
+        if mapping::is_accounting_strict() {
             return None;
         }
         let file = HeapFile::new().filter(|file| file.grow_to(GRANULE).is_ok())?;

@@ -11,8 +11,8 @@ use std::thread;
 use rustix::param::page_size;
 
 use super::header::{Header, RESERVED};
-use super::runs::Runs;
 use super::{pinning, view};
+use crate::memory::runs::Runs;
 
 const SLOTS: usize = 4096;
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::header::{GRANULE, granules};
 use super::pages::Pages;
-use super::runs::Runs;
+use crate::memory::runs::Runs;
 use crate::sys::mapping::Mapping;
 
 /// It is also the time that a copy which the kernel began on the file's pages gets to finish.

@@ -7,7 +7,7 @@ use rustix::mm::{self, MremapFlags, ProtFlags};
 
 use super::header::HEADER_LEN;
 use super::pages::{Pages, UNBACKED};
-use super::runs::Runs;
+use crate::memory::runs::Runs;
 
 /// Private memory that is laid out like the heap.
 pub(super) struct Snapshot {

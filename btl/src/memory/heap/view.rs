@@ -3,14 +3,18 @@
 use std::fs::{self, File};
 use std::mem::offset_of;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{io, ptr};
 
 use super::file::FILE_NAME;
-use super::header::{HEADER_LEN, Header, RESERVED};
+use super::header::{GRANULE, HEADER_LEN, Header, RESERVED};
+use crate::Result;
 use crate::sys::mapping::Mapping;
+use crate::sys::{FileHandle, Shared};
 
 /// The heap's file, if this process has one. It may be that of another copy of this crate.
 pub(crate) fn find_file() -> Option<OwnedFd> {
@@ -29,7 +33,7 @@ pub(super) fn find_header() -> Option<&'static Header> {
     Some(unsafe { &*ptr::with_exposed_provenance(start as usize) })
 }
 
-/// The heaps of peers are open here too, and in a forked child that of its parent.
+/// The heap of a peer may be open here too, and in a forked child that of its parent.
 fn is_in_place(file: &File) -> io::Result<bool> {
     let (place, inode) = (format!("{:x}-", start_of(file)?), file.metadata()?.ino().to_string());
     let maps = fs::read("/proc/self/maps")?;
@@ -44,24 +48,38 @@ fn start_of(file: &File) -> io::Result<u64> {
         .map(|()| u64::from_ne_bytes(start))
 }
 
+/// A peer's heap, as this process holds it.
+pub(crate) struct Handle {
+    header: Shared<Header>,
+    file: FileHandle,
+}
+
+impl Handle {
+    pub(crate) fn new(file: impl AsFd) -> Result<Self> {
+        let header = Shared::new(Mapping::of_start(&file, HEADER_LEN)?);
+        Ok(Self { header, file: FileHandle::new(file)? })
+    }
+}
+
+/// One device's mapping of that heap.
 pub(crate) struct View {
-    file: File,
+    heap: Arc<Handle>,
     /// Where the owner has it.
     start: u64,
-    /// Made when first needed, and again once the heap has outgrown it.
-    mapping: Option<Mapping>,
+    /// All but the header's granule, as far as it has been needed.
+    blocks: Option<Mapping>,
 }
 
 impl View {
-    pub(crate) fn new(file: OwnedFd) -> Option<Self> {
-        let file = File::from(file);
-        Some(Self { start: start_of(&file).ok()?, file, mapping: None })
+    pub(crate) fn new(heap: Arc<Handle>) -> Self {
+        // Relaxed: it was set before any peer had the file.
+        Self { start: heap.header.start.load(Ordering::Relaxed), heap, blocks: None }
     }
 
     /// Whether a copy of `len` bytes at the owner's `address` would be a plain `memcpy`.
     pub(crate) fn maps(&mut self, address: u64, len: usize) -> bool {
         let Some(range) = self.offsets(address, len) else { return false };
-        self.map(range.end).is_some_and(|(header, _)| header.is_shared(range))
+        self.map(range.clone()).is_some() && self.heap.header.is_shared(range)
     }
 
     /// Runs `copy`, and tells it where this process has those bytes, if the owner shares them.
@@ -75,8 +93,8 @@ impl View {
         copy: impl FnOnce(Option<*mut u8>) -> bool,
     ) -> bool {
         let Some(range) = self.offsets(address, len) else { return copy(None) };
-        let Some((header, start)) = self.map(range.end) else { return false };
-        let mapped = start.wrapping_add(range.start);
+        let Some(mapped) = self.map(range.clone()) else { return false };
+        let header = &self.heap.header;
         header.unless_remapped(|| copy(header.is_shared(range).then_some(mapped)))
     }
 
@@ -84,26 +102,24 @@ impl View {
     fn offsets(&self, address: u64, len: usize) -> Option<Range<usize>> {
         let offset = address.checked_sub(self.start)? as usize;
         let end = offset.checked_add(len)?;
-        (offset >= HEADER_LEN && end <= RESERVED).then_some(offset..end)
+        (offset >= GRANULE && end <= RESERVED).then_some(offset..end)
     }
 
-    /// The header and the start of a mapping of at least `len` bytes, which must include the header.
+    /// Where this process has the start of `range`.
     #[inline]
-    fn map(&mut self, len: usize) -> Option<(&Header, *mut u8)> {
-        let holds = |mapping: &&Mapping| len <= mapping.len();
-        if self.mapping.as_ref().filter(holds).is_none() {
-            self.mapping = Mapping::new(&self.file).ok();
+    fn map(&mut self, range: Range<usize>) -> Option<*mut u8> {
+        let len = range.end.next_multiple_of(GRANULE) - GRANULE;
+        match &mut self.blocks {
+            Some(blocks) if len <= blocks.len() => {}
+            Some(blocks) => blocks.grow(len).ok()?,
+            None => self.blocks = self.heap.file.map(GRANULE, len).ok(),
         }
-        let start = self.mapping.as_ref().filter(holds)?.start();
-        // SAFETY: the header is mapped while `self` is borrowed, and is all atomic integers.
-        Some((unsafe { &*start.cast() }, start))
+        Some(self.blocks.as_ref()?.start().wrapping_add(range.start - GRANULE))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsFd;
-
     use super::*;
     use crate::memory::heap::pages::Pages;
 
@@ -111,7 +127,7 @@ mod tests {
     fn a_copy_that_overlaps_a_fork_fails_and_a_later_one_is_not_mapped() {
         let mut pages = Pages::new().unwrap();
         let [first, second] = [(); 2].map(|()| pages.grow(1).unwrap());
-        let mut view = View::new(pages.file.as_fd().try_clone_to_owned().unwrap()).unwrap();
+        let mut view = View::new(Handle::new(&pages.file).unwrap().into());
         let [forked, later] = [&first, &second].map(|granule| (pages.at(granule.start) as u64, 8));
 
         assert!(view.with(forked, |mapped| mapped.is_some()));

@@ -163,7 +163,8 @@ impl Rma {
             let reaches_gpu = messenger.peers[peer].route.capabilities.reaches_gpu;
             let is_rendezvous = matches!(messenger.requests[id].owner, Owner::Matcher(_));
             let operation_id = OperationId { request: id.to_bits(), is_rendezvous };
-            let started = match operation.involves_gpu() && !reaches_gpu {
+            let is_movable = operation.target().0.is_movable();
+            let started = match (operation.involves_gpu() && !reaches_gpu) || is_movable {
                 true => Started::Unsupported,
                 // SAFETY: the poster keeps the memory valid until the request ends.
                 false => unsafe { messenger.transport(peer).start(peer, &operation, operation_id) },

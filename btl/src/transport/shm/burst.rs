@@ -2,8 +2,9 @@
 
 use std::ptr::NonNull;
 
+use super::inbound::Queue;
 use super::ring::Burst;
-use super::segment::{INBOXES, Layout};
+use super::segment::{INBOXES, Segment};
 use super::{RING_SHIFT, Shm, slot_of};
 use crate::{Peer, sys};
 
@@ -17,7 +18,7 @@ const READ_AHEAD: usize = 16;
 /// Room in a peer's ring.
 pub(crate) struct SendBurst {
     slots: Burst<'static>,
-    layout: NonNull<Layout>,
+    segment: NonNull<Segment>,
 }
 
 // SAFETY: it points to shared memory, which belongs to the device and not to a thread.
@@ -37,7 +38,7 @@ impl SendBurst {
     #[inline(always)]
     pub(crate) fn is_peer_asleep(&self) -> bool {
         // SAFETY: the peer's segment stays mapped until the burst has ended.
-        unsafe { self.layout.as_ref() }.is_asleep()
+        unsafe { self.segment.as_ref() }.is_asleep()
     }
 }
 
@@ -63,12 +64,12 @@ impl Shm {
     /// The burst must be ended before this transport is used again, and not be used after it is dropped.
     pub(crate) unsafe fn begin_sending(&mut self, peer: Peer, most: usize) -> Option<SendBurst> {
         let outbound = self.links.outbound(peer)?;
-        let layout = NonNull::from(&*outbound.segment);
+        let segment = NonNull::from(&*outbound.segment);
         // SAFETY: by the caller's promise, the mapping outlasts the burst.
-        let ring = &unsafe { layout.as_ref() }.rings[outbound.private_ring?];
+        let ring = unsafe { NonNull::from(outbound.private_ring.as_deref()?).as_ref() };
         let slots =
             outbound.writer.begin_burst(ring, outbound.source, (most.min(LONGEST), WRITE_AHEAD));
-        Some(SendBurst { slots, layout })
+        Some(SendBurst { slots, segment })
     }
 
     /// Returns how many messages it sent, and their bytes.
@@ -85,10 +86,11 @@ impl Shm {
     /// # Safety
     /// As for [`begin_sending`](Self::begin_sending).
     pub(crate) unsafe fn begin_receiving(&mut self, peer: Peer, slot: u64) -> Option<ReceiveBurst> {
-        let (ring, source) = ((slot >> RING_SHIFT) as usize, self.links.get(peer)?.source);
+        let (ring, source) = ((slot >> RING_SHIFT) as usize, self.links.get(peer)?.source?);
+        let queue = self.inbound.queue(ring);
         // SAFETY: by the caller's promise, the mapping outlasts the burst.
-        let layout = unsafe { NonNull::from(&*self.inbound.segment).as_ref() };
-        let slots = self.inbound.readers[ring].begin_burst(&layout.rings[ring], source, LONGEST)?;
+        let memory = unsafe { NonNull::from(&*queue.ring).as_ref() };
+        let slots = queue.reader.begin_burst(memory, source, LONGEST)?;
         (ring >= INBOXES).then_some(ReceiveBurst { slots, ring })
     }
 
@@ -97,9 +99,9 @@ impl Shm {
         &mut self,
         ReceiveBurst { slots, ring }: ReceiveBurst,
     ) -> ((u32, u64), u64) {
-        let inbound = &mut self.inbound;
-        let (after, wakes) = inbound.readers[ring].end_burst(&inbound.segment.rings[ring], &slots);
-        inbound.yield_turn(ring);
+        let Queue { ring: memory, reader } = self.inbound.queue_mut(ring);
+        let (after, wakes) = reader.end_burst(memory, &slots);
+        self.inbound.yield_turn(ring);
         if wakes {
             self.wake_writers(ring);
         }

@@ -21,6 +21,7 @@ pub(super) struct Probe {
 }
 
 /// What this process may do to one peer's memory.
+#[derive(Clone)]
 pub(super) struct Cma {
     pid: libc::pid_t,
     /// By [`Direction`]: why it cannot be used.

@@ -11,7 +11,7 @@ use super::cma::Direction;
 use super::link::Links;
 use super::outbound::Outbound;
 use super::reach::Reach;
-use super::segment::{Layout, SHARED_COPIES};
+use super::segment::{SHARED_COPIES, Segment};
 use super::shared_copy::{MAX_CHUNKS, SharedCopy, Step};
 use crate::Peer;
 use crate::memory::arena::View;
@@ -191,7 +191,7 @@ impl Copies {
     /// As for [`Transport::start`](crate::transport::Transport::start).
     pub(super) unsafe fn start(
         &mut self,
-        own: &Layout,
+        own: &Segment,
         outbound: &mut Outbound,
         (peer, id): (Peer, OperationId),
         operation: &Operation,
@@ -272,7 +272,7 @@ impl Copies {
         }
     }
 
-    pub(super) fn progress(&mut self, own: &Layout, links: &mut Links, host: &mut Host<'_>) {
+    pub(super) fn progress(&mut self, own: &Segment, links: &mut Links, host: &mut Host<'_>) {
         self.initiated.retain_mut(|copy| {
             let shared = &own.copies[copy.slot];
             let outcome = match links.outbound(copy.peer) {
@@ -298,10 +298,14 @@ impl Copies {
         }
     }
 
+    /// Unpins the extents of this process's that have been released.
+    pub(super) fn sweep(&mut self) {
+        self.own_arena.iter_mut().for_each(View::sweep);
+    }
+
     /// Gives up on every copy. True once no helper is touching their buffers.
-    pub(super) fn abandon(&mut self, own: &Layout, links: &mut Links) -> bool {
-        self.initiated
-            .retain(|copy| !own.copies[copy.slot].abandon() && links.outbound(copy.peer).is_some());
+    pub(super) fn abandon(&mut self, own: &Segment, links: &Links) -> bool {
+        self.initiated.retain(|copy| !own.copies[copy.slot].abandon() && !links.is_gone(copy.peer));
         self.initiated.is_empty()
     }
 }

@@ -1,14 +1,11 @@
-//! The receiving half of a device: its own segment, and which of its rings to poll.
+//! The receiving half of a device: its segment and private rings, and which of them to poll.
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
 
 use super::ring::{Cursor, Header, INLINE, Record};
-use super::segment::{INBOXES, Layout, Reader, Segment};
-use crate::Result;
+use super::segment::{INBOXES, Reader, Ring, Segment, inbox_of};
 use crate::settings::PRIVATE_RINGS;
-use crate::sys;
-use crate::sys::mapping;
+use crate::sys::{self, Shared};
 
 /// Messages read from one ring before the others get a look.
 const TURN: u32 = 32;
@@ -16,16 +13,25 @@ const TURN: u32 = 32;
 /// How many slots ahead to fetch. Much further, and the reader takes lines from under the writer.
 const PREFETCH: u32 = 3;
 
+/// The inboxes, the private rings, and as many again that have been recalled.
+const QUEUES: usize = INBOXES + 2 * PRIVATE_RINGS;
+
+/// A ring, and this end's place in it.
+pub(super) struct Queue {
+    pub(super) ring: Shared<Ring>,
+    pub(super) reader: Reader,
+}
+
 pub(super) struct Inbound {
-    pub(super) segment: Segment,
-    pub(super) file: OwnedFd,
-    pub(super) readers: [Reader; INBOXES + PRIVATE_RINGS],
+    pub(super) segment: Shared<Segment>,
+    /// The segment's count of writers when they were last admitted.
+    admitted: u32,
+    queues: [Option<Queue>; QUEUES],
     /// The inboxes and the private rings in use. The first is the one that last had a message.
     polled: Vec<usize>,
     in_turn: u32,
-    /// The sources that may write an inbox.
-    inbox_writers: BTreeSet<u16>,
-    ungranted: Vec<usize>,
+    /// By inbox: the sources that may write it.
+    inbox_writers: [BTreeSet<u16>; INBOXES],
 }
 
 /// A message that is ready to be read.
@@ -37,27 +43,54 @@ pub(super) struct Found {
 }
 
 impl Inbound {
-    pub(super) fn new(private_rings: usize) -> Result<Self> {
-        let (segment, file) = Segment::create()?;
-        Ok(Self {
+    pub(super) fn new(segment: Shared<Segment>) -> Self {
+        let inbox =
+            |index| Queue { ring: segment.part(|it| &it.inboxes[index]), reader: Reader::new() };
+        Self {
+            queues: std::array::from_fn(|index| (index < INBOXES).then(|| inbox(index))),
             segment,
-            file,
-            readers: std::array::from_fn(|_| Reader::new()),
-            polled: Vec::with_capacity(INBOXES + private_rings),
+            admitted: 0,
+            polled: Vec::with_capacity(QUEUES),
             in_turn: 0,
-            inbox_writers: BTreeSet::new(),
+            inbox_writers: Default::default(),
+        }
+    }
 
-            ungranted: (INBOXES..INBOXES + private_rings).rev().collect(),
-        })
+    #[inline(always)]
+    pub(super) fn queue(&self, ring: usize) -> &Queue {
+        self.queues[ring].as_ref().expect("the ring is in use")
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_mut(&mut self, ring: usize) -> &mut Queue {
+        self.queues[ring].as_mut().expect("the ring is in use")
+    }
+
+    #[inline(always)]
+    pub(super) fn has_new_writers(&self) -> bool {
+        self.segment.writers.count() != self.admitted
+    }
+
+    /// Call it before looking for them.
+    pub(super) fn note_new_writers(&mut self) {
+        self.admitted = self.segment.writers.count();
     }
 
     /// Finds the next message, and leaves it where it is.
     #[inline(always)]
     pub(super) fn peek(&self) -> Option<Found> {
-        self.polled.iter().enumerate().find_map(|(position, &ring)| {
-            let header = self.readers[ring].peek(&self.segment.rings[ring])?;
-            Some(Found { ring, header, position })
-        })
+        self.polled.iter().enumerate().find_map(|(position, &ring)| self.peek_at(position, ring))
+    }
+
+    /// Likewise in one ring, if that is polled.
+    pub(super) fn peek_in(&self, ring: usize) -> Option<Found> {
+        self.peek_at(self.polled.iter().position(|&polled| polled == ring)?, ring)
+    }
+
+    #[inline(always)]
+    fn peek_at(&self, position: usize, ring: usize) -> Option<Found> {
+        let queue = self.queue(ring);
+        Some(Found { ring, header: queue.reader.peek(&queue.ring)?, position })
     }
 
     #[inline(always)]
@@ -66,7 +99,7 @@ impl Inbound {
         if position != 0 || self.in_turn == TURN {
             self.take_turns(position);
         }
-        let (reader, ring) = (&mut self.readers[ring], &self.segment.rings[ring]);
+        let Queue { ring, reader } = self.queue_mut(ring);
         sys::prefetch(reader.coming_slot(ring, PREFETCH).cast());
         let record = reader.read(ring, header);
         if record.bytes.len() > INLINE {
@@ -92,58 +125,59 @@ impl Inbound {
     /// True if the ring's sleeping writers must be woken.
     #[inline(always)]
     pub(super) fn release(&mut self, ring: usize, after: Cursor) -> bool {
-        self.readers[ring].release(&self.segment.rings[ring], after)
+        let Queue { ring, reader } = self.queue_mut(ring);
+        reader.release(ring, after)
     }
 
-    /// Offers `source` a private ring, if one is left and there is memory for it.
-    pub(super) fn grant(&mut self, source: u16) -> Option<usize> {
-        mapping::reserve(&self.file, Segment::extent(*self.ungranted.last()?)).ok()?;
-        let ring = self.ungranted.pop()?;
-        self.segment.prefault(ring);
-        self.segment.grant(ring, Some(source));
-        Some(ring)
+    /// The index that a further private ring could have.
+    pub(super) fn vacancy(&self) -> Option<usize> {
+        self.queues.iter().position(Option::is_none)
     }
 
-    /// Polls the inbox of a peer that has been told its number.
+    pub(super) fn add_ring(&mut self, index: usize, ring: Shared<Ring>) {
+        self.queues[index] = Some(Queue { ring, reader: Reader::new() });
+    }
+
+    pub(super) fn remove_ring(&mut self, index: usize) {
+        self.stop_polling(index);
+        self.queues[index] = None;
+    }
+
+    /// Polls the inbox of a peer that may write it.
     pub(super) fn expect(&mut self, source: u16) {
-        self.inbox_writers.insert(source);
-        self.start_polling(Layout::inbox_of(source));
+        self.inbox_writers[inbox_of(source)].insert(source);
+        self.start_polling(inbox_of(source));
     }
 
-    /// Follows `source` from its inbox to its private ring.
-    pub(super) fn follow(&mut self, source: u16, ring: usize) {
-        let inbox = Layout::inbox_of(source);
-        self.inbox_writers.remove(&source);
-        if self.inbox_writers.iter().all(|&other| Layout::inbox_of(other) != inbox) {
-            self.polled.retain(|&polled| polled != inbox);
+    /// The reverse.
+    pub(super) fn dismiss(&mut self, source: u16) {
+        let writers = &mut self.inbox_writers[inbox_of(source)];
+        writers.remove(&source);
+        if writers.is_empty() {
+            self.stop_polling(inbox_of(source));
         }
-        self.start_polling(ring);
     }
 
-    fn start_polling(&mut self, ring: usize) {
+    pub(super) fn start_polling(&mut self, ring: usize) {
         if !self.polled.contains(&ring) {
             self.polled.push(ring);
         }
     }
 
+    fn stop_polling(&mut self, ring: usize) {
+        self.polled.retain(|&polled| polled != ring);
+    }
+
     /// Frees the inbox of a writer that has gone, perhaps in the middle of a message.
     pub(super) fn evict(&self, source: u16) {
-        let inbox = Layout::inbox_of(source);
-        self.readers[inbox].evict(&self.segment.rings[inbox], source);
+        let Queue { ring, reader } = self.queue(inbox_of(source));
+        reader.evict(ring, source);
     }
 
     pub(super) fn has_message_from(&self, source: u16, private_ring: Option<usize>) -> bool {
-        let inbox = self.inbox_writers.contains(&source).then(|| Layout::inbox_of(source));
-        let mut rings = private_ring.into_iter().chain(inbox);
-        rings.any(|ring| self.readers[ring].has_message_from(&self.segment.rings[ring], source))
-    }
-
-    /// Takes back the drained ring of a writer that has gone.
-    pub(super) fn revoke(&mut self, ring: usize, source: u16) {
-        self.segment.grant(ring, None);
-        self.readers[ring].evict(&self.segment.rings[ring], source);
-        self.polled.retain(|&polled| polled != ring);
-        self.ungranted.push(ring);
+        let mut queues =
+            private_ring.into_iter().chain([inbox_of(source)]).map(|it| self.queue(it));
+        queues.any(|Queue { ring, reader }| reader.has_message_from(ring, source))
     }
 }
 
@@ -158,17 +192,19 @@ fn prefetch_start(bytes: *const [u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::space::Space;
+    use crate::sys::mapping;
 
     #[test]
     fn an_inbox_is_polled_while_a_peer_may_write_it() {
-        let mut inbound = Inbound::new(2).unwrap();
+        let space = Space::new(mapping::create_file("test").unwrap());
+        let mut inbound = Inbound::new(Shared::new(space.take(size_of::<Segment>()).unwrap().1));
         let sharers = [1, 1 + INBOXES as u16];
         sharers.into_iter().for_each(|source| inbound.expect(source));
         assert_eq!(inbound.polled, [1]);
-        let rings = sharers.map(|source| inbound.grant(source).unwrap());
-        inbound.follow(sharers[0], rings[0]);
-        assert_eq!(inbound.polled, [1, rings[0]]);
-        inbound.follow(sharers[1], rings[1]);
-        assert_eq!(inbound.polled, rings);
+        inbound.dismiss(sharers[0]);
+        assert_eq!(inbound.polled, [1]);
+        inbound.dismiss(sharers[1]);
+        assert!(inbound.polled.is_empty());
     }
 }

@@ -1,102 +1,91 @@
-//! The connections between this device and its local peers, from first use to the peer's exit.
-//!
-//! A link lives as long as one of its sockets does. An end that closes its sockets, or dies, has
-//! stopped writing rings and copying memory, and everything else relies on that.
+//! This device's links to its local peers, from first use to the peer's exit.
 
-use std::mem;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
-use std::task::Poll;
 
-use bytelane_modex::Cookie;
-use rustix::io::Errno;
-use rustix::net::{Shutdown, shutdown};
-use rustix::process::geteuid;
-
-use super::handshake::{Connection, Handshake, Identity};
-use super::listener::Caller;
+use super::node::{Contact, Fate, Mail, Neighbour, Node};
 use super::outbound::Outbound;
-use super::packet::{self, Callee, Introduction, Packet, Received};
-use super::retry::Retry;
-use super::socket::{SocketName, peer_credentials};
-use crate::base::error::Doing;
-use crate::base::stalls::StallReporter;
-use crate::sys::Poller;
-use crate::sys::fork::Uninherited;
+use super::private_rings::Demand;
+use super::writers::Identity;
 use crate::transport::Remote;
-use crate::{DeviceName, Error, Peer, Result};
+use crate::{DeviceName, Error, Peer};
 
-/// The timer's token among the sockets', which are their peers' indexes.
-const RETRY: u64 = u64::MAX;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Unused,
+    /// It is open, or will be when the peer has answered.
+    Used,
+    /// It has failed or its peer has gone, and that peer's last messages are being read.
+    Ending,
+    Reported,
+}
 
 pub(super) struct Link {
-    /// Present from the handshake until the link ends.
+    /// Present from when the peer's segment is mapped until the link ends.
     pub(super) outbound: Option<Outbound>,
     name: DeviceName,
-    /// The number on the peer's messages to us.
-    pub(super) source: u16,
-    pub(super) inbox_messages: u32,
+    neighbour: Arc<Neighbour>,
+    phase: Phase,
+    /// The number on the peer's messages to us, while it has one.
+    pub(super) source: Option<u16>,
+    pub(super) demand: Demand,
     /// Our ring that the peer was granted.
     pub(super) private_ring: Option<usize>,
-    /// Where to call, until that has been done or the peer has called us.
-    undialled: Option<(SocketName, Cookie)>,
-    /// Two, if both ends called at once.
-    connections: Vec<Connection>,
-    /// Why the link is ending.
+    /// Why the link has ended, if not because the peer has gone.
     error: Option<Error>,
-    /// Why the peer is closing a socket after all. It matters if that is the last.
-    refusal: Option<String>,
     /// How it stood when it ended.
     last_description: Option<String>,
 }
 
 impl Link {
-    fn lost(&self, reason: impl ToString) -> Error {
-        Error::PeerLost { peer: self.name, reason: reason.to_string() }
+    pub(super) fn is_open(&self) -> bool {
+        self.phase == Phase::Used
     }
 
-    pub(super) fn error(&self) -> Error {
-        let how = if self.last_description.is_some() { "abruptly" } else { "before it answered" };
-        self.error.clone().unwrap_or_else(|| match &self.refusal {
-            Some(reason) => self.lost(format!("it refused: {reason}")),
-            None => self.lost(format!("its process ended {how}")),
-        })
+    pub(super) fn is_reported(&self) -> bool {
+        self.phase == Phase::Reported
     }
 
-    pub(super) fn tell(&self, packet: &Packet<BorrowedFd<'_>>) {
-        self.connections.iter().for_each(|connection| connection.tell(packet));
+    pub(super) fn is_gone(&self) -> bool {
+        self.neighbour.fate().is_some()
+    }
+
+    /// Why it has ended, the first time that this is called. The peer may have said that it `has_left`.
+    pub(super) fn report(&mut self, has_left: bool) -> Option<Error> {
+        if std::mem::replace(&mut self.phase, Phase::Reported) == Phase::Reported {
+            return None;
+        }
+        self.last_description = self.describe();
+        self.error.take().or(Some(match has_left || self.neighbour.fate() == Some(Fate::Left) {
+            true => Error::PeerLeft { peer: self.name },
+            false if self.last_description.is_some() => self.lost("its process ended abruptly"),
+            false => self.lost("its process has ended"),
+        }))
+    }
+
+    fn lost(&self, reason: &str) -> Error {
+        Error::PeerLost { peer: self.name, reason: reason.into() }
     }
 
     pub(super) fn describe(&self) -> Option<String> {
-        self.outbound.as_ref().map(Outbound::describe).or_else(|| self.last_description.clone())
+        let one_way = || self.source.map(|_| "only its messages came".into());
+        let description = self.outbound.as_ref().map(Outbound::describe);
+        description.or_else(|| self.last_description.clone()).or_else(one_way)
     }
 }
 
-/// Whether a peer has asked the service thread to look at the rings.
-pub(crate) type Reminded = bool;
-
 pub(super) struct Links {
     by_peer: Vec<Option<Box<Link>>>,
-    by_source: Vec<Peer>,
-    /// Links that have ended, and have not been reported yet.
+    by_source: Vec<Option<Peer>>,
+    /// Links that have ended, and have yet to be reported or to give up their source numbers.
     pub(super) ended: Vec<Peer>,
-    sockets: Poller,
-    retry: Retry,
-    own: Identity,
+    pub(super) node: Arc<Node>,
+    own: DeviceName,
 }
 
 impl Links {
-    pub(super) fn new(own: Identity, stalls: Arc<StallReporter>) -> Result<Self> {
-        let (sockets, retry) = (Poller::new()?, Retry::new(stalls)?);
-        sockets.add(&retry, RETRY)?;
-        Ok(Self {
-            by_peer: Vec::new(),
-            by_source: Vec::new(),
-            ended: Vec::new(),
-            sockets,
-            retry,
-            own,
-        })
+    pub(super) fn new(own: DeviceName, node: Arc<Node>) -> Self {
+        Self { by_peer: Vec::new(), by_source: Vec::new(), ended: Vec::new(), node, own }
     }
 
     #[inline(always)]
@@ -105,7 +94,7 @@ impl Links {
     }
 
     #[inline(always)]
-    pub(super) fn get_mut(&mut self, peer: Peer) -> Option<&mut Link> {
+    fn get_mut(&mut self, peer: Peer) -> Option<&mut Link> {
         self.by_peer.get_mut(peer.index())?.as_deref_mut()
     }
 
@@ -116,7 +105,7 @@ impl Links {
 
     #[inline(always)]
     pub(super) fn peer_of(&self, source: u16) -> Option<Peer> {
-        self.by_source.get(usize::from(source)).copied()
+        *self.by_source.get(usize::from(source))?
     }
 
     /// The error, if `peer` can be seen to have no such range.
@@ -133,224 +122,145 @@ impl Links {
         self.by_peer.iter_mut().flatten().map(Box::as_mut)
     }
 
-    fn entry(&mut self, peer: Peer, name: DeviceName) -> Result<&mut Link> {
-        if self.get(peer).is_none() {
-            let source = self.by_source.len().try_into().map_err(|_| {
-                Error::Invalid("a device can have at most 65536 peers on its node".into())
-            })?;
-            self.by_source.push(peer);
-            self.by_peer.resize_with(self.by_peer.len().max(peer.index() + 1), || None);
-            self.by_peer[peer.index()] = Some(Box::new(Link {
+    /// Notes where `peer` is, unless that is known. Its segment is mapped now if that takes no help, so
+    /// that the first message need not wait.
+    pub(super) fn add(&mut self, peer: Peer, name: DeviceName, contact: Contact) {
+        self.by_peer.resize_with(self.by_peer.len().max(peer.index() + 1), || None);
+        self.by_peer[peer.index()].get_or_insert_with(|| {
+            let neighbour = self.node.neighbour(contact);
+            // An error comes again when the link is used.
+            _ = neighbour.map(name.index);
+            Box::new(Link {
                 outbound: None,
                 name,
-                source,
-                inbox_messages: 0,
+                neighbour,
+                phase: Phase::Unused,
+                source: None,
+                demand: Demand::default(),
                 private_ring: None,
-                undialled: None,
-                connections: Vec::new(),
                 error: None,
-                refusal: None,
                 last_description: None,
-            }));
-        }
-        Ok(self.get_mut(peer).expect("just made"))
-    }
-
-    /// Notes where `peer` is. It is called when first needed.
-    pub(super) fn add(
-        &mut self,
-        peer: Peer,
-        name: DeviceName,
-        socket: SocketName,
-        cookie: Cookie,
-    ) -> Result<()> {
-        self.entry(peer, name)?.undialled = Some((socket, cookie));
-        Ok(())
-    }
-
-    /// Starts the handshake with `peer`, unless that has been done. False if it could not be
-    /// started yet, so that nothing will announce when to try again.
-    #[cold]
-    pub(super) fn dial(&mut self, peer: Peer) -> bool {
-        let Some(Some(link)) = self.by_peer.get_mut(peer.index()) else { return true };
-        let Some((name, cookie)) = link.undialled else { return true };
-        let socket = match name.dial() {
-            Err(Errno::AGAIN) => return false,
-            Err(Errno::CONNREFUSED) => Err(link.lost("its process has ended")),
-            socket => socket.doing("call a local peer"),
-        };
-        link.undialled = None;
-        let called = socket.and_then(|socket| {
-            // Once the peer has exited, anyone could take its socket's name.
-            if peer_credentials(&socket).doing("identify a peer")?.uid != geteuid().as_raw() {
-                return Err(link.lost("it runs as another user, so memory cannot be shared"));
-            }
-            self.sockets.add(&socket, peer.index() as u64)?;
-            Ok(socket)
+            })
         });
-        match called {
-            Ok(socket) => {
-                let callee = Callee { index: link.name.index.into(), cookie: *cookie.as_bytes() };
-                self.start_handshake(peer, socket, Handshake::Hello(callee));
-            }
-            Err(error) => {
-                link.error = Some(error);
-                self.ended.push(peer);
-            }
+    }
+
+    /// Takes on a peer that has entered itself as `source`. False if another process has its name.
+    pub(super) fn admit(&mut self, peer: Peer, source: u16, identity: Identity) -> bool {
+        self.add(peer, identity.name.into(), identity.contact);
+        let link = &mut self[peer];
+        if link.source.is_some() || link.neighbour.contact.name != identity.contact.name {
+            return false;
+        }
+        link.source = Some(source);
+        let index = usize::from(source);
+        self.by_source.resize(self.by_source.len().max(index + 1), None);
+        self.by_source[index] = Some(peer);
+        match self[peer].phase {
+            Phase::Reported => self.ended.push(peer),
+            _ => self.open(peer),
         }
         true
     }
 
-    /// Answers a call from `peer`.
-    pub(super) fn accept(&mut self, peer: Peer, caller: Caller) {
-        let Caller { socket, introduction, .. } = caller;
-        match self.admit(peer, &socket, introduction) {
-            Ok(outbound) => self.start_handshake(peer, socket, Handshake::Welcome(outbound.into())),
-            Err(error) => {
-                _ = packet::send(&socket, &Packet::Refusal(error.to_string()));
-                // With no socket and no address, nothing else would ever end the link.
-                if let Some(link) = self.get_mut(peer)
-                    && link.connections.is_empty()
-                    && link.undialled.is_none()
-                    && link.error.is_none()
-                {
-                    link.error = Some(link.lost(error));
-                    self.ended.push(peer);
+    /// Frees the source number of a peer that has gone.
+    pub(super) fn retire(&mut self, peer: Peer) -> Option<u16> {
+        self[peer].source.take().inspect(|&source| self.by_source[usize::from(source)] = None)
+    }
+
+    /// The way to `peer`, unless it has ended or has to wait for an answer.
+    pub(super) fn opened(&mut self, peer: Peer) -> Option<&mut Outbound> {
+        if self.outbound(peer).is_none() {
+            self.open(peer);
+        }
+        self.outbound(peer)
+    }
+
+    #[cold]
+    fn open(&mut self, peer: Peer) {
+        let Some(Some(link)) = self.by_peer.get_mut(peer.index()) else { return };
+        if link.outbound.is_some() || !matches!(link.phase, Phase::Unused | Phase::Used) {
+            return;
+        }
+        link.phase = Phase::Used;
+        let (node, address) = (&self.node, (link.neighbour.contact.name, link.name.index));
+        let outbound = node.open(&link.neighbour, link.name).and_then(|opened| {
+            opened.map(|opened| Outbound::new(node.clone(), self.own, address, opened)).transpose()
+        });
+        match outbound {
+            Ok(None) if link.is_gone() => self.end(peer, None),
+            Ok(outbound) => link.outbound = outbound,
+            Err(error) => self.end(peer, Some(error)),
+        }
+    }
+
+    fn end(&mut self, peer: Peer, error: Option<Error>) {
+        let link = &mut self[peer];
+        link.last_description = link.outbound.take().as_ref().map(Outbound::describe);
+        (link.phase, link.error) = (Phase::Ending, error);
+        self.ended.push(peer);
+    }
+
+    /// Acts on what has become of the peers and their segments.
+    pub(super) fn review(&mut self) {
+        for peer in (0..self.by_peer.len() as u32).map(Peer) {
+            let Some(link) = self.get_mut(peer) else { continue };
+            let is_gone = link.is_gone();
+            match (link.phase, &mut link.outbound) {
+                (Phase::Used, _) if is_gone => self.end(peer, None),
+                (Phase::Used, None) => self.open(peer),
+                (Phase::Used, Some(outbound)) if outbound.is_refused() => {
+                    let error = link.lost("it could not connect in return; its own error says why");
+                    self.end(peer, Some(error));
                 }
+                (Phase::Used, Some(outbound)) => outbound.review(),
+                (Phase::Reported, _) if is_gone && link.source.is_some() => self.ended.push(peer),
+                _ => {}
             }
         }
     }
 
-    fn admit(
-        &mut self,
-        peer: Peer,
-        socket: &Uninherited,
-        introduction: Introduction<OwnedFd>,
-    ) -> Result<Outbound> {
-        if let Some(error) = &self.entry(peer, introduction.info.name.into())?.error {
-            return Err(error.clone());
-        }
-        let outbound = self.own.open(socket, introduction)?;
-        self.sockets.add(socket, peer.index() as u64)?;
-        Ok(outbound)
+    /// Looks for `peer`'s process now.
+    pub(super) fn is_gone(&self, peer: Peer) -> bool {
+        self.node.is_gone(&self[peer].neighbour)
     }
 
-    /// Gives `peer`'s link a socket, and sends `handshake` over it now or later.
-    fn start_handshake(&mut self, peer: Peer, socket: Uninherited, handshake: Handshake) {
-        let link = self.by_peer[peer.index()].as_mut().expect("only a link has a handshake");
-        link.undialled = None;
-        link.connections.push(Connection::new(socket, handshake));
-        if !link.send_handshakes(&self.own) {
-            self.retry.schedule();
+    /// Has `peer`'s device review its links.
+    pub(super) fn prompt(&self, peer: Peer) {
+        let link = &self[peer];
+        self.node.post(link.neighbour.contact.name, Mail::Review(link.name.index));
+    }
+
+    /// Has `peer`'s service thread look at its rings, since its owner seems not to.
+    pub(super) fn remind(&self, peer: Peer) {
+        if let Some(link) = self.get(peer) {
+            self.node.post(link.neighbour.contact.name, Mail::Reminder(link.name.index));
         }
     }
 
-    fn retry_handshakes(&mut self) {
-        match self.by_peer.iter_mut().flatten().all(|link| link.send_handshakes(&self.own)) {
-            true => self.retry.cancel(),
-            false => self.retry.reschedule(),
-        }
-    }
-
-    /// Reads what has come over the sockets. `on_end` is given the source of each link that ends.
-    pub(super) fn read_sockets(&mut self, mut on_end: impl FnMut(u16)) -> Reminded {
-        let mut is_reminded = false;
-        for token in self.sockets.ready() {
-            if token == RETRY {
-                self.retry_handshakes();
-                continue;
+    /// Wakes the peers that write the ring, if they sleep.
+    pub(super) fn wake_writers(&self, ring: usize) {
+        let links = self.by_peer.iter().flatten().filter(|link| {
+            link.private_ring == Some(ring) || link.source.map(super::inbox_of) == Some(ring)
+        });
+        for link in links {
+            match &link.outbound {
+                Some(outbound) => outbound.wake(),
+                None => self.node.wake(link.neighbour.contact.name, link.name.index),
             }
-            let Some(link) = self.by_peer[token as usize].as_deref_mut() else { continue };
-            if link.connections.is_empty() {
-                continue;
-            }
-            let mut connections = mem::take(&mut link.connections);
-            let were_open = connections.len();
-            connections.retain(|Connection { socket, .. }| {
-                let is_open = link.hear(socket, &self.own, &mut is_reminded);
-                if !is_open {
-                    self.sockets.remove(socket);
-                }
-                is_open
-            });
-            link.connections = connections;
-            if link.connections.is_empty() {
-                link.last_description = link.outbound.take().as_ref().map(Outbound::describe);
-                link.error = Some(link.error());
-                on_end(link.source);
-                self.ended.push(self.by_source[usize::from(link.source)]);
-            } else if link.connections.len() < were_open {
-                link.refusal = None;
-            }
-        }
-        is_reminded
-    }
-}
-
-impl Link {
-    /// False if one must be tried again, as this user has too many descriptors in flight.
-    fn send_handshakes(&mut self, own: &Identity) -> bool {
-        self.connections.iter_mut().all(|connection| {
-            match connection.send_handshake(own, self.source) {
-                Poll::Pending => return false,
-                Poll::Ready(Ok(Some(outbound))) => _ = self.outbound.get_or_insert(*outbound),
-                Poll::Ready(Err(error)) if self.outbound.is_none() => self.error = Some(error),
-                Poll::Ready(_) => {}
-            }
-            true
-        })
-    }
-
-    /// Acts on every waiting packet. False if the socket has closed.
-    fn hear(&mut self, socket: &Uninherited, own: &Identity, is_reminded: &mut Reminded) -> bool {
-        // The peer may be the first to report the loss, and should not take it for a crash.
-        let refuse = |reason| _ = packet::send(socket, &Packet::Refusal(reason));
-        loop {
-            let failure = match packet::receive(socket) {
-                Received::Nothing => return true,
-                Received::Closed => return false,
-                Received::Packet(Packet::Reminder) => {
-                    *is_reminded = true;
-                    continue;
-                }
-                Received::Packet(Packet::Goodbye) => {
-                    self.error = Some(Error::PeerLeft { peer: self.name });
-                    continue;
-                }
-                Received::Packet(Packet::Refusal(reason)) if self.outbound.is_some() => {
-                    self.refusal = Some(reason);
-                    continue;
-                }
-                // The peer's own call got through, so this one does not matter.
-                _ if self.outbound.is_some() => continue,
-                Received::Packet(Packet::Welcome(peer)) => match own.open(socket, peer) {
-                    Ok(outbound) => {
-                        self.outbound = Some(outbound);
-                        continue;
-                    }
-                    Err(error) => {
-                        refuse(error.to_string());
-                        error
-                    }
-                },
-                Received::Packet(Packet::Refusal(reason)) => {
-                    self.lost(format!("it refused: {reason}"))
-                }
-                Received::Packet(Packet::Hello(..)) => self.lost("it answered with a call"),
-                Received::Bad(reason) => {
-                    refuse(reason.clone());
-                    self.lost(reason)
-                }
-            };
-            // The peer may be writing to us, so the link ends only when it has closed its end too.
-            self.error = Some(failure);
-            _ = shutdown(socket, Shutdown::Write);
         }
     }
 }
 
-impl AsFd for Links {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.sockets.as_fd()
+impl Index<Peer> for Links {
+    type Output = Link;
+
+    fn index(&self, peer: Peer) -> &Link {
+        self.get(peer).expect("the peer has a link")
+    }
+}
+
+impl IndexMut<Peer> for Links {
+    fn index_mut(&mut self, peer: Peer) -> &mut Link {
+        self.get_mut(peer).expect("the peer has a link")
     }
 }

@@ -1,20 +1,15 @@
-//! A peer that has the cookie writes malformed records, packets and memory headers.
+//! A peer that has the cookie writes malformed records.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rustix::param::page_size;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use bytelane_modex::Cookie;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::outbound::Outbound;
-use super::packet::{self, Callee, Info, Introduction, Packet, Received};
 use super::ring::Header;
-use super::segment::{Layout, SHARED_COPIES};
-use super::socket::SocketName;
-use super::{CONTROL, INVITATION, NAME, SWITCH, Shm};
-use crate::memory::arena::{Arena, Purpose, View};
+use super::segment::{SHARED_COPIES, inbox_of};
+use super::{CONTROL, INVITATION, Node, SWITCH, Shm};
 use crate::sys::Doorbell;
-use crate::sys::mapping;
 use crate::transport::{Label, Outgoing, Remote, Transport};
 use crate::victim::{REGION_LEN, SHARED_MEMORY, Victim, new_name, settings, wait_for};
 use crate::{DeviceName, Peer};
@@ -31,18 +26,17 @@ impl Impostor {
     fn of(victim: &mut Victim) -> Self {
         let name = DeviceName { process: new_name(), index: 0 };
         let (doorbell, values) = (Arc::new(Doorbell::new().unwrap()), settings(&[]).values);
-        let mut impostor =
-            Self(Shm::new(name, doorbell, None, Arc::default(), &values, Arc::default()).unwrap());
+        let node = Arc::new(Node::new(Cookie::random().unwrap(), None, true, doorbell).unwrap());
+        let socket = Arc::new(node.wake_socket(0).unwrap());
+        let mut impostor = Self(Shm::new(name, node, socket, Arc::default(), &values).unwrap());
+        impostor.0.publish(0);
         impostor.0.connect(Peer::FIRST, &victim.address()).unwrap();
         impostor.synchronise(victim);
         impostor
     }
 
     fn send(&mut self, label: Label, bytes: &[u8]) {
-        wait_for(|| {
-            self.0.read_sockets();
-            self.0.send(Peer::FIRST, &Outgoing::new(label, bytes, &[])).then_some(())
-        });
+        wait_for(|| self.0.send(Peer::FIRST, &Outgoing::new(label, bytes, &[])).then_some(()));
     }
 
     /// Returns once the victim has read all that was sent.
@@ -57,7 +51,7 @@ impl Impostor {
 
     /// Writes a header, with no bytes to go with it, to its inbox. See [`INBOXES_ONLY`].
     fn forge(&mut self, header: Header) {
-        let inbox = &self.outbound().segment.rings[Layout::inbox_of(0)];
+        let inbox = &self.outbound().segment.inboxes[inbox_of(0)];
         let mut writer = inbox.take_turn(0).unwrap();
         assert!(writer.write(inbox, header, |_| {}));
         inbox.end_turn(&writer);
@@ -144,52 +138,4 @@ fn fuzzed_headers_lend_only_bytes_of_the_ring() {
         impostor.synchronise(&mut victim);
     });
     victim.assert_unharmed();
-}
-
-#[test]
-fn a_malformed_call_is_refused_with_the_reason() {
-    let victim = Victim::start(SHARED_MEMORY);
-    let address = victim.address();
-    let name = SocketName(address.transport(NAME).unwrap().try_into().unwrap());
-    let refusal = |socket| match wait_for(|| match packet::receive(&socket) {
-        Received::Nothing => None,
-        received => Some(received),
-    }) {
-        Received::Packet(Packet::Refusal(reason)) => reason,
-        _ => panic!("it was not refused"),
-    };
-    for bytes in [&[9][..], &[1; 2000], &[2, 0]] {
-        let socket = name.dial().unwrap();
-        rustix::io::write(&socket, bytes).unwrap();
-        assert!(refusal(socket).contains("not bytelane's"));
-    }
-    let short = mapping::create_file("short", 4096).unwrap();
-    let unsealed = rustix::fs::memfd_create("unsealed", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
-    for (file, reason) in [(short, "queue memory of 4096 bytes"), (unsealed, "could shrink")] {
-        let segment = file.as_fd();
-        let own = DeviceName { process: new_name(), index: 0 }.into();
-        let info = Info { name: own, ..Info::new_zeroed() };
-        let introduction =
-            Introduction { info, segment, doorbell: segment, heap: None, arena: None };
-        let callee = Callee { index: 0.into(), cookie: *address.cookie().as_bytes() };
-        let socket = name.dial().unwrap();
-        packet::send(&socket, &Packet::Hello(callee, introduction)).unwrap();
-        assert!(refusal(socket).contains(reason));
-    }
-    victim.assert_unharmed();
-}
-
-#[test]
-fn an_extent_with_a_malformed_header_is_not_mapped() {
-    let arena = Arc::new(Arena::new(Arc::default()).unwrap());
-    let extent = arena.allocate(64, Purpose::Region).unwrap();
-    let (start, page) = (extent.start(), page_size() as u64);
-    let is_mapped = |header: [u64; 2]| {
-        rustix::io::pwrite(&arena, header.as_bytes(), page).unwrap();
-        View::new(arena.as_fd().try_clone_to_owned().unwrap()).with(start, 8, drop).is_ok()
-    };
-    assert!(is_mapped([start.address, 64]));
-    for header in [[start.address, page + 1], [start.address, u64::MAX], [start.address - 1, 64]] {
-        assert!(!is_mapped(header), "{header:?}");
-    }
 }

@@ -1,61 +1,56 @@
 //! The transport between devices of one node.
 //!
-//! Each device reads rings in a [`segment`] of its own. Peers get that memory over a Unix socket
-//! ([`link`]), write to a shared inbox at first, and are granted a private [`ring`] once they prove
-//! busy. Puts and gets are direct [`copies`] wherever the peer's memory is within [`reach`].
+//! Each device reads rings in a [`segment`] of its own, which its peers find through the [`node`].
+//! They enter themselves among its [`writers`], write to a shared inbox at first, and get one of its
+//! [`private_rings`] while they are busy. Puts and gets are direct [`copies`] wherever the peer's
+//! memory is within [`reach`].
 
 mod burst;
 mod cma;
 mod copies;
 mod copy_backoff;
 mod distance;
-mod file_limit;
-mod handshake;
 mod inbound;
 mod link;
-mod listener;
 #[cfg(test)]
 mod malformed;
+mod node;
 mod numa;
 mod outbound;
-mod packet;
+mod private_rings;
 mod reach;
-mod retry;
 mod ring;
 mod segment;
 mod shared_copy;
-mod socket;
 mod streaming;
+mod writers;
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
+use zerocopy::FromBytes;
 
 pub(crate) use self::burst::{ReceiveBurst, SendBurst};
-pub(crate) use self::listener::{Caller, Listener};
+pub(crate) use self::node::{
+    Calls, Listener, Mail, Monitor, Node, WakeSocket, network_namespace_of,
+};
 pub(crate) use self::ring::INLINE;
-pub(crate) use self::socket::network_namespace_of;
 
 use self::copies::Copies;
-use self::handshake::Identity;
-use self::inbound::Inbound;
-use self::link::{Links, Reminded};
-use self::packet::Packet;
+use self::inbound::{Found, Inbound};
+use self::link::Links;
+use self::node::{Contact, SocketName};
+use self::private_rings::PrivateRings;
 use self::ring::{Cursor, Record};
-use self::segment::{INBOXES, Layout, Ring};
-use self::socket::SocketName;
+use self::segment::{INBOXES, Ring, inbox_of};
 use super::{
     Arrival, Capabilities, Host, Label, Operation, OperationId, Outgoing, Started, Transport,
 };
-use crate::base::error::Doing;
-use crate::base::stalls::StallReporter;
-use crate::memory::arena::{Arena, View};
+use crate::memory::arena::View;
 use crate::memory::regions::Regions;
 use crate::settings::Values;
-use crate::sys::{Doorbell, host_name};
+use crate::sys::host_name;
 use crate::{Address, DeviceName, Error, Peer, Result};
 
 pub(crate) const NAME: &str = "shm";
@@ -66,9 +61,6 @@ const CONTROL: u8 = Label::TRANSPORT_CHANNEL;
 const SWITCH: Label = Label { channel: CONTROL, tag: 0 };
 /// The sender would like help with a copy.
 const INVITATION: Label = Label { channel: CONTROL, tag: 1 };
-
-/// A peer is offered a private ring at every multiple of this many inbox messages, until it has one.
-const BUSY_PEER: u32 = 8;
 
 /// Long enough for a message that was being written as we fell asleep to become visible.
 const IN_FLIGHT: Duration = Duration::from_micros(2);
@@ -87,8 +79,11 @@ pub(crate) enum Peek {
 pub(crate) struct Shm {
     inbound: Inbound,
     links: Links,
+    private_rings: PrivateRings,
     copies: Copies,
-    doorbell: Arc<Doorbell>,
+    wake_socket: Arc<WakeSocket>,
+    /// Where the segment lies in the process's file.
+    offset: usize,
     is_enabled: bool,
     /// A refused send may succeed now, and nothing else will say so.
     must_retry: bool,
@@ -99,32 +94,29 @@ pub(crate) struct Shm {
 impl Shm {
     pub(crate) fn new(
         name: DeviceName,
-        doorbell: Arc<Doorbell>,
-        arena: Option<Arc<Arena>>,
+        node: Arc<Node>,
+        wake_socket: Arc<WakeSocket>,
         regions: Arc<Regions>,
         settings: &Values,
-        stalls: Arc<StallReporter>,
     ) -> Result<Self> {
-        if settings.single_copy {
-            cma::admit_siblings();
-        }
-        let inbound = Inbound::new(settings.private_rings)?;
-        let file = inbound.file.try_clone().doing("share the queues")?;
-        let own_arena = arena.as_ref().map(|arena| arena.as_fd().try_clone_to_owned());
-        let own_arena = own_arena.transpose().doing("share the buffers")?;
-        let copies = Copies::new(own_arena.map(View::new), regions);
-        let own = Identity::new(name, file, doorbell.clone(), arena, settings.single_copy)?;
-        let links = Links::new(own, stalls)?;
-        let is_enabled = settings.shared_memory;
+        let copies = Copies::new(node.own_arena.clone().map(View::new), regions);
+        let (range, segment) = node.take()?;
         Ok(Self {
-            inbound,
-            links,
+            inbound: Inbound::new(segment),
+            links: Links::new(name, node),
+            private_rings: PrivateRings::new(settings.private_rings),
             copies,
-            doorbell,
-            is_enabled,
+            wake_socket,
+            offset: range.start,
+            is_enabled: settings.shared_memory,
             must_retry: false,
             streaming: false,
         })
+    }
+
+    /// Lets peers in, once nothing can keep the device from opening.
+    pub(crate) fn publish(&self, index: u16) {
+        self.links.node.list(index, self.offset);
     }
 
     /// Whether [`Transport::progress`] has anything to do.
@@ -143,32 +135,24 @@ impl Shm {
         std::mem::take(&mut self.copies.invited)
     }
 
-    /// Readable when [`read_sockets`](Self::read_sockets) has something to do.
-    pub(crate) fn sockets(&self) -> BorrowedFd<'_> {
-        self.links.as_fd()
-    }
-
-    pub(crate) fn accept(&mut self, caller: Caller, host: &mut Host<'_>) {
-        let peer = host.admit(caller.introduction.info.name.into());
-        host.locate(peer, host_name());
-        self.links.accept(peer, caller);
-        self.expect(peer);
+    /// Acts on peers' answers, recalls and exits.
+    pub(crate) fn review_links(&mut self) {
         self.must_retry = true;
+        self.links.review();
+        self.copies.sweep();
     }
 
-    /// Finishes handshakes and notices exits.
-    pub(crate) fn read_sockets(&mut self) -> Reminded {
-        self.must_retry = true;
-        self.links.read_sockets(|source| self.inbound.evict(source))
-    }
-
+    /// Whether [`Transport::receive`] has anything to do.
     pub(crate) fn has_message(&self) -> bool {
-        self.inbound.peek().is_some()
+        self.inbound.has_new_writers() || self.inbound.peek().is_some()
     }
 
     /// The next message if it is the program's, and in a private ring.
     #[inline(always)]
     pub(crate) fn glance(&mut self) -> Peek {
+        if self.inbound.has_new_writers() {
+            return Peek::Other;
+        }
         let Some(found) = self.inbound.peek() else { return Peek::Nothing };
         match self.links.peer_of(found.header.source) {
             Some(peer)
@@ -181,7 +165,7 @@ impl Shm {
         }
     }
 
-    /// Has peers ring the doorbell for a message, or for room after a refused send. False if there
+    /// Has peers wake the owner for a message, or for room after a refused send. False if there
     /// is something to do already.
     pub(crate) fn arm(&mut self) -> bool {
         self.inbound.segment.set_asleep(true);
@@ -205,32 +189,73 @@ impl Shm {
     pub(crate) fn wake_owner(&self) -> bool {
         let was_asleep = self.inbound.segment.claim_wake_up();
         if was_asleep {
-            self.doorbell.ring();
+            self.wake_socket.ring();
         }
         was_asleep
     }
 
     /// Tells the peers that what follows is no crash.
     pub(crate) fn say_goodbye(&mut self) {
-        self.links.iter_mut().for_each(|link| link.tell(&Packet::Goodbye));
+        self.links.node.mark_left();
+        // For those that never map this process's directory.
+        let outbounds = self.links.iter_mut().filter_map(|link| link.outbound.as_ref());
+        outbounds.for_each(|outbound| outbound.entry().mark_left());
+    }
+
+    /// Takes on the peers that have entered themselves.
+    #[cold]
+    pub(crate) fn admit_writers(&mut self, host: &mut Host<'_>) {
+        self.inbound.note_new_writers();
+        let segment = self.inbound.segment.clone();
+        for source in segment.writers.sources() {
+            let entry = segment.writers.entry(source);
+            let is_new = self.links.peer_of(source).is_none();
+            let Some(identity) = is_new.then(|| entry.identity()).flatten() else { continue };
+            let peer = host.admit(identity.name.into());
+            host.locate(peer, host_name());
+            self.inbound.expect(source);
+            if !self.links.admit(peer, source, identity) {
+                entry.refuse();
+                let name = DeviceName::from(identity.name);
+                self.links.node.post(identity.contact.name, Mail::Review(name.index));
+            }
+        }
+    }
+
+    /// The next message in its sender's order. One that has let go of its private ring may have left
+    /// earlier messages there.
+    fn find_message(&mut self, host: &mut Host<'_>) -> Option<Found> {
+        let mut found = self.inbound.peek();
+        // Afterwards, since a writer enters itself before it writes.
+        while self.inbound.has_new_writers() {
+            self.admit_writers(host);
+            found = self.inbound.peek();
+        }
+        let found = found?;
+        let peer = self.links.peer_of(found.header.source).filter(|_| found.ring < INBOXES);
+        let ring = peer.and_then(|peer| self.links[peer].private_ring);
+        ring.and_then(|ring| self.inbound.peek_in(ring)).or(Some(found))
     }
 
     /// Counts an inbox message, and takes the transport's own. Returns the sender of any other.
     fn inspect(&mut self, ring: usize, record: &Record, host: &mut Host<'_>) -> Option<Peer> {
-        let Some(peer) = self.links.peer_of(record.header.source) else {
+        let source = record.header.source;
+        let Some(peer) = self.links.peer_of(source) else {
             host.fault(Error::Malformed("sender number on a shared-memory message".into()));
             return None;
         };
-        let link = self.links.get_mut(peer).expect("every source has a link");
-        if ring < INBOXES && link.private_ring.is_none() {
-            link.inbox_messages = link.inbox_messages.wrapping_add(1);
-            if link.inbox_messages.is_multiple_of(BUSY_PEER) {
-                link.private_ring = self.inbound.grant(link.source);
-            }
+        if self.links[peer].is_reported() {
+            return None;
         }
-        let understood = match Label::from_bits(record.header.label) {
+        let label = Label::from_bits(record.header.label);
+        if ring < INBOXES && label != SWITCH {
+            self.private_rings.count((peer, source), &mut self.inbound, &mut self.links);
+        }
+        let understood = match label {
             SWITCH => {
-                link.private_ring.map(|ring| self.inbound.follow(link.source, ring)).is_some()
+                let ring = self.links[peer].private_ring;
+                ring.map(|ring| self.private_rings.follow(source, ring, &mut self.inbound))
+                    .is_some()
             }
             // SAFETY: the record has not been released.
             INVITATION => self.copies.help(&mut self.links, peer, unsafe { &*record.bytes }),
@@ -252,41 +277,50 @@ impl Shm {
 
     #[cold]
     fn wake_writers(&mut self, ring: usize) {
-        for link in self.links.iter_mut() {
-            if link.private_ring == Some(ring) || Layout::inbox_of(link.source) == ring {
-                link.outbound.as_ref().inspect(|outbound| outbound.wake());
-            }
-        }
+        self.links.wake_writers(ring);
     }
 
-    #[cold]
-    fn dial(&mut self, peer: Peer) {
-        self.must_retry |= !self.links.dial(peer);
-        self.expect(peer);
-    }
-
-    fn expect(&mut self, peer: Peer) {
-        self.links.get(peer).inspect(|link| self.inbound.expect(link.source));
-    }
-
-    /// Reports the peers that have gone, each after its last message.
+    /// Reports the links that have ended, each after its peer's last message.
     fn report_ended_links(&mut self, host: &mut Host<'_>) {
-        for peer in std::mem::take(&mut self.links.ended) {
-            let link = self.links.get_mut(peer).expect("only links end");
-            if self.inbound.has_message_from(link.source, link.private_ring) {
-                self.links.ended.push(peer);
-                continue;
-            }
-            if let Some(ring) = link.private_ring.take() {
-                self.inbound.revoke(ring, link.source);
-            }
-            host.lost(peer, link.error());
+        if self.inbound.has_new_writers() {
+            self.admit_writers(host);
         }
+        for peer in std::mem::take(&mut self.links.ended) {
+            let (link, mut has_left) = (&self.links[peer], false);
+            let is_gone = link.is_gone();
+            if let Some(source) = link.source {
+                let entry = self.inbound.segment.writers.entry(source);
+                has_left = entry.has_left();
+                if is_gone {
+                    self.inbound.evict(source);
+                } else if !entry.is_refused() {
+                    entry.refuse();
+                    self.links.prompt(peer);
+                }
+                if self.inbound.has_message_from(source, link.private_ring) {
+                    self.links.ended.push(peer);
+                    continue;
+                }
+            }
+            self.links[peer].report(has_left).into_iter().for_each(|why| host.lost(peer, why));
+            if is_gone {
+                self.retire(peer);
+            }
+        }
+    }
+
+    /// Frees what a peer that has gone had here.
+    fn retire(&mut self, peer: Peer) {
+        let Some(source) = self.links.retire(peer) else { return };
+        self.links[peer].private_ring.take().inspect(|&ring| self.private_rings.abandon(ring));
+        self.private_rings.collect(&mut self.inbound, &mut self.links);
+        self.inbound.dismiss(source);
+        self.inbound.segment.writers.entry(source).free();
     }
 }
 
 // SAFETY: a record's room is not written again until it is released. A shared copy finishes only
-// when its helper has let go or closed its socket, and `drop` waits for the same.
+// when its helper has let go or gone, and `drop` waits for the same.
 unsafe impl Transport for Shm {
     #[inline(always)]
     fn max_message(&self) -> usize {
@@ -301,32 +335,25 @@ unsafe impl Transport for Shm {
         if !self.is_enabled {
             return Err("the shared_memory setting is off".into());
         }
-        let name = address.transport(NAME).and_then(|name| name.try_into().ok());
-        let name = SocketName(name.ok_or("the peer does not offer it")?);
-        match name.find_beacon() {
-            Err(Errno::CONNREFUSED) => {
-                Err("it is on another node or in another network namespace, or has exited".into())
-            }
-            found => found
-                .doing("look for a local peer")
-                .and_then(|()| self.links.add(peer, address.device(), name, address.cookie()))
-                .map_err(|error| error.to_string()),
+        let name = address.transport(NAME).and_then(|name| SocketName::read_from_bytes(name).ok());
+        let name = name.ok_or("the peer does not offer it")?;
+        if !self.links.node.finds(name) {
+            return Err(
+                "it is on another node or in another network namespace, or has exited".into()
+            );
         }
+        let contact = Contact { name, cookie: *address.cookie().as_bytes() };
+        self.links.add(peer, address.device(), contact);
+        Ok(())
     }
 
     fn send(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
-        match self.links.outbound(peer) {
-            Some(outbound) => outbound.send(message),
-            None => {
-                self.dial(peer);
-                false
-            }
-        }
+        self.links.opened(peer).is_some_and(|outbound| outbound.send(message))
     }
 
     fn receive(&mut self, host: &mut Host<'_>) -> Option<Arrival> {
         loop {
-            let found = self.inbound.peek()?;
+            let found = self.find_message(host)?;
             let record = self.inbound.read(found);
             if let Some(peer) = self.inspect(found.ring, &record, host) {
                 return Some(arrival(peer, found.ring, &record));
@@ -341,10 +368,7 @@ unsafe impl Transport for Shm {
     }
 
     unsafe fn start(&mut self, peer: Peer, operation: &Operation, id: OperationId) -> Started {
-        let Some(outbound) = self.links.outbound(peer) else {
-            self.dial(peer);
-            return Started::Busy;
-        };
+        let Some(outbound) = self.links.opened(peer) else { return Started::Busy };
         // SAFETY: the caller's promise.
         match unsafe { self.copies.start(&self.inbound.segment, outbound, (peer, id), operation) } {
             Started::Unsupported => self
@@ -355,9 +379,8 @@ unsafe impl Transport for Shm {
         }
     }
 
-    /// Has `peer`'s service thread look at its rings, since its owner seems not to.
     fn remind(&mut self, peer: Peer) {
-        self.links.get(peer).inspect(|link| link.tell(&Packet::Reminder));
+        self.links.remind(peer);
     }
 
     fn progress(&mut self, host: &mut Host<'_>) {
@@ -385,9 +408,8 @@ fn arrival(peer: Peer, ring: usize, record: &Record) -> Arrival {
 
 impl Drop for Shm {
     fn drop(&mut self) {
-        while !self.copies.abandon(&self.inbound.segment, &mut self.links) {
+        while !self.copies.abandon(&self.inbound.segment, &self.links) {
             std::thread::sleep(Duration::from_micros(100));
-            self.read_sockets();
         }
     }
 }

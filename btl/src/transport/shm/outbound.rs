@@ -1,34 +1,38 @@
 //! The sending half of a link: a peer's segment, and our place in its rings.
 
-use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
-use super::cma::Cma;
 use super::copy_backoff::CopyBackoff;
 use super::distance::Distance;
-use super::packet::Introduction;
+use super::node::{Memory, Node, Opened, SocketName};
 use super::reach::Reach;
 use super::ring::{Cursor, Header, INLINE, Writer};
-use super::segment::{Layout, Ring, Segment};
+use super::segment::{Ring, Segment, inbox_of};
+use super::writers::{Entry, Grant, Identity, MAX_WRITERS};
 use super::{SWITCH, Shm, streaming};
-use crate::memory::arena::View;
-use crate::memory::heap;
-use crate::sys::Doorbell;
+use crate::memory::{arena, heap};
+use crate::sys::Shared;
 use crate::transport::Outgoing;
-use crate::{Peer, Result};
+use crate::{DeviceName, Error, Peer, Result};
 
 /// Tries at a held inbox turn. A turn is short unless its holder was descheduled.
 const TURN_ATTEMPTS: usize = 64;
 
 pub(super) struct Outbound {
-    pub(super) segment: Segment,
-    /// In a private ring the writer keeps the turn for good. Otherwise it is the last turn's.
+    pub(super) segment: Shared<Segment>,
+    /// Our place in the private ring, or else in the inbox at our last turn.
     pub(super) writer: Writer,
-    pub(super) private_ring: Option<usize>,
+    pub(super) private_ring: Option<Shared<Ring>>,
+    /// The ring that has been offered, until we have switched to it. An error if it cannot be mapped.
+    offered_ring: Option<Result<Shared<Ring>>>,
     /// Our number at the peer.
     pub(super) source: u16,
     refusal: Option<Refusal>,
     distance: Distance,
-    doorbell: Doorbell,
+    node: Arc<Node>,
+    /// The peer's process, and its index there.
+    address: (SocketName, u16),
+    memory: Arc<Memory>,
     pub(super) reach: Reach,
     pub(super) copy_backoff: CopyBackoff,
 }
@@ -37,27 +41,62 @@ pub(super) struct Outbound {
 enum Refusal {
     /// With the credit at the time, since a later and shorter send may fetch more.
     Full(Cursor),
-    /// Another writer had the inbox's turn, or the private ring has replaced the inbox since.
+    /// Another writer had the inbox's turn, or we have changed rings since.
     Transient,
 }
 
 impl Outbound {
-    pub(super) fn new(peer: Introduction<OwnedFd>, cma: Cma) -> Result<Self> {
-        Ok(Self {
-            segment: Segment::map(&peer.segment)?,
+    /// Enters `own` among the peer's writers.
+    pub(super) fn new(
+        node: Arc<Node>,
+        own: DeviceName,
+        address: (SocketName, u16),
+        (segment, memory): Opened,
+    ) -> Result<Self> {
+        let identity = Identity { name: own.into(), contact: node.contact() };
+        let source = segment.writers.enter(identity).ok_or_else(|| {
+            let limit = format!("a device can have at most {MAX_WRITERS} peers on its node");
+            Error::Invalid(format!("{limit} at a time; use fewer devices"))
+        })?;
+        let outbound = Self {
+            segment,
             writer: Writer::default(),
             private_ring: None,
-            source: peer.info.source.get(),
+            offered_ring: None,
+            source,
             refusal: None,
             distance: Distance::default(),
             copy_backoff: CopyBackoff::default(),
-            doorbell: Doorbell::from(peer.doorbell),
+            node,
+            address,
             reach: Reach {
-                cma,
-                arena: peer.arena.map(View::new),
-                heap: peer.heap.and_then(heap::View::new),
+                cma: memory.cma.clone(),
+                arena: memory.arena.clone().map(arena::View::new),
+                heap: memory.heap.clone().map(heap::View::new),
             },
-        })
+            memory,
+        };
+        outbound.wake();
+        Ok(outbound)
+    }
+
+    /// Ours, in the peer's segment.
+    pub(super) fn entry(&self) -> &Entry {
+        self.segment.writers.entry(self.source)
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.entry().is_refused()
+    }
+
+    /// Lets go of what the peer wants back: its private ring, and the extents that it has released.
+    pub(super) fn review(&mut self) {
+        if self.entry().grant() == Grant::Recalled {
+            (self.private_ring, self.offered_ring) = (None, None);
+            self.refusal = self.refusal.take().map(|_| Refusal::Transient);
+            self.entry().set_grant(Grant::None);
+        }
+        self.reach.arena.iter_mut().for_each(arena::View::sweep);
     }
 
     pub(super) fn send(&mut self, message: &Outgoing<'_>) -> bool {
@@ -70,8 +109,7 @@ impl Outbound {
     /// Sends only through a private ring, and readies it if more messages are likely to follow.
     #[inline(always)]
     pub(super) fn send_privately(&mut self, message: &Outgoing<'_>, more_to_come: bool) -> bool {
-        let Some(ring) = self.private_ring else { return false };
-        let ring = &self.segment.rings[ring];
+        let Some(ring) = self.private_ring.as_deref() else { return false };
         let is_long = streaming::pays(message.len(), more_to_come);
         if is_long && !self.writer.has_credit(ring, message.len()) {
             self.distance.measure(|| self.writer.fetch_credit(ring));
@@ -88,26 +126,27 @@ impl Outbound {
     }
 
     fn send_before_private_ring(&mut self, message: &Outgoing<'_>) -> bool {
-        let Some(ring) = self.segment.granted_to(self.source) else {
+        if self.offered_ring.is_none()
+            && let Grant::Offered(offset) = self.entry().grant()
+        {
+            let ring = self.memory.queues.map(offset, size_of::<Ring>());
+            self.offered_ring = Some(ring.map(Shared::new));
+        }
+        if !matches!(self.offered_ring, Some(Ok(_))) {
             return self.send_to_inbox(message);
-        };
-        let Some(writer) = self.segment.rings[ring].take_turn(self.source) else {
-            return self.send_to_inbox(message);
-        };
+        }
         // The peer reads the private ring only after this, so nothing overtakes the inbox.
         if !self.send_to_inbox(&Outgoing::new(SWITCH, &[], &[])) {
-            self.segment.rings[ring].end_turn(&writer);
             return false;
         }
-        self.segment.prefault(ring);
-        self.writer = writer;
-        self.private_ring = Some(ring);
+        self.writer = Writer::default();
+        self.private_ring = self.offered_ring.take().and_then(Result::ok);
         self.refusal = self.refusal.take().map(|_| Refusal::Transient);
         self.send(message)
     }
 
     fn send_to_inbox(&mut self, message: &Outgoing<'_>) -> bool {
-        let inbox = &self.segment.rings[Layout::inbox_of(self.source)];
+        let inbox = &self.segment.inboxes[inbox_of(self.source)];
         let Some(writer) = (0..TURN_ATTEMPTS).find_map(|_| inbox.take_turn(self.source)) else {
             self.refusal = Some(Refusal::Transient);
             return false;
@@ -133,16 +172,18 @@ impl Outbound {
     #[inline(always)]
     pub(super) fn wake(&self) {
         if self.segment.claim_wake_up() {
-            self.doorbell.ring();
+            self.node.wake(self.address.0, self.address.1);
         }
     }
 
     /// Has the peer wake us when the last refused send is worth trying again. False if it is now.
     pub(super) fn await_room(&mut self) -> bool {
-        let ring = self.private_ring.unwrap_or(Layout::inbox_of(self.source));
+        let inbox = &self.segment.inboxes[inbox_of(self.source)];
         match self.refusal.take() {
             None => true,
-            Some(Refusal::Full(credit)) => self.segment.rings[ring].await_room(credit),
+            Some(Refusal::Full(credit)) => {
+                self.private_ring.as_deref().unwrap_or(inbox).await_room(credit)
+            }
             Some(Refusal::Transient) => false,
         }
     }

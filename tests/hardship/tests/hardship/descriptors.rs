@@ -16,10 +16,12 @@ use crate::stage::{Process, Stage, during, wait_until};
 
 on_both_faces!(
     ranks_wait_while_another_job_has_too_many_in_flight,
-    the_soft_limit_on_those_in_flight_is_raised,
-    peers_take_none_of_the_programs_numbers,
-    a_small_job_keeps_its_limit,
+    ranks_in_one_namespace_send_no_descriptors,
+    many_peers_take_no_descriptors,
 );
+
+/// Keeps peers from opening a rank's files through `/proc`, so that they must be sent.
+const IN_A_CONTAINER: &str = r#"set -- unshare --map-current-user "$@""#;
 
 /// Low, so that those in flight here hold up no other test.
 const LIMIT: usize = 100;
@@ -45,11 +47,11 @@ fn service_threads_cpu_time(rank: Process) -> Duration {
 
 /// Starts a brief job while too many are in flight, which they stay until `meanwhile` returns. Each
 /// rank first runs the shell's command `limit`.
-fn start_beside_another_job(face: Face, limit: &str, meanwhile: impl FnOnce(&Stage)) {
+fn start_beside_another_job(face: Face, path: Path, limit: &str, meanwhile: impl FnOnce(&Stage)) {
     let stage = Stage::new();
     let script = format!(
         r#"until [ -e start ]; do sleep 0.01; done; {limit}
-        [ $PMIX_RANK != 0 ] || exec 2>errors; exec "$@""#
+        [ $PMIX_RANK = 2 ] || exec 2>>errors; exec "$@""#
     );
     // The kernel counts those in flight for each user, so other jobs would be held up too.
     let job = stage.steady(face).ranks(3).alone().through_script(&script);
@@ -59,16 +61,17 @@ fn start_beside_another_job(face: Face, limit: &str, meanwhile: impl FnOnce(&Sta
         stage.raise_flag("start");
         meanwhile(&stage);
     });
-    Path::SingleCopy.assert_taken(&outcome);
+    path.assert_taken(&outcome);
 }
 
-/// If every rank has the limit, every hello is refused. If rank 0 alone has, so are its welcomes.
+/// A rank that has the limit cannot send its welcomes.
 fn ranks_wait_while_another_job_has_too_many_in_flight(face: Face) {
     const WATCH: Duration = Duration::from_millis(500);
     // The cause is in the log, which only a plugin prints.
     let notice = if face == Face::Native { "has waited" } else { "file descriptors in flight" };
     for ranks in ["true", "[ $PMIX_RANK = 0 ]"] {
-        start_beside_another_job(face, &format!("{ranks} && ulimit -n {LIMIT}"), |stage| {
+        let limit = format!("{IN_A_CONTAINER}; {ranks} && ulimit -n {LIMIT}");
+        start_beside_another_job(face, Path::TwoCopies, &limit, |stage| {
             let errors = || fs::read_to_string(stage.path("errors")).unwrap_or_default();
             wait_until("the notice", || errors().contains(notice));
             let rank = stage.rank(0).unwrap();
@@ -80,35 +83,22 @@ fn ranks_wait_while_another_job_has_too_many_in_flight(face: Face) {
     }
 }
 
-fn the_soft_limit_on_those_in_flight_is_raised(face: Face) {
-    let limit = format!("ulimit -S -n {LIMIT}");
-    start_beside_another_job(face, &limit, |stage| stage.await_flag("under-way"));
+fn ranks_in_one_namespace_send_no_descriptors(face: Face) {
+    let limit = format!("ulimit -n {LIMIT}");
+    start_beside_another_job(face, Path::SingleCopy, &limit, |stage| stage.await_flag("under-way"));
 }
 
-/// Rank 0's soft limit and the numbers of its descriptors, amid traffic with every other rank.
-fn files_of_rank_0(face: Face, ranks: usize) -> (usize, Vec<usize>) {
-    let stage = Stage::new();
-    let job = stage.job(face, "steady").ranks(ranks).alone().args(["0", "8"]);
-    let job = job.through_script(&format!(r#"ulimit -S -n {LIMIT}; exec "$@""#));
-    let mut found = None;
-    let outcome = stage.amid(&job, || {
-        let rank = stage.rank(0).unwrap();
-        let limits = rank.read("limits");
-        let soft = limits.split_once("Max open files").unwrap().1.split_whitespace().next();
-        let number = |link: &std::path::Path| link.file_name()?.to_str()?.parse().ok();
-        let numbers = rank.files().iter().filter_map(|(link, _)| number(link)).collect();
-        found = Some((soft.unwrap().parse().unwrap(), numbers));
-    });
-    outcome.assert_success();
-    found.unwrap()
-}
-
-fn peers_take_none_of_the_programs_numbers(face: Face) {
-    let (soft_limit, numbers) = files_of_rank_0(face, 24);
-    assert!(soft_limit > LIMIT && numbers.iter().any(|&number| number >= LIMIT), "{numbers:?}");
-    assert!(!numbers.iter().any(|number| (70..LIMIT).contains(number)), "{numbers:?}");
-}
-
-fn a_small_job_keeps_its_limit(face: Face) {
-    assert_eq!(files_of_rank_0(face, 2).0, LIMIT);
+/// The limit is 40, and two for the one device. Rank 0 has it as it starts, and amid traffic with all.
+fn many_peers_take_no_descriptors(face: Face) {
+    for container in [":", IN_A_CONTAINER] {
+        let stage = Stage::new();
+        let job = stage.job(face, "steady").ranks(48).alone().args(["0", "8"]);
+        let script = format!(
+            r#"if [ $PMIX_RANK = 0 ]; then ulimit -n 42; else unset BYTELANE_REPORT; fi
+            {container}; exec "$@""#
+        );
+        let outcome = stage.amid(&job.through_script(&script), || {});
+        let routes = outcome.assert_success().routes();
+        assert!(routes.iter().filter(|it| it.rank == 0 && it.transport == "shm").count() >= 47);
+    }
 }

@@ -47,7 +47,7 @@ fn files_must_be_small(face: Face) {
 }
 
 /// What a rank needs depends on its libraries, so the least that will do is found by halving. Just
-/// below it the program's own needs may be refused, and below those bytelane's links.
+/// below it the program's own needs may be refused, and below those bytelane's.
 fn find_the_limit(face: Face, path: Path, option: &str, range: Range<u32>, step: u32) {
     let with_limit = |limit, ending| {
         let script =
@@ -67,7 +67,9 @@ fn find_the_limit(face: Face, path: Path, option: &str, range: Range<u32>, step:
     }
     assert!(high < range.end, "no limit was high enough");
     // mpirun would kill the other ranks as they say why they fail.
-    assert_names(&with_limit(low - step, "|| { sleep 1; false; }"), &format!("`ulimit {option}`"));
+    let mut lower = (1..=4).map(|steps| with_limit(low - steps * step, "|| { sleep 1; false; }"));
+    let first_of_ours = lower.find(|outcome| !outcome.stderr.contains("memory allocation of"));
+    assert_names(&first_of_ours.expect("only the program failed"), &format!("`ulimit {option}`"));
 }
 
 fn files_must_be_few(face: Face) {
@@ -77,7 +79,7 @@ fn files_must_be_few(face: Face) {
 }
 
 fn memory_is_short(face: Face) {
-    find_the_limit(face, Path::SingleCopy, "-v", 0..512 << 10, 4 << 10);
+    find_the_limit(face, Path::SingleCopy, "-v", 0..512 << 10, 2 << 10);
 }
 
 /// The control group is a stand-in: its limit is only a file.

@@ -25,9 +25,10 @@ const GROUP: u32 = 8;
 #[repr(C, align(4096))]
 pub(crate) struct Ring<const SLOTS: usize, const BYTES: usize> {
     pub(crate) data: Bytes<BYTES>,
-    pub(crate) slots: [Slot; SLOTS],
+    // These share the first slots' page, so a few short messages touch only that.
     pub(crate) credit: Credit,
     pub(crate) turn: Turn,
+    pub(crate) slots: [Slot; SLOTS],
 }
 
 #[repr(C, align(64))]
@@ -379,6 +380,16 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
         fence(Ordering::SeqCst);
         let awaited = &ring.credit.awaited;
         awaited.load(Ordering::Relaxed) != 0 && awaited.swap(0, Ordering::Relaxed) != 0
+    }
+
+    /// It changes whenever a message is read.
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    /// Whether every message that has arrived has been read and released.
+    pub(crate) fn is_drained(&self, ring: &Ring<SLOTS, BYTES>) -> bool {
+        self.cursor.since(self.freed).0 == 0 && self.peek(ring).is_none()
     }
 
     /// Whether `source` has messages here that have not been read.

@@ -5,7 +5,7 @@ use std::iter;
 use std::ops::Range;
 
 #[derive(Default)]
-pub(super) struct Runs {
+pub(crate) struct Runs {
     /// Each run's end by its start. No two touch.
     ends: BTreeMap<usize, usize>,
     /// The same runs' lengths and starts.
@@ -13,7 +13,7 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub(super) fn insert(&mut self, range: Range<usize>) {
+    pub(crate) fn insert(&mut self, range: Range<usize>) {
         self.remove(range.clone());
         let Range { mut start, end } = range;
         if let Some((&earlier, &its_end)) = self.ends.range(..start).next_back()
@@ -26,7 +26,7 @@ impl Runs {
         self.insert_run(start..end);
     }
 
-    pub(super) fn remove(&mut self, range: Range<usize>) {
+    pub(crate) fn remove(&mut self, range: Range<usize>) {
         while let Some((&start, &end)) = self.ends.range(..range.end).next_back()
             && end > range.start
         {
@@ -37,18 +37,18 @@ impl Runs {
     }
 
     /// Removes `len` offsets from the shortest run that is long enough.
-    pub(super) fn take(&mut self, len: usize) -> Option<usize> {
+    pub(crate) fn take(&mut self, len: usize) -> Option<usize> {
         let &(_, start) = self.by_len.range((len, 0)..).next()?;
         self.remove(start..start + len);
         Some(start)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<usize>> {
         self.within(0..usize::MAX)
     }
 
     /// The parts of `range` that are in the set.
-    pub(super) fn within(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn within(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let earlier = self.ends.range(..range.start).next_back();
         (earlier.into_iter().chain(self.ends.range(range.clone())))
             .map(move |(&start, &end)| start.max(range.start)..end.min(range.end))
@@ -56,13 +56,13 @@ impl Runs {
     }
 
     /// The parts of `range` that are not.
-    pub(super) fn gaps(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn gaps(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let runs = self.within(range.clone()).chain(iter::once(range.end..range.end));
         runs.scan(range.start, |start, run| Some(std::mem::replace(start, run.end)..run.start))
             .filter(|gap| !gap.is_empty())
     }
 
-    pub(super) fn covers(&self, range: Range<usize>) -> bool {
+    pub(crate) fn covers(&self, range: Range<usize>) -> bool {
         self.gaps(range).next().is_none()
     }
 

@@ -1,0 +1,52 @@
+//! The files that a process shares with its neighbours, and the quick way to get them.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+
+use rustix::fs::{Mode, OFlags, open, readlink};
+
+use super::directory::{self, Info};
+use super::socket::SocketName;
+
+pub(super) struct Files<Fd> {
+    pub(super) queues: Fd,
+    pub(super) arena: Option<[Fd; 2]>,
+    pub(super) heap: Option<Fd>,
+}
+
+impl<Fd> Files<Fd> {
+    /// In the order in which they travel. The number of them tells which they are.
+    pub(super) fn into_list(self) -> Vec<Fd> {
+        [self.queues].into_iter().chain(self.arena.into_iter().flatten()).chain(self.heap).collect()
+    }
+
+    pub(super) fn from_list(list: Vec<Fd>) -> Option<Self> {
+        let (has_arena, mut list) = (list.len() > 2, list.into_iter());
+        let queues = list.next()?;
+        let arena = if has_arena { Some([list.next()?, list.next()?]) } else { None };
+        Some(Self { queues, arena, heap: list.next() })
+    }
+}
+
+impl Files<OwnedFd> {
+    /// Opens them through `/proc`, which takes no help from their owner. That works for a process of
+    /// the same user and version, in the same pid and user namespaces, whose `cookie` this is.
+    pub(super) fn find(name: SocketName, cookie: [u8; 16]) -> Option<Self> {
+        let queues = open_of(name.pid(), name.fd_of_queues(), &directory::file_name())?;
+        let info = Info::read(&queues).filter(|info| (info.name, info.cookie) == (name, cookie))?;
+        let mut list = vec![queues];
+        for fd in info.other_files.iter().map(|fd| fd.get()).filter(|&fd| fd >= 0) {
+            list.push(open_of(name.pid(), fd, "bytelane-")?);
+        }
+        Self::from_list(list)
+    }
+}
+
+/// The pid may be a stranger's, and merely opening some files has effects. So this looks first.
+fn open_of(pid: libc::pid_t, fd: RawFd, name: &str) -> Option<OwnedFd> {
+    let open = |path: &str, flags| open(path, flags | OFlags::CLOEXEC, Mode::empty()).ok();
+    let found = open(&format!("/proc/{pid}/fd/{fd}"), OFlags::PATH)?;
+    let path = format!("/proc/self/fd/{}", found.as_fd().as_raw_fd());
+    let target = readlink(&path, Vec::new()).ok()?;
+    target.as_bytes().strip_prefix(b"/memfd:")?.strip_prefix(name.as_bytes())?;
+    open(&path, OFlags::RDWR)
+}
