@@ -96,10 +96,11 @@ impl Process {
         let _opening = self.opening.lock();
         let cell = &self.workers[usize::from(index)];
         if cell.get().is_none() {
-            let worker = self.open(&address)?;
+            let (worker, segment) = self.open(&address)?;
             self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
+            _ = cell.set(Arc::new(worker));
             // Last, since a peer that finds the device counts on its being served.
-            cell.get_or_init(|| Arc::new(worker)).visit().messenger.transports.shm.publish(index);
+            self.node.list(index, segment);
         }
         let worker = cell.get().expect("just opened");
         if !self.drivers.is_empty() || self.network.get().is_some() {
@@ -146,7 +147,8 @@ impl Process {
         Ok(())
     }
 
-    fn open(&self, address: &Address) -> Result<Worker> {
+    /// A new device, and the offset of its segment.
+    fn open(&self, address: &Address) -> Result<(Worker, usize)> {
         let (name, values) = (address.device(), &self.settings.values);
         let socket = Arc::new(self.node.wake_socket(name.index)?);
         let registered = self.drivers.iter().map(|driver| {
@@ -163,7 +165,7 @@ impl Process {
             registered.collect::<Result<_>>()?,
             Shm::new(name, self.node.clone(), socket.clone(), regions.clone(), values)?,
         );
-        let wakers = Poller::new()?;
+        let (wakers, segment) = (Poller::new()?, transports.shm.offset);
         wakers.add(&*socket, 0)?;
         transports.readiness().flatten().try_for_each(|fd| wakers.add(fd, 0))?;
         let depth = if self.record.devices == 1 { 2048 } else { 256 };
@@ -177,6 +179,6 @@ impl Process {
             self.arena.clone().map(Pool::new),
         );
         service::watch(&self.poller, name.index, &state)?;
-        Ok(Worker::new(state, socket, wakers))
+        Ok((Worker::new(state, socket, wakers), segment))
     }
 }

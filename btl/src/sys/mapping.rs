@@ -123,13 +123,13 @@ impl Mapping {
         Ok(Self { start: mapped(start)?, len })
     }
 
-    /// The first `len` bytes of a peer's file.
-    pub(crate) fn of_start(file: impl AsFd, len: usize) -> Result<Self> {
+    /// Likewise of a peer's file, which may not be as it should.
+    pub(crate) fn checked(file: impl AsFd, range: Range<usize>) -> Result<Self> {
         check_seal(&file)?;
-        if (fs::fstat(&file).doing("map shared memory")?.st_size as usize) < len {
+        if (fs::fstat(&file).doing("map shared memory")?.st_size as usize) < range.end {
             return Err(no_such_part());
         }
-        Self::of_range(file, 0..len)
+        Self::of_range(file, range)
     }
 
     #[inline]

@@ -28,7 +28,7 @@ pub(crate) struct Handle {
 impl Handle {
     pub(crate) fn new([data, table]: [impl AsFd; 2]) -> Result<Self> {
         Ok(Self {
-            head: Shared::new(Mapping::of_start(&table, page_size())?),
+            head: Shared::new(Mapping::checked(&table, 0..page_size())?),
             data: FileHandle::new(data)?,
             table: FileHandle::new(table)?,
             blocks: Mutex::new(BTreeMap::new()),

@@ -56,7 +56,7 @@ pub(crate) struct Handle {
 
 impl Handle {
     pub(crate) fn new(file: impl AsFd) -> Result<Self> {
-        let header = Shared::new(Mapping::of_start(&file, HEADER_LEN)?);
+        let header = Shared::new(Mapping::checked(&file, 0..HEADER_LEN)?);
         Ok(Self { header, file: FileHandle::new(file)? })
     }
 }

@@ -50,7 +50,6 @@ use super::{
 use crate::memory::arena::View;
 use crate::memory::regions::Regions;
 use crate::settings::Values;
-use crate::sys::host_name;
 use crate::{Address, DeviceName, Error, Peer, Result};
 
 pub(crate) const NAME: &str = "shm";
@@ -83,7 +82,7 @@ pub(crate) struct Shm {
     copies: Copies,
     wake_socket: Arc<WakeSocket>,
     /// Where the segment lies in the process's file.
-    offset: usize,
+    pub(crate) offset: usize,
     is_enabled: bool,
     /// A refused send may succeed now, and nothing else will say so.
     must_retry: bool,
@@ -112,11 +111,6 @@ impl Shm {
             must_retry: false,
             streaming: false,
         })
-    }
-
-    /// Lets peers in, once nothing can keep the device from opening.
-    pub(crate) fn publish(&self, index: u16) {
-        self.links.node.list(index, self.offset);
     }
 
     /// Whether [`Transport::progress`] has anything to do.
@@ -212,7 +206,7 @@ impl Shm {
             let is_new = self.links.peer_of(source).is_none();
             let Some(identity) = is_new.then(|| entry.identity()).flatten() else { continue };
             let peer = host.admit(identity.name.into());
-            host.locate(peer, host_name());
+            host.locate(peer, self.links.node.host.clone());
             self.inbound.expect(source);
             if !self.links.admit(peer, source, identity) {
                 entry.refuse();

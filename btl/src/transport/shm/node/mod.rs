@@ -42,7 +42,7 @@ use crate::memory::arena::{self, Arena};
 use crate::memory::heap;
 use crate::memory::space::Space;
 use crate::sys::fork::Uninherited;
-use crate::sys::{Doorbell, Shareable, Shared, mapping, random, valgrind};
+use crate::sys::{Doorbell, Shareable, Shared, host_name, mapping, random, valgrind};
 use crate::{DeviceName, Result};
 
 /// Up to so many neighbours in use are looked for often, and are told when this process leaves.
@@ -50,6 +50,7 @@ const FEW: usize = 32;
 
 pub(crate) struct Node {
     contact: Contact,
+    pub(super) host: String,
     /// While it is open, this process counts as alive. None only as it is dropped.
     mailbox: Option<Uninherited>,
     sender: Sender,
@@ -86,6 +87,7 @@ impl Node {
         let own_arena = arena.as_ref().map(|it| arena::Handle::new(it.files())).transpose()?;
         let node = Self {
             contact,
+            host: host_name(),
             mailbox: Some(contact.name.bind(None).doing("listen for local peers")?),
             sender: Sender::new()?,
             directory: take(&queues)?.1,
@@ -143,7 +145,7 @@ impl Node {
     }
 
     /// Lets neighbours find a device's segment.
-    pub(super) fn list(&self, device: u16, offset: usize) {
+    pub(crate) fn list(&self, device: u16, offset: usize) {
         self.directory.list(device, offset);
     }
 

@@ -306,16 +306,16 @@ pub(crate) struct Reader<const SLOTS: usize, const BYTES: usize> {
     cursor: Cursor,
     freed: Cursor,
     published: Cursor,
-    /// By slot: messages released ahead of an earlier one, with the cursor after each.
-    early: Box<[Option<Cursor>]>,
+    /// By slot: messages released ahead of an earlier one, with the cursor after each. Most rings
+    /// never need it, so it starts empty.
+    early: Vec<Option<Cursor>>,
     early_count: usize,
 }
 
 impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
     pub(crate) fn new() -> Self {
         let start = Cursor::default();
-        let early = vec![None; SLOTS].into();
-        Self { cursor: start, freed: start, published: start, early, early_count: 0 }
+        Self { cursor: start, freed: start, published: start, early: Vec::new(), early_count: 0 }
     }
 
     /// The next message's header, if it has arrived.
@@ -364,6 +364,7 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
 
     #[cold]
     fn release_out_of_order(&mut self, after: Cursor) {
+        self.early.resize(SLOTS, None);
         self.early[after.slots.wrapping_sub(1) as usize % SLOTS] = Some(after);
         self.early_count += 1;
         while let Some(next) = self.early[self.freed.slots as usize % SLOTS].take() {
