@@ -52,7 +52,7 @@ impl Region {
     pub const HANDLE_LEN: usize = size_of::<Handle>();
 
     pub(crate) fn new(roster: &Roster, len: usize) -> Result<Self> {
-        let extent = roster.arena.allocate(len, Purpose::Region)?;
+        let extent = roster.arena.allocate_patiently(len, Purpose::Region)?;
         Ok(Self::sealed(roster, (extent.start(), len), Backing::Host(extent)))
     }
 

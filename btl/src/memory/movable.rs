@@ -4,9 +4,12 @@
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::regions::{Regions, random_key};
 use super::{Key, Memory, Remote};
 use crate::Result;
+use crate::base::error::Doing;
 
 /// Where it starts, as peers name it. No process has memory there.
 const START: u64 = 1 << 63;
@@ -22,6 +25,8 @@ pub(crate) struct Movable {
     regions: Arc<Regions>,
     key: Key,
     bytes: *const [u8],
+    /// Where they are once they have moved.
+    copy: Vec<u8>,
 }
 
 impl Movable {
@@ -29,7 +34,7 @@ impl Movable {
         let key = random_key(Key::HOST_MARK)?;
         regions.insert(key, START..START + bytes.len() as u64, None);
         regions.relocate(key, Some(bytes.cast::<u8>() as u64));
-        Ok(Self { regions, key, bytes })
+        Ok(Self { regions, key, bytes, copy: Vec::new() })
     }
 
     /// As peers must name it.
@@ -37,19 +42,17 @@ impl Movable {
         Memory { bytes: slice_from_raw_parts_mut(START as _, self.bytes.len()), key: self.key }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Returns once the former place is no longer used.
+    /// Goes on with a copy. It returns once the original is no longer used.
     ///
     /// # Safety
-    /// The bytes must be readable, and `to` must last as long as this does.
-    pub(crate) unsafe fn move_to(&mut self, to: &mut [u8]) {
+    /// That must still be readable.
+    pub(crate) unsafe fn move_to_copy(&mut self) -> Result<()> {
+        let reserved = self.copy.try_reserve_exact(self.bytes.len());
+        reserved.map_err(|_| Errno::NOMEM).doing("copy a message that has timed out")?;
         // SAFETY: the caller's promise.
-        to.copy_from_slice(unsafe { &*self.bytes });
-        self.bytes = to;
-        self.regions.relocate(self.key, Some(to.as_ptr() as u64));
+        self.copy.extend_from_slice(unsafe { &*self.bytes });
+        self.regions.relocate(self.key, Some(self.copy.as_ptr() as u64));
+        Ok(())
     }
 }
 

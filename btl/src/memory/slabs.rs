@@ -74,13 +74,10 @@ impl Slabs {
     fn add_slab(&mut self, capacity: usize, arena: &Arc<Arena>) -> Result<()> {
         let len = if is_small(capacity) { SHARED_SLAB } else { capacity };
         // Idle slabs must not be what reaches a limit.
-        let extent = match arena.allocate_at_once(len, Purpose::Buffers) {
-            Ok(extent) => extent,
-            Err(_) => {
-                self.release_idle_but(capacity);
-                arena.allocate(len, Purpose::Buffers)?
-            }
-        };
+        let extent = arena.allocate(len, Purpose::Buffers).or_else(|_| {
+            self.release_idle_but(capacity);
+            arena.allocate(len, Purpose::Buffers)
+        })?;
         let free = (0..len).step_by(capacity).rev().collect();
         let class = self.classes.entry(capacity).or_default();
         class.open.push(self.slabs.insert(Slab { extent, capacity, free }));

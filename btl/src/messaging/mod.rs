@@ -66,6 +66,8 @@ impl Messenger {
 
     pub(crate) fn connect(&mut self, address: &Address) -> Result<Peer> {
         let name = address.device();
+        // One that has left messages here is a peer, even if it can no longer be reached.
+        self.transports.admit_local(&mut self.peers);
         let peer = match self.peers.find(name) {
             Some(peer) => peer,
             None => match self.transports.connect(self.peers.next(), address) {

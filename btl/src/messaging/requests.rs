@@ -140,7 +140,7 @@ pub(crate) struct Request {
     pub(crate) peer: Option<Peer>,
     pub(crate) owner: Owner,
     pub(crate) work: Work,
-    /// Its memory, if that can be taken back from the peer. Dropped before a buffer that it has moved to.
+    /// Its memory, if that can be taken back from the peer.
     pub(crate) movable: Option<Box<Movable>>,
     /// Its memory, if it owns that.
     pub(crate) buffer: Option<Buffer>,

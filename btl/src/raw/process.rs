@@ -98,9 +98,9 @@ impl Process {
         if cell.get().is_none() {
             let (worker, segment) = self.open(&address)?;
             self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
-            _ = cell.set(Arc::new(worker));
-            // Last, since a peer that finds the device counts on its being served.
+            // First, since the listener tells callers of a device as soon as it finds that.
             self.node.list(index, segment);
+            _ = cell.set(Arc::new(worker));
         }
         let worker = cell.get().expect("just opened");
         if !self.drivers.is_empty() || self.network.get().is_some() {

@@ -35,7 +35,7 @@ static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-/// How often this process has forked since it made its first [`Uninherited`].
+/// It changes before and after each fork, once this process has made an [`Uninherited`].
 pub(crate) fn count() -> u64 {
     // Relaxed: it matters only for what was alive throughout a fork.
     FORKS.load(Ordering::Relaxed)
@@ -83,6 +83,7 @@ extern "C" fn before() {
 }
 
 extern "C" fn in_parent() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
     _ = FORKING.try_with(Cell::take);
 }
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use bytelane::raw::Event;
 use bytelane::{Address, Error, Peer};
 use bytelane_tests::{Child, limited};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 
 use crate::node::{Node, numbered, wait_for};
 use crate::process::{go_quiet, spawn, two_sides};
@@ -149,5 +150,64 @@ fn what_is_left_in_a_recalled_ring_comes_before_later_messages() {
         wait_for("the recall", || (!has_private_ring(idle)).then_some(()));
         (3..6).for_each(|number| idle.send(from_idle, &numbered(number)));
         reader.expect_numbered(0..6);
+    });
+}
+
+#[test]
+fn room_in_an_inbox_wakes_a_writer_that_the_reader_has_not_met() {
+    limited(|| {
+        let mut reader = Node::start(&[("private_rings", "0")]);
+        let mut writers = Node::with_devices(5, &[]);
+        let peers = Vec::from_iter(writers.iter_mut().map(|it| it.connect(&reader.address())));
+        for index in 0..4 {
+            writers[index].send(peers[index], b"");
+            reader.receive();
+        }
+        while writers[0].try_send(peers[0], b"") {}
+        let held = Vec::from_iter(std::iter::from_fn(|| reader.device.poll()));
+        let late = &mut writers[4];
+        wait_for("sleep", || (!late.try_send(peers[4], b"") && late.device.arm()).then_some(()));
+        for event in held {
+            let Event::Message(message) = event else { panic!("unexpected {event:?}") };
+            reader.open(message);
+        }
+        let mut waited = [PollFd::new(&late.device, PollFlags::IN)];
+        assert_eq!(poll(&mut waited, Some(&Timespec::default())), Ok(1));
+    });
+}
+
+/// The reader has no descriptor left to open the writer's files with.
+#[test]
+fn a_writer_is_told_if_the_reader_cannot_connect_in_return() {
+    let parent = || {
+        let mut writer = Node::start(&[]);
+        let mut first = Node::start(&[]);
+        let mut child = spawn(&first);
+        let peer = writer.connect(&Address::from_token(&first.receive().1).unwrap());
+        let error = wait_for("the refusal", || {
+            writer.device.poll();
+            writer.device.send(peer, 0, &[], b"").err().filter(|it| !matches!(it, Error::Full))
+        });
+        assert!(error.to_string().contains("could not connect in return"), "{error}");
+        drop(writer);
+        assert!(child.wait().success());
+    };
+    two_sides(parent, |parent| {
+        let mut reader = Node::start(&[]);
+        let peer = reader.connect(&parent);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
+        reader.send(peer, &reader.address().to_token());
+        let why = wait_for("the failure", || match reader.device.poll()? {
+            Event::Message(message) => Some(reader.open(message)).and(None),
+            Event::PeerGone(_, why) => Some(why),
+            event => panic!("unexpected {event:?}"),
+        });
+        assert!(why.to_string().contains("`ulimit -n`"), "{why}");
+        // Nothing more of the writer's is delivered, and nothing of it keeps the reader awake.
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(500) {
+            assert!(reader.device.poll().is_none());
+        }
+        wait_for("sleep", || (reader.device.poll().is_none() && reader.device.arm()).then_some(()));
     });
 }

@@ -174,3 +174,16 @@ fn an_orderly_exit_is_told_from_a_death() {
         assert!(matches!(why, Error::PeerLeft { .. }), "{why}");
     });
 }
+
+#[test]
+fn a_sender_that_has_left_unnoticed_can_still_be_connected_to_for_its_messages() {
+    limited(|| {
+        let (mut sender, mut receiver) = (Node::start(&[]), Node::start(&[]));
+        let (address, peer) = (sender.address(), sender.connect(&receiver.address()));
+        sender.send(peer, &numbered(0));
+        drop(sender);
+        let peer = receiver.connect(&address);
+        assert_eq!(receiver.receive(), (peer, numbered(0)));
+        assert!(matches!(receive_until_gone(&mut receiver, 1), (1, Error::PeerLeft { .. })));
+    });
+}

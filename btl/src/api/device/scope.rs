@@ -177,10 +177,16 @@ fn end_scope(state: &mut State) -> Result<()> {
             // Newest first, so that a long message is never taken after an earlier one was cancelled.
             state.scope.requests.iter().rev().for_each(|&request| engine.cancel(request));
         }
+        let table = &engine.messenger.requests;
+        let borrows = |&id: &RequestId| table[id].buffer.is_none() && table[id].movable.is_none();
+        let (borrowers, others): (_, VecDeque<_>) =
+            state.scope.requests.drain(..).partition(borrows);
         drop(engine);
-        let mut requests = std::mem::take(&mut state.scope.requests);
-        requests.retain(|&request| !leave_running(state, request));
-        state.scope.requests = requests;
+        state.scope.requests = borrowers;
+        for request in others {
+            let failure = leave_running(state, request).err();
+            state.scope.failure = state.scope.failure.take().or(failure);
+        }
         _ = Wait::to_the_end().until(state, State::progress_and_fetch, is_over);
     }
     let failure = state.scope.failure.take().filter(|error| !matches!(error, Error::Cancelled));

@@ -154,36 +154,25 @@ pub(super) unsafe fn send_memory(
     }
     // Unwinding would free memory that is still being sent.
     abort_on_panic(|| {
-        wait::for_operations(state, wait::has_ended(request)).inspect_err(|_| {
-            if !leave_running(state, request) {
-                _ = Wait::to_the_end().until(
-                    state,
-                    State::progress_and_fetch,
-                    wait::has_ended(request),
-                );
-                state.raw.fast_path().messenger.requests.disown(request);
-            }
-        })
+        wait::for_operations(state, wait::has_ended(request))
+            .or_else(|error| leave_running(state, request).and(Err(error)))
     })?;
     state.raw.fast_path().messenger.requests.claim(request).0.result.map(drop)
 }
 
-/// Lets a request go on without its caller's memory. False if it cannot do without.
-pub(super) fn leave_running(state: &mut State, id: RequestId) -> bool {
-    let requests = &mut state.raw.fast_path().messenger.requests;
-    let request = &mut requests[id];
-    if let Some(movable) = &mut request.movable
-        && let Ok(mut copy) = state.pool.take(movable.len())
-    {
-        // SAFETY: the caller's memory is still borrowed, and the request holds the copy.
-        unsafe { movable.move_to(&mut copy) };
-        request.buffer = Some(copy);
+/// Lets a long send that was started under a time-out go on without its caller's memory. If there is
+/// no room for a copy, it is called off.
+pub(super) fn leave_running(state: &mut State, id: RequestId) -> Result<()> {
+    let mut engine = state.raw.state();
+    let request = &mut engine.messenger.requests[id];
+    // SAFETY: the caller's memory is still borrowed.
+    let moved = request.movable.as_mut().map_or(Ok(()), |it| unsafe { it.move_to_copy() });
+    if moved.is_err() {
+        request.movable = None;
+        engine.cancel(id);
     }
-    let owns_memory = request.buffer.is_some();
-    if owns_memory {
-        requests.disown(id);
-    }
-    owns_memory
+    engine.messenger.requests.disown(id);
+    moved
 }
 
 /// Waits until the `descriptors` setting allows another operation.

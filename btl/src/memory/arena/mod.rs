@@ -97,33 +97,36 @@ impl Arena {
         [self.data.as_fd(), self.table.as_fd()]
     }
 
-    /// `len` zeros, backed by memory and offered to peers. Rather than reach `ulimit -f`, it waits a
-    /// while for released ranges to be unpinned.
-    pub(crate) fn allocate(self: &Arc<Self>, len: usize, purpose: Purpose) -> Result<Extent> {
+    /// Like [`allocate`](Self::allocate), but rather than reach `ulimit -f`, it waits a while for
+    /// released ranges to be unpinned. That takes a visit to each device, so none may be held.
+    pub(crate) fn allocate_patiently(
+        self: &Arc<Self>,
+        len: usize,
+        purpose: Purpose,
+    ) -> Result<Extent> {
         let start = Instant::now();
         loop {
-            let extent = self.allocate_at_once(len, purpose);
+            let extent = self.allocate(len, purpose);
             let may_change =
                 || !self.entries.lock().pinned.is_empty() && self.data.is_nearly_full(len);
             if extent.is_ok() || !may_change() || start.elapsed() > UNPINNING {
                 return extent;
             }
             thread::sleep(Duration::from_millis(1));
-            self.reclaim(usize::MAX);
         }
     }
 
-    pub(crate) fn allocate_at_once(
-        self: &Arc<Self>,
-        len: usize,
-        purpose: Purpose,
-    ) -> Result<Extent> {
+    /// `len` zeros, backed by memory and offered to peers.
+    pub(crate) fn allocate(self: &Arc<Self>, len: usize, purpose: Purpose) -> Result<Extent> {
         let blocks = fstat(&self.data).doing("measure shared memory")?.st_blocks;
         ceiling::check(len, blocks as u64 * 512)?;
         // More than an extent can add, so that the list shrinks.
         self.reclaim(2);
         let forks = fork::count();
-        let (range, pages) = self.data.take_reserved(len)?;
+        let (range, pages) = self.data.take_reserved(len).or_else(|_| {
+            self.reclaim(usize::MAX);
+            self.data.take_reserved(len)
+        })?;
         let (serial, index, entry) =
             self.take_entry().inspect_err(|_| self.data.give_back(range.clone()))?;
         let key = Key::of_extent(serial, index, purpose);

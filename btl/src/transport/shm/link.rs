@@ -42,16 +42,11 @@ impl Link {
         self.phase == Phase::Used
     }
 
-    pub(super) fn is_reported(&self) -> bool {
-        self.phase == Phase::Reported
-    }
-
     pub(super) fn is_gone(&self) -> bool {
         self.neighbour.fate().is_some()
     }
 
-    /// Why it has ended, the first time that this is called. The peer may have said that it `has_left`.
-    pub(super) fn report(&mut self, has_left: bool) -> Option<Error> {
+    fn report(&mut self, has_left: bool) -> Option<Error> {
         if std::mem::replace(&mut self.phase, Phase::Reported) == Phase::Reported {
             return None;
         }
@@ -76,7 +71,8 @@ impl Link {
 
 pub(super) struct Links {
     by_peer: Vec<Option<Box<Link>>>,
-    by_source: Vec<Option<Peer>>,
+    /// With whether its messages are heeded, which they are until its link is reported.
+    by_source: Vec<Option<(Peer, bool)>>,
     /// Links that have ended, and have yet to be reported or to give up their source numbers.
     pub(super) ended: Vec<Peer>,
     pub(super) node: Arc<Node>,
@@ -105,7 +101,19 @@ impl Links {
 
     #[inline(always)]
     pub(super) fn peer_of(&self, source: u16) -> Option<Peer> {
-        *self.by_source.get(usize::from(source))?
+        Some((*self.by_source.get(usize::from(source))?)?.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn heeded(&self, source: u16) -> Option<Peer> {
+        let (peer, is_heeded) = (*self.by_source.get(usize::from(source))?)?;
+        is_heeded.then_some(peer)
+    }
+
+    /// Why a link has ended, the first time that this is called. Its peer may have said that it `has_left`.
+    pub(super) fn report(&mut self, peer: Peer, has_left: bool) -> Option<Error> {
+        self[peer].source.inspect(|&it| self.by_source[usize::from(it)] = Some((peer, false)));
+        self[peer].report(has_left)
     }
 
     /// The error, if `peer` can be seen to have no such range.
@@ -154,7 +162,7 @@ impl Links {
         link.source = Some(source);
         let index = usize::from(source);
         self.by_source.resize(self.by_source.len().max(index + 1), None);
-        self.by_source[index] = Some(peer);
+        self.by_source[index] = Some((peer, self[peer].phase != Phase::Reported));
         match self[peer].phase {
             Phase::Reported => self.ended.push(peer),
             _ => self.open(peer),
@@ -245,7 +253,7 @@ impl Links {
         for link in links {
             match &link.outbound {
                 Some(outbound) => outbound.wake(),
-                None => self.node.wake(link.neighbour.contact.name, link.name.index),
+                None => _ = self.node.wake(link.neighbour.contact.name, link.name.index),
             }
         }
     }

@@ -44,6 +44,7 @@ use self::node::{Contact, SocketName};
 use self::private_rings::PrivateRings;
 use self::ring::{Cursor, Record};
 use self::segment::{INBOXES, Ring, inbox_of};
+use self::writers::Identity;
 use super::{
     Arrival, Capabilities, Host, Label, Operation, OperationId, Outgoing, Started, Transport,
 };
@@ -148,7 +149,7 @@ impl Shm {
             return Peek::Other;
         }
         let Some(found) = self.inbound.peek() else { return Peek::Nothing };
-        match self.links.peer_of(found.header.source) {
+        match self.links.heeded(found.header.source) {
             Some(peer)
                 if found.ring >= INBOXES && Label::from_bits(found.header.label).is_plain() =>
             {
@@ -197,23 +198,27 @@ impl Shm {
     }
 
     /// Takes on the peers that have entered themselves.
-    #[cold]
     pub(crate) fn admit_writers(&mut self, host: &mut Host<'_>) {
+        if !self.inbound.has_new_writers() {
+            return;
+        }
         self.inbound.note_new_writers();
-        let segment = self.inbound.segment.clone();
-        for source in segment.writers.sources() {
-            let entry = segment.writers.entry(source);
-            let is_new = self.links.peer_of(source).is_none();
-            let Some(identity) = is_new.then(|| entry.identity()).flatten() else { continue };
+        for (source, identity) in self.new_writers() {
             let peer = host.admit(identity.name.into());
             host.locate(peer, self.links.node.host.clone());
             self.inbound.expect(source);
             if !self.links.admit(peer, source, identity) {
-                entry.refuse();
+                self.inbound.segment.writers.entry(source).refuse();
                 let name = DeviceName::from(identity.name);
                 self.links.node.post(identity.contact.name, Mail::Review(name.index));
             }
         }
+    }
+
+    fn new_writers(&self) -> Vec<(u16, Identity)> {
+        let writers = &self.inbound.segment.writers;
+        let unknown = writers.sources().filter(|&source| self.links.peer_of(source).is_none());
+        unknown.filter_map(|source| Some((source, writers.entry(source).identity()?))).collect()
     }
 
     /// The next message in its sender's order. One that has let go of its private ring may have left
@@ -238,10 +243,12 @@ impl Shm {
             host.fault(Error::Malformed("sender number on a shared-memory message".into()));
             return None;
         };
-        if self.links[peer].is_reported() {
+        let label = Label::from_bits(record.header.label);
+        if self.links.heeded(source).is_none() && label != SWITCH {
+            // It has yet to hear that it was refused.
+            self.links.prompt(peer);
             return None;
         }
-        let label = Label::from_bits(record.header.label);
         if ring < INBOXES && label != SWITCH {
             self.private_rings.count((peer, source), &mut self.inbound, &mut self.links);
         }
@@ -272,13 +279,16 @@ impl Shm {
     #[cold]
     fn wake_writers(&mut self, ring: usize) {
         self.links.wake_writers(ring);
+        if ring < INBOXES && self.inbound.has_new_writers() {
+            for (_, Identity { name, contact }) in self.new_writers() {
+                self.links.node.wake(contact.name, DeviceName::from(name).index);
+            }
+        }
     }
 
     /// Reports the links that have ended, each after its peer's last message.
     fn report_ended_links(&mut self, host: &mut Host<'_>) {
-        if self.inbound.has_new_writers() {
-            self.admit_writers(host);
-        }
+        self.admit_writers(host);
         for peer in std::mem::take(&mut self.links.ended) {
             let (link, mut has_left) = (&self.links[peer], false);
             let is_gone = link.is_gone();
@@ -296,7 +306,7 @@ impl Shm {
                     continue;
                 }
             }
-            self.links[peer].report(has_left).into_iter().for_each(|why| host.lost(peer, why));
+            self.links.report(peer, has_left).into_iter().for_each(|why| host.lost(peer, why));
             if is_gone {
                 self.retire(peer);
             }

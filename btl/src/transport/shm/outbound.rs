@@ -171,8 +171,8 @@ impl Outbound {
     /// Wakes the peer's owner, if it sleeps.
     #[inline(always)]
     pub(super) fn wake(&self) {
-        if self.segment.claim_wake_up() {
-            self.node.wake(self.address.0, self.address.1);
+        if self.segment.claim_wake_up() && !self.node.wake(self.address.0, self.address.1) {
+            self.segment.set_asleep(true);
         }
     }
 

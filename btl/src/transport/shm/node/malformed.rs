@@ -35,7 +35,7 @@ fn a_malformed_call_is_refused_with_the_reason() {
 fn fuzzed_datagrams_do_no_harm() {
     let (victim, sender) = (Victim::start(SHARED_MEMORY), Sender::new().unwrap());
     bytelane_tests::fuzz(3000, &[[0, 0, 0], [1, 0, 0], [2, 0, 0]], |bytes| {
-        [None, Some(0)].into_iter().for_each(|to| sender.send(name_of(&victim), to, bytes));
+        assert!([None, Some(0)].into_iter().all(|to| sender.send(name_of(&victim), to, bytes)));
     });
     victim.assert_unharmed();
 }

@@ -45,7 +45,8 @@ use crate::sys::fork::Uninherited;
 use crate::sys::{Doorbell, Shareable, Shared, host_name, mapping, random, valgrind};
 use crate::{DeviceName, Result};
 
-/// Up to so many neighbours in use are looked for often, and are told when this process leaves.
+/// Up to so many neighbours are looked for often, and up to so many in use are told when this process
+/// leaves.
 const FEW: usize = 32;
 
 pub(crate) struct Node {
@@ -190,10 +191,10 @@ impl Node {
         neighbour.fate().is_some()
     }
 
-    /// Makes a neighbour's device's [`WakeSocket`] readable.
+    /// Makes a neighbour's device's [`WakeSocket`] readable. False if this process is out of files.
     #[cold]
-    pub(super) fn wake(&self, name: SocketName, device: u16) {
-        self.sender.send(name, Some(device), &[]);
+    pub(super) fn wake(&self, name: SocketName, device: u16) -> bool {
+        self.sender.send(name, Some(device), &[])
     }
 
     /// Says that what follows is no crash.

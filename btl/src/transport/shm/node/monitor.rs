@@ -39,10 +39,9 @@ impl Monitor {
     pub(crate) fn look(&mut self, node: &Node) -> bool {
         self.looks += 1;
         self.due.extend(node.neighbours.lock().values().cloned());
-        let (mut linked, mut has_news) =
-            (0, node.own_arena.as_ref().is_some_and(|it| it.has_news()));
+        let period = if self.due.len() <= FEW { AMONG_FEW } else { AMONG_MANY };
+        let mut has_news = node.own_arena.as_ref().is_some_and(|it| it.has_news());
         for (position, neighbour) in self.due.drain(..).enumerate() {
-            linked += usize::from(neighbour.is_linked());
             if !neighbour.is_linked() && !(position + self.looks).is_multiple_of(UNUSED_SHARE) {
                 continue;
             }
@@ -55,7 +54,7 @@ impl Monitor {
                     memory.is_some_and(|it| it.arena.as_ref().is_some_and(|it| it.has_news()));
             }
         }
-        self.next_look = Some(next_multiple_of(if linked <= FEW { AMONG_FEW } else { AMONG_MANY }));
+        self.next_look = Some(next_multiple_of(period));
         has_news
     }
 }

@@ -155,7 +155,10 @@ impl Neighbour {
 
     pub(super) fn take_files(&self, files: Files<OwnedFd>, pid: libc::pid_t) -> Result<()> {
         let memory = Memory::new(files, self.single_copy.then_some(pid))?;
-        self.state.lock().memory.get_or_insert(memory.into());
+        let mut state = self.state.lock();
+        if self.fate().is_none() {
+            state.memory.get_or_insert(memory.into());
+        }
         Ok(())
     }
 

@@ -116,18 +116,18 @@ impl Sender {
         net::connect(&self.0, &name.address(None)) != Err(Errno::CONNREFUSED)
     }
 
-    /// A receiver whose queue is full does not get it, but is readable already.
-    pub(super) fn send(&self, name: SocketName, device: Option<u16>, bytes: &[u8]) {
-        send(&self.0, &name.address(device), bytes);
+    /// A receiver whose queue is full does not get it, but is readable already. False if it could
+    /// not be tried.
+    pub(super) fn send(&self, name: SocketName, device: Option<u16>, bytes: &[u8]) -> bool {
+        send(&self.0, &name.address(device), bytes)
     }
 }
 
-fn send(socket: impl AsFd, to: &SocketAddrUnix, bytes: &[u8]) {
+fn send(socket: impl AsFd, to: &SocketAddrUnix, bytes: &[u8]) -> bool {
     let send = |socket: BorrowedFd<'_>| net::sendto(socket, bytes, SendFlags::NOSIGNAL, to);
     // Datagrams count against their socket until they are read, which some never are.
-    if send(socket.as_fd()) == Err(Errno::AGAIN) {
-        _ = open(SocketType::DGRAM).and_then(|fresh| send(fresh.as_fd()));
-    }
+    send(socket.as_fd()) != Err(Errno::AGAIN)
+        || open(SocketType::DGRAM).map(|fresh| send(fresh.as_fd())).is_ok()
 }
 
 /// Takes the waiting datagrams, but not without end, since anyone can send more.
@@ -194,7 +194,7 @@ mod tests {
         let name = SocketName::new(&sender.0).unwrap();
         let devices = Vec::from_iter((0..100).map(|index| WakeSocket::new(name, index).unwrap()));
         for index in 0..99 {
-            (0..20).for_each(|_| sender.send(name, Some(index), &[]));
+            assert!((0..20).all(|_| sender.send(name, Some(index), &[])));
         }
         sender.send(name, Some(99), &[]);
         wait_readable(&devices[99], Some(Duration::from_secs(1)));
