@@ -17,6 +17,7 @@ use crate::columns::join;
 use crate::node::{self, NodeOptions, PlanOptions};
 
 const NICS: &str = "BYTELANE_NICS";
+const PLUGINS: &str = "HWLOC_PLUGINS_PATH";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -67,6 +68,9 @@ fn place(options: &Options, rank: Option<LocalRank>, command: &mut Command) -> R
          LOCAL_WORLD_SIZE, or use --no-placement"
     );
     let (index, count) = rank.map_or((0, 1), |rank| (rank.index, rank.count));
+    if !options.show && !options.node.names_a_description() {
+        do_without_plugins(command);
+    }
     let node = node::as_this_process_sees(options.node.load()?);
     let jobs_cpus = match rank {
         Some(rank) if !options.within_binding => slurms_cpus(rank)?,
@@ -75,6 +79,8 @@ fn place(options: &Options, rank: Option<LocalRank>, command: &mut Command) -> R
     let plan = node.place(count, &options.plan.resolve(jobs_cpus))?;
     let own = &plan.ranks[index as usize];
     bytelane_hwloc::bind(&own.cpus)?;
+    // Otherwise Open MPI 4 discovers the topology in every rank, only to find that out.
+    command.env("OMPI_MCA_orte_bound_at_launch", "1");
 
     for (name, value) in Gpu::variables_to_show(&own.gpus) {
         match value {
@@ -98,6 +104,16 @@ fn place(options: &Options, rank: Option<LocalRank>, command: &mut Command) -> R
         ));
     }
     Ok(())
+}
+
+/// hwloc's plugins take longer to load than a small node does to discover. They add only the names of
+/// devices, and a parser for files that were edited by hand.
+fn do_without_plugins(command: &mut Command) {
+    if [PLUGINS, "HWLOC_XMLFILE"].iter().all(|name| env::var_os(name).is_none()) {
+        // SAFETY: this process has one thread.
+        unsafe { env::set_var(PLUGINS, "") };
+        command.env_remove(PLUGINS);
+    }
 }
 
 /// Without cgroups, the masks of its tasks are all that shows which CPUs a step was given.

@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 mod handle;
+mod shared;
 mod snapshot;
 #[allow(unsafe_code)]
 mod traps;
@@ -34,7 +35,7 @@ pub enum Source {
     SharedMemory,
     /// The launcher's XML, under this PMIx key.
     LauncherXml(&'static CStr),
-    /// hwloc looked at this node.
+    /// hwloc looked at this node, in this process or in another rank of its job.
     Discovery,
     /// An XML file.
     File(PathBuf),
@@ -179,7 +180,7 @@ fn has_pci() -> bool {
 }
 
 fn discover(input: Input<'_>) -> Result<Topology> {
-    let handle = handle::load(input).map_err(|cause| Error::Discovery(cause.to_string()))?;
+    let handle = shared::load(input).map_err(|cause| Error::Discovery(cause.to_string()))?;
     Ok(snapshot::take(&handle, Source::Discovery))
 }
 
