@@ -22,6 +22,7 @@ pub enum Metric {
     Descriptors,
     Memory,
     Addresses,
+    Launch,
 }
 
 impl Metric {
@@ -42,6 +43,7 @@ impl Metric {
             Self::Descriptors => "descriptors",
             Self::Memory => "memory",
             Self::Addresses => "addresses",
+            Self::Launch => "launch",
         }
     }
 
@@ -51,7 +53,7 @@ impl Metric {
             Self::Bandwidth | Self::TwoWay => "GB/s",
             Self::Rate => "Mmsg/s",
             Self::StartUp | Self::Init => "s",
-            Self::AllToAll => "ms",
+            Self::AllToAll | Self::Launch => "ms",
             Self::Descriptors => "files",
             Self::Memory | Self::Addresses => "MB",
             Self::IdlePoll => "ns",

@@ -8,6 +8,7 @@ mod contender;
 mod crowd;
 mod fi_pingpong;
 mod figure;
+mod launch;
 mod native;
 mod native_contests;
 mod nccl;
@@ -76,6 +77,9 @@ struct Options {
     #[arg(value_name = "RANKS", num_args = 0..=1, value_delimiter = ',', default_missing_value = "16,64,160")]
     #[arg(value_parser = clap::value_parser!(u16).range(2..))]
     scale: Option<Vec<u16>>,
+    /// Time a whole job of two ranks under `bytelane run`, against mpirun
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
+    launch: bool,
     /// Measure with NetPIPE
     #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
     netpipe: bool,
@@ -148,6 +152,7 @@ fn main() -> ExitCode {
             pairs,
             noise,
         ),
+        Options { launch: true, pairs, .. } => launch::compare(pairs),
         _ => compare_btls(&options),
     };
     match result {

@@ -5,8 +5,8 @@ use std::fmt;
 use crate::contender::Conditions;
 use crate::figure::Figure;
 use crate::figure::Metric::{
-    Addresses, AllReduce, AllToAll, Bandwidth, Descriptors, IdlePoll, Init, Latency, Memory, Rate,
-    StartUp,
+    Addresses, AllReduce, AllToAll, Bandwidth, Descriptors, IdlePoll, Init, Latency, Launch,
+    Memory, Rate, StartUp,
 };
 use crate::size::{KIB, MIB};
 
@@ -43,6 +43,9 @@ pub const FULL_NODE: &[(Figure, Target)] = &[
     (Figure::new(Memory, 8), Target::AtMost(1.1)),
     (Figure::new(Addresses, 8), NO_SLOWER),
 ];
+
+/// `bytelane run` to `mpirun`.
+pub const LAUNCH: &[(Figure, Target)] = &[(Figure::new(Launch, 8), Target::AtMost(1.1))];
 
 const NO_SLOWER: Target = Target::AtMost(1.0);
 

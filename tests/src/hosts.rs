@@ -10,7 +10,7 @@ use crate::skip::skip;
 
 /// Whether this machine can make the hosts.
 static TRIAL: LazyLock<Outcome> = LazyLock::new(|| {
-    let hosts = TwoHosts { links: 1, pinned: false };
+    let hosts = TwoHosts { count: 2, links: 1, pinned: false };
     run_with_time_limit(hosts.around(&Command::new("true")), Duration::from_secs(30))
 });
 
@@ -18,6 +18,7 @@ static TRIAL: LazyLock<Outcome> = LazyLock::new(|| {
 /// `hosta`. The link `eth1` joins them, and each has the decoys `docker0` and `eno1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TwoHosts {
+    count: usize,
     links: usize,
     pinned: bool,
 }
@@ -29,7 +30,7 @@ impl TwoHosts {
     /// The hosts, or why this machine cannot make them.
     pub fn new() -> Result<Self, String> {
         if TRIAL.succeeded() {
-            Ok(Self { links: 1, pinned: false })
+            Ok(Self { count: 2, links: 1, pinned: false })
         } else {
             Err(TRIAL.stderr.trim().to_owned())
         }
@@ -46,6 +47,11 @@ impl TwoHosts {
         Self { links: 2, ..self }
     }
 
+    /// Adds hosts until there are `count`, all on one bridge. The ranks are divided evenly.
+    pub fn extended_to(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
     /// Gives each of two ranks a core of its own.
     pub(crate) fn pinned(self, pinned: bool) -> Self {
         Self { pinned, ..self }
@@ -56,6 +62,7 @@ impl TwoHosts {
         let mut command = Command::new(workspace_root().join("scripts/with-two-hosts"));
         command
             .args(["--count", "--links", &self.links.to_string()])
+            .args(["--hosts", &self.count.to_string()])
             .args(self.pinned.then_some("--pin"))
             .arg(launcher.get_program())
             .args(launcher.get_args());

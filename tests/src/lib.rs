@@ -46,5 +46,5 @@ pub use rerun::{Child, role, test_name, this_test_again};
 pub use seeds::for_each_seed;
 pub use skip::{find_or_skip, skip, skip_unless_bytelane};
 pub use time_limit::{limited, limited_to};
-pub use tools::{MEMCHECK, cargo, is_open_mpi_5, mpicc, ompi_info, work_dir};
+pub use tools::{MEMCHECK, cargo, is_open_mpi_5, mpicc, mpirun, ompi_info, work_dir};
 pub use turn::Turn;

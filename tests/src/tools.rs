@@ -29,7 +29,8 @@ fn open_mpi_tool(name: &str, overriding_variable: &str) -> OsString {
         .unwrap_or_else(|| if suffixed.exists() { suffixed } else { plain }.into())
 }
 
-pub(crate) fn mpirun() -> Command {
+/// Open MPI's launcher.
+pub fn mpirun() -> Command {
     Command::new(open_mpi_tool("mpirun", "MPIRUN"))
 }
 

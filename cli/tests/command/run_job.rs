@@ -47,6 +47,19 @@ fn each_program_of_a_job_is_placed() {
     assert_eq!(sorted_lines(&run(command)), ["first a 0 0", "second b 1 1"]);
 }
 
+/// The file that the first discovery leaves is swapped for another node's, and then for nonsense.
+#[test]
+fn a_job_discovers_the_topology_once() {
+    let Some(file) = describe_two_cpus(&[NVIDIA]) else { return };
+    let mut command = bytelane_run("-n 1 --no-placement");
+    command.env("PLACE", installed_command().unwrap()).env("OTHER", file.path());
+    let script = r#"plan() { "$PLACE" place --ranks 1 --json | cksum; }
+        own=$(plan) shared=$(echo "$PMIX_SERVER_TMPDIR"/bytelane-topology-*)
+        cp "$OTHER" "$shared" && [ "$(plan)" != "$own" ] && echo shared
+        echo '<topo' >"$shared" && [ "$(plan)" = "$own" ] && echo discovered"#;
+    assert_eq!(sorted_lines(&with_script(command, script)), ["discovered", "shared"]);
+}
+
 #[test]
 fn ranks_may_outnumber_the_cpus_only_when_asked() {
     let outcome = with_script(bytelane_run("-n 3 --cpus 0"), &format!("echo {PRINT_CPUS}"));

@@ -44,7 +44,8 @@ fn open(input: Input<'_>) -> Option<File> {
     }
     // A folder may serve several jobs, and be on a file system that several nodes share.
     let node = fs::read("/proc/sys/kernel/random/boot_id").ok()?;
-    let settings = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HWLOC_"));
+    let settings =
+        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HWLOC_"));
     let scope = (BTreeSet::from_iter(settings), matches!(input, Input::ThisNodesCpus));
     let key = (env::var_os("PMIX_NAMESPACE")?, node, scope);
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);

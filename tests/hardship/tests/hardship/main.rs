@@ -28,4 +28,5 @@ mod limits;
 mod neighbours;
 mod overload;
 mod programs;
+mod scale;
 mod stage;
