@@ -6,13 +6,31 @@ use std::{io, mem, ptr, slice};
 
 const STACK: usize = 2 << 20;
 
+#[cfg(target_env = "gnu")]
+const TIGHT_ADDRESS_SPACE: libc::rlim_t = 2 << 30;
+
 /// Every thread of bytelane's libraries starts here.
 pub fn spawn_background(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
+    spare_address_space();
     let builder = thread::Builder::new().name(name.into()).stack_size(STACK + thread_local_bytes());
     with_signals_blocked(|| builder.spawn(|| hidden_from_thread_sanitizer(body)))
+}
+
+/// glibc reserves 64 MiB of addresses for each thread's allocations, which a tight `ulimit -v` has no
+/// room for. Under such a limit, new threads share what is reserved already.
+fn spare_address_space() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the first call writes only `limit`, and the second may be made at any time.
+    unsafe {
+        let mut limit = mem::zeroed();
+        if libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0 && limit.rlim_cur < TIGHT_ADDRESS_SPACE
+        {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
+    }
 }
 
 /// The C library takes each thread's copy of the program's thread-local data out of its stack.

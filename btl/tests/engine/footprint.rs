@@ -1,14 +1,17 @@
 //! Shared memory stays bounded as a job grows.
 
 use std::collections::HashMap;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+use std::{fs, thread};
 
 use bytelane::Address;
 use bytelane_tests::Child;
+use rustix::param::page_size;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::node::{Node, numbered};
-use crate::process::{spawn, two_sides};
+use crate::process::{go_quiet, spawn, two_sides};
 
 /// The memory behind the shared files that a process holds open, which are those that it made.
 fn shared_bytes(process: &Child) -> u64 {
@@ -20,6 +23,34 @@ fn shared_bytes(process: &Child) -> u64 {
         .map(|file| (file.ino(), file.blocks() * 512))
         .collect();
     by_inode.values().sum()
+}
+
+fn address_space() -> u64 {
+    let pages = fs::read_to_string("/proc/self/statm").unwrap();
+    pages.split(' ').next().unwrap().parse::<u64>().unwrap() * page_size() as u64
+}
+
+/// Open MPI's own transport takes 4 MiB for each local rank.
+#[test]
+fn under_a_limit_on_addresses_an_engine_and_a_peer_take_under_8_mib() {
+    let parent = || {
+        let mut node = Node::start(&[]);
+        let _child = spawn(&node);
+        let taken = u64::from_ne_bytes(node.receive().1.try_into().unwrap());
+        assert!(taken < 8 << 20, "{taken} bytes");
+    };
+    two_sides(parent, |parent| {
+        setrlimit(Resource::As, Rlimit { current: Some(1 << 30), maximum: None }).unwrap();
+        // The harness's threads may still be reserving theirs.
+        thread::sleep(Duration::from_millis(100));
+        let before = address_space();
+        let mut node = Node::start(&[]);
+        let peer = node.connect(&parent);
+        // Likewise the service thread.
+        thread::sleep(Duration::from_millis(100));
+        node.send(peer, &(address_space() - before).to_ne_bytes());
+        go_quiet();
+    });
 }
 
 #[test]

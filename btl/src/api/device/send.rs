@@ -27,7 +27,7 @@ impl Device {
     /// Sends a short message now, or not at all.
     ///
     /// # Errors
-    /// [`Error::Full`] if there is no room yet, which is also so while the first connection to a
+    /// [`Error::Full`] if there is no room yet, which may also be so while the first connection to a
     /// peer is being made. [`Error::TooLarge`] above the `eager_limit` setting, or the transport's.
     #[inline(always)]
     pub fn try_send(&mut self, to: impl Into<Endpoint>, tag: Tag, bytes: &[u8]) -> Result<()> {
