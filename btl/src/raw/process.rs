@@ -99,7 +99,7 @@ impl Process {
             let (worker, segment) = self.open(&address)?;
             self.network.get().map(|network| self.attach(index, &worker, network)).transpose()?;
             // First, since the listener tells callers of a device as soon as it finds that.
-            self.node.list(index, segment);
+            segment.inspect(|&offset| self.node.list(index, offset));
             _ = cell.set(Arc::new(worker));
         }
         let worker = cell.get().expect("just opened");
@@ -148,7 +148,7 @@ impl Process {
     }
 
     /// A new device, and the offset of its segment.
-    fn open(&self, address: &Address) -> Result<(Worker, usize)> {
+    fn open(&self, address: &Address) -> Result<(Worker, Option<usize>)> {
         let (name, values) = (address.device(), &self.settings.values);
         let socket = Arc::new(self.node.wake_socket(name.index)?);
         let registered = self.drivers.iter().map(|driver| {

@@ -15,10 +15,14 @@ pub(crate) struct FileHandle(Mutex<Mapping>);
 impl FileHandle {
     pub(crate) fn new(file: impl AsFd) -> Result<Self> {
         mapping::check_seal(&file)?;
-        let first_page = Mapping::of_range(file, 0..page_size())?;
+        Mapping::of_range(file, 0..page_size()).map(Self::of_first_page)
+    }
+
+    /// The file's seal must have been checked.
+    pub(crate) fn of_first_page(first_page: Mapping) -> Self {
         // Under `mlockall`, growing it would fill the file's holes.
         first_page.unlock();
-        Ok(Self(Mutex::new(first_page)))
+        Self(Mutex::new(first_page))
     }
 
     /// Maps `len` bytes at `offset`, which is that of any page but the first.

@@ -132,6 +132,15 @@ impl Mapping {
         Self::of_range(file, range)
     }
 
+    /// The pages before `at`, and the rest.
+    pub(crate) fn split_at(mut self, at: usize) -> (Self, Self) {
+        assert!(at < self.len && at.is_multiple_of(page_size()));
+        // SAFETY: it lies within the mapping.
+        let rest = Self { start: unsafe { self.start.add(at) }, len: self.len - at };
+        self.len = at;
+        (self, rest)
+    }
+
     #[inline]
     pub(crate) fn start(&self) -> *mut u8 {
         self.start.as_ptr()

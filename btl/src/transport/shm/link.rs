@@ -191,9 +191,12 @@ impl Links {
         }
         link.phase = Phase::Used;
         let (node, address) = (&self.node, (link.neighbour.contact.name, link.name.index));
-        let outbound = node.open(&link.neighbour, link.name).and_then(|opened| {
-            opened.map(|opened| Outbound::new(node.clone(), self.own, address, opened)).transpose()
-        });
+        let outbound =
+            node.open(&link.neighbour, link.name, link.source.is_some()).and_then(|opened| {
+                opened
+                    .map(|opened| Outbound::new(node.clone(), self.own, address, opened))
+                    .transpose()
+            });
         match outbound {
             Ok(None) if link.is_gone() => self.end(peer, None),
             Ok(outbound) => link.outbound = outbound,

@@ -29,7 +29,6 @@ impl Impostor {
         let node = Arc::new(Node::new(Cookie::random().unwrap(), None, true, doorbell).unwrap());
         let socket = Arc::new(node.wake_socket(0).unwrap());
         let mut impostor = Self(Shm::new(name, node, socket, Arc::default(), &values).unwrap());
-        impostor.0.links.node.list(0, impostor.0.offset);
         impostor.0.connect(Peer::FIRST, &victim.address()).unwrap();
         impostor.synchronise(victim);
         impostor

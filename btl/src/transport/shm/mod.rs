@@ -82,8 +82,8 @@ pub(crate) struct Shm {
     private_rings: PrivateRings,
     copies: Copies,
     wake_socket: Arc<WakeSocket>,
-    /// Where the segment lies in the process's file.
-    pub(crate) offset: usize,
+    /// Where the segment lies in the process's file, unless it is part of the directory.
+    pub(crate) offset: Option<usize>,
     is_enabled: bool,
     /// A refused send may succeed now, and nothing else will say so.
     must_retry: bool,
@@ -100,14 +100,14 @@ impl Shm {
         settings: &Values,
     ) -> Result<Self> {
         let copies = Copies::new(node.own_arena.clone().map(View::new), regions);
-        let (range, segment) = node.take()?;
+        let (offset, segment) = node.segment(name.index)?;
         Ok(Self {
             inbound: Inbound::new(segment),
             links: Links::new(name, node),
             private_rings: PrivateRings::new(settings.private_rings),
             copies,
             wake_socket,
-            offset: range.start,
+            offset,
             is_enabled: settings.shared_memory,
             must_retry: false,
             streaming: false,

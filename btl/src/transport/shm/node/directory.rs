@@ -1,4 +1,4 @@
-//! The start of a process's file of queues: who it is, and where its open devices' segments lie.
+//! The start of a process's file of queues: a page that says who it is, and then the [`Directory`].
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,6 +11,7 @@ use crate::Result;
 use crate::base::error::Doing;
 use crate::sys::Shareable;
 use crate::transport::VERSION;
+use crate::transport::shm::segment::Segment;
 
 /// Offsets are stored in these.
 const UNIT: usize = 4096;
@@ -47,13 +48,14 @@ impl Info {
 
 #[repr(C)]
 pub(super) struct Directory {
-    _info: [AtomicU32; size_of::<Info>().div_ceil(4)],
     has_left: AtomicU32,
-    /// By device: its segment's offset, or 0 until it is open.
+    /// By device, but for the first: its segment's offset, or 0 until it is open.
     segments: [AtomicU32; 1 << u16::BITS],
+    /// That of device 0, which most neighbours want, and so get with no further system call.
+    pub(super) first_segment: Segment,
 }
 
-// SAFETY: it is all atomic integers.
+// SAFETY: it is atomic integers and a segment.
 unsafe impl Shareable for Directory {}
 
 impl Directory {

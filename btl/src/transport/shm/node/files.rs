@@ -1,6 +1,6 @@
 //! The files that a process shares with its neighbours, and the quick way to get them.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags, open, readlink};
 
@@ -43,10 +43,9 @@ impl Files<OwnedFd> {
 
 /// The pid may be a stranger's, and merely opening some files has effects. So this looks first.
 fn open_of(pid: libc::pid_t, fd: RawFd, name: &str) -> Option<OwnedFd> {
-    let open = |path: &str, flags| open(path, flags | OFlags::CLOEXEC, Mode::empty()).ok();
-    let found = open(&format!("/proc/{pid}/fd/{fd}"), OFlags::PATH)?;
-    let path = format!("/proc/self/fd/{}", found.as_fd().as_raw_fd());
+    let path = format!("/proc/{pid}/fd/{fd}");
     let target = readlink(&path, Vec::new()).ok()?;
     target.as_bytes().strip_prefix(b"/memfd:")?.strip_prefix(name.as_bytes())?;
-    open(&path, OFlags::RDWR)
+    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+    open(&path, flags, Mode::empty()).ok()
 }

@@ -36,6 +36,7 @@ pub(super) use self::neighbour::{Contact, Fate, Memory, Neighbour, Opened};
 use self::socket::Sender;
 pub(super) use self::socket::SocketName;
 pub(crate) use self::socket::{WakeSocket, network_namespace_of};
+use super::segment::Segment;
 use super::{cma, numa};
 use crate::base::error::Doing;
 use crate::memory::arena::{self, Arena};
@@ -83,6 +84,8 @@ impl Node {
         }
         let queues = Space::new(mapping::create_file(&directory::file_name())?);
         let contact = Contact { name: SocketName::new(&queues)?, cookie: *cookie.as_bytes() };
+        // The page for the `Info`.
+        queues.take(1)?;
         let probe = Box::new(u64::from_ne_bytes(random()?));
         let (probe_address, probe_value) = ((&raw const *probe as u64).into(), (*probe).into());
         let own_arena = arena.as_ref().map(|it| arena::Handle::new(it.files())).transpose()?;
@@ -145,6 +148,14 @@ impl Node {
         self.queues.give_back(range);
     }
 
+    /// A device's segment, and the offset to [`list`](Self::list) if it has one of its own.
+    pub(super) fn segment(&self, device: u16) -> Result<(Option<usize>, Shared<Segment>)> {
+        match device {
+            0 => Ok((None, self.directory.part(|directory| &directory.first_segment))),
+            _ => self.take().map(|(range, segment)| (Some(range.start), segment)),
+        }
+    }
+
     /// Lets neighbours find a device's segment.
     pub(crate) fn list(&self, device: u16, offset: usize) {
         self.directory.list(device, offset);
@@ -164,16 +175,19 @@ impl Node {
     }
 
     /// Maps a device that is about to be used. None if its process has gone, or has to be asked: then
-    /// the service thread visits every device when there is news.
+    /// the service thread visits every device when there is news. For a reply, the [`Monitor`] will do
+    /// to find that it has gone.
     pub(super) fn open(
         &self,
         neighbour: &Arc<Neighbour>,
         device: DeviceName,
+        is_reply: bool,
     ) -> Result<Option<Opened>> {
+        let is_known = neighbour.memory().is_some();
         let opened = neighbour.map(device.index);
         neighbour.mark_linked();
         // Afterwards, since the files of an engine that has ended may have made way for others.
-        if self.is_gone(neighbour) {
+        if neighbour.fate().is_some() || (!(is_known && is_reply) && self.is_gone(neighbour)) {
             return Ok(None);
         }
         if matches!(opened, Ok(None)) && neighbour.mark_called(device.index) {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use antidote::Mutex;
+use rustix::param::page_size;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::directory::{Directory, Info};
@@ -29,8 +30,6 @@ pub(in super::super) struct Contact {
 /// A neighbour's files. None of them takes a descriptor here.
 pub(in super::super) struct Memory {
     directory: Shared<Directory>,
-    /// That of device 0, mapped while the descriptor was at hand, which is several times faster.
-    first_segment: Option<Shared<Segment>>,
     pub(in super::super) queues: FileHandle,
     pub(in super::super) arena: Option<Arc<arena::Handle>>,
     pub(in super::super) heap: Option<Arc<heap::Handle>>,
@@ -40,10 +39,10 @@ pub(in super::super) struct Memory {
 impl Memory {
     /// `pid` is the neighbour's as this process sees it, unless single copies are off.
     fn new(files: Files<OwnedFd>, pid: Option<libc::pid_t>) -> Result<Self> {
-        let map = |offset, len| Mapping::checked(&files.queues, offset..offset + len);
-        let directory = Shared::<Directory>::new(map(0, size_of::<Directory>())?);
-        let first_segment = directory.offset_of(0).map(|at| map(at, size_of::<Segment>()));
-        let info = Info::read(&files.queues).expect("the directory holds it");
+        let len = page_size() + size_of::<Directory>();
+        let (first_page, directory) =
+            Mapping::checked(&files.queues, 0..len)?.split_at(page_size());
+        let info = Info::read(&files.queues).expect("the first page holds it");
         let probe = Probe { address: info.probe_address.get(), value: info.probe_value.get() };
         let mut cma = match pid {
             Some(pid) => Cma::probe(pid, probe),
@@ -54,9 +53,8 @@ impl Memory {
             cma.forbid(Direction::Write, "the peer runs under valgrind");
         }
         Ok(Self {
-            directory,
-            first_segment: first_segment.transpose()?.map(Shared::new),
-            queues: FileHandle::new(files.queues)?,
+            directory: Shared::new(directory),
+            queues: FileHandle::of_first_page(first_page),
             arena: files.arena.map(arena::Handle::new).transpose()?.map(Arc::new),
             heap: files.heap.map(heap::Handle::new).transpose()?.map(Arc::new),
             cma,
@@ -136,8 +134,8 @@ impl Neighbour {
             *memory = Some(Memory::new(files, self.single_copy.then_some(name.pid()))?.into());
         }
         let Some(memory) = memory else { return Ok(None) };
-        if let (0, Some(segment)) = (device, &memory.first_segment) {
-            return Ok(Some((segment.clone(), memory.clone())));
+        if device == 0 {
+            return Ok(Some((memory.directory.part(|it| &it.first_segment), memory.clone())));
         }
         if !segments.contains_key(&device)
             && let Some(offset) = memory.directory.offset_of(device)
