@@ -36,12 +36,6 @@ impl Doorbell {
     }
 }
 
-impl From<OwnedFd> for Doorbell {
-    fn from(fd: OwnedFd) -> Self {
-        Self(fd)
-    }
-}
-
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -12,8 +12,12 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use crate::node::{Node, numbered, wait_for};
 use crate::process::{go_quiet, spawn, two_sides};
 
+fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(&child.0), signal).unwrap();
+}
+
 fn stop(child: &Child) {
-    kill_process(Pid::from_raw(child.id() as i32).unwrap(), Signal::STOP).unwrap();
+    signal(child, Signal::STOP);
     child.wait_until_stopped();
 }
 
@@ -64,7 +68,7 @@ fn calls_to_stopped_peers_hold_up_no_other_and_are_answered_later() {
         }
         node.send(peers[0], b"past them");
         for ((child, ..), &peer) in children.iter().zip(&peers).skip(1) {
-            kill_process(Pid::from_raw(child.id() as i32).unwrap(), Signal::CONT).unwrap();
+            signal(child, Signal::CONT);
             node.send(peer, b"late");
         }
         assert!(node.device.poll().is_none());
@@ -124,17 +128,24 @@ fn idle_rings_go_to_busy_writers_and_messages_keep_their_order() {
     });
 }
 
+/// Five writers, of which the first and the last will share an inbox. The first `met` have each had a
+/// message received.
+fn five_writers(reader: &mut Node, met: usize) -> (Vec<Node>, Vec<Peer>) {
+    let mut writers = Node::with_devices(5, &[]);
+    let peers = Vec::from_iter(writers.iter_mut().map(|it| it.connect(&reader.address())));
+    for (writer, &peer) in writers.iter_mut().zip(&peers).take(met) {
+        writer.send(peer, b"");
+        reader.receive();
+    }
+    (writers, peers)
+}
+
 #[test]
 fn what_is_left_in_a_recalled_ring_comes_before_later_messages() {
     limited(|| {
         let mut reader = Node::start(&[("private_rings", "1")]);
-        // The first and the last share an inbox, which the reader is then busy with.
-        let mut writers = Node::with_devices(5, &[]);
-        let peers = Vec::from_iter(writers.iter_mut().map(|it| it.connect(&reader.address())));
-        for (writer, &peer) in writers.iter_mut().zip(&peers) {
-            writer.send(peer, b"");
-            reader.receive();
-        }
+        // The reader is then busy with the inbox that these two share.
+        let (mut writers, peers) = five_writers(&mut reader, 5);
         let ([idle, .., busy], &[from_idle, .., from_busy]) = (&mut writers[..], &peers[..]) else {
             unreachable!()
         };
@@ -157,12 +168,7 @@ fn what_is_left_in_a_recalled_ring_comes_before_later_messages() {
 fn room_in_an_inbox_wakes_a_writer_that_the_reader_has_not_met() {
     limited(|| {
         let mut reader = Node::start(&[("private_rings", "0")]);
-        let mut writers = Node::with_devices(5, &[]);
-        let peers = Vec::from_iter(writers.iter_mut().map(|it| it.connect(&reader.address())));
-        for index in 0..4 {
-            writers[index].send(peers[index], b"");
-            reader.receive();
-        }
+        let (mut writers, peers) = five_writers(&mut reader, 4);
         while writers[0].try_send(peers[0], b"") {}
         let held = Vec::from_iter(std::iter::from_fn(|| reader.device.poll()));
         let late = &mut writers[4];

@@ -224,9 +224,3 @@ impl fmt::Debug for Extent {
         f.debug_tuple("Extent").field(&self.start()).field(&self.len).finish()
     }
 }
-
-impl fmt::Debug for Arena {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Arena").finish_non_exhaustive()
-    }
-}

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use zerocopy::native_endian::{I32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::socket::SocketName;
+use super::Contact;
 use crate::Result;
 use crate::base::error::Doing;
 use crate::sys::Shareable;
@@ -25,8 +25,7 @@ pub(super) fn file_name() -> String {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Info {
-    pub(super) name: SocketName,
-    pub(super) cookie: [u8; 16],
+    pub(super) contact: Contact,
     pub(super) probe_address: U64,
     pub(super) probe_value: U64,
     /// The descriptors of its other [`Files`](super::files::Files), in their order, and then -1.

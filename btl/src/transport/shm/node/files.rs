@@ -4,8 +4,8 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags, open, readlink};
 
+use super::Contact;
 use super::directory::{self, Info};
-use super::socket::SocketName;
 
 pub(super) struct Files<Fd> {
     pub(super) queues: Fd,
@@ -29,10 +29,11 @@ impl<Fd> Files<Fd> {
 
 impl Files<OwnedFd> {
     /// Opens them through `/proc`, which takes no help from their owner. That works for a process of
-    /// the same user and version, in the same pid and user namespaces, whose `cookie` this is.
-    pub(super) fn find(name: SocketName, cookie: [u8; 16]) -> Option<Self> {
+    /// the same user and version, in the same pid and user namespaces, if the cookie is its own.
+    pub(super) fn find(contact: Contact) -> Option<Self> {
+        let name = contact.name;
         let queues = open_of(name.pid(), name.fd_of_queues(), &directory::file_name())?;
-        let info = Info::read(&queues).filter(|info| (info.name, info.cookie) == (name, cookie))?;
+        let info = Info::read(&queues).filter(|info| info.contact == contact)?;
         let mut list = vec![queues];
         for fd in info.other_files.iter().map(|fd| fd.get()).filter(|&fd| fd >= 0) {
             list.push(open_of(name.pid(), fd, "bytelane-")?);

@@ -108,8 +108,7 @@ impl Node {
         };
         let files = node.files().into_list();
         let info = Info {
-            name: contact.name,
-            cookie: contact.cookie,
+            contact,
             probe_address,
             probe_value,
             other_files: [1, 2, 3].map(|at| files.get(at).map_or(-1, AsRawFd::as_raw_fd).into()),

@@ -126,12 +126,12 @@ impl Neighbour {
         if let Some(Some(error)) = calls.get(&device) {
             return Err(error.clone());
         }
-        let Contact { name, cookie } = self.contact;
         if memory.is_none()
             && calls.is_empty()
-            && let Some(files) = Files::find(name, cookie)
+            && let Some(files) = Files::find(self.contact)
         {
-            *memory = Some(Memory::new(files, self.single_copy.then_some(name.pid()))?.into());
+            let pid = self.single_copy.then_some(self.contact.name.pid());
+            *memory = Some(Memory::new(files, pid)?.into());
         }
         let Some(memory) = memory else { return Ok(None) };
         if device == 0 {
