@@ -7,19 +7,10 @@ use bytelane::raw::Event;
 use bytelane::{Address, Error, Peer};
 use bytelane_tests::{Child, limited};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::node::{Node, numbered, wait_for};
 use crate::process::{go_quiet, spawn, two_sides};
-
-fn signal(child: &Child, signal: Signal) {
-    kill_process(Pid::from_child(&child.0), signal).unwrap();
-}
-
-fn stop(child: &Child) {
-    signal(child, Signal::STOP);
-    child.wait_until_stopped();
-}
 
 /// A child that has two devices, and says where the unopened one is.
 fn introduce_and_go_quiet(parent: Address) {
@@ -43,7 +34,7 @@ fn a_death_is_noticed_in_two_seconds_though_all_others_are_stopped() {
     let parent = || {
         let mut node = Node::start(&[]);
         let mut children = children(&mut node, 40);
-        children.iter().for_each(|(child, ..)| stop(child));
+        children.iter().for_each(|(child, ..)| child.stop());
         for _ in 0..2 {
             let (child, peer, _) = children.swap_remove(17);
             drop(child);
@@ -63,12 +54,12 @@ fn calls_to_stopped_peers_hold_up_no_other_and_are_answered_later() {
         let children = children(&mut node, 7);
         let peers = Vec::from_iter(children.iter().map(|child| node.connect(&child.2)));
         for ((child, ..), &peer) in children.iter().zip(&peers).skip(1) {
-            stop(child);
+            child.stop();
             assert!(!node.try_send(peer, b"early"));
         }
         node.send(peers[0], b"past them");
         for ((child, ..), &peer) in children.iter().zip(&peers).skip(1) {
-            signal(child, Signal::CONT);
+            child.resume();
             node.send(peer, b"late");
         }
         assert!(node.device.poll().is_none());
