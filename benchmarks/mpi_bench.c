@@ -5,7 +5,8 @@
  * Prints one line per figure: METRIC BYTES VALUE UNIT.
  *
  * By default every message reuses one untouched buffer, as is customary, which flatters every
- * copy. With --touch the sender writes each payload and the receiver reads it.
+ * copy. With --touch the sender writes each payload and the receiver reads it, as they always do in
+ * the patterns of mpi_patterns.h.
  * --threads asks for MPI_THREAD_MULTIPLE, so that the library takes its locks.
  * --time is how long each figure is measured for, after warming up.
  */
@@ -16,63 +17,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "crossing.h"
+#include "mpi_patterns.h"
 #include "timing.h"
+#include "traffic.h"
 
-enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64, PAYLOAD_TAG = 1, ACK_TAG = 2 };
+enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64 };
 
-/* The window shrinks to fit in this, so that rounds stay short and touched buffers few. */
+/* A stream's window shrinks to fit in this, so that rounds stay short and touched buffers few. */
 static const size_t WINDOW_BYTES = 64 << 20;
 
-static int rank, peer;
 static bool touch;
-
-struct traffic {
-    void (*round)(const struct traffic *);
-    int size;
-    int window;
-    size_t stride; /* From one message's buffer to the next; 0 when they share one. */
-    unsigned char *outgoing, *incoming;
-    unsigned char stamp; /* Fills this round's payloads. */
-};
-
-static _Noreturn void fail(const char *problem, const char *subject)
-{
-    fprintf(stderr, "mpi_bench: %s: %s\n", problem, subject);
-    MPI_Abort(MPI_COMM_WORLD, 2);
-    exit(2);
-}
-
-static unsigned char *write_payload(const struct traffic *traffic, int message)
-{
-    unsigned char *payload = traffic->outgoing + message * traffic->stride;
-    if (touch)
-        memset(payload, traffic->stamp, traffic->size);
-    return payload;
-}
-
-static void read_payload(const struct traffic *traffic, int message)
-{
-    if (!touch)
-        return;
-    const unsigned char *payload = traffic->incoming + message * traffic->stride;
-    unsigned char difference = 0;
-    for (int i = 0; i < traffic->size; i++)
-        difference |= payload[i] ^ traffic->stamp;
-    if (difference)
-        fail("the transport is broken", "a payload arrived changed");
-}
-
-static void send_one(const struct traffic *traffic)
-{
-    MPI_Send(write_payload(traffic, 0), traffic->size, MPI_BYTE, peer, PAYLOAD_TAG, MPI_COMM_WORLD);
-}
-
-static void receive_one(const struct traffic *traffic)
-{
-    MPI_Recv(traffic->incoming, traffic->size, MPI_BYTE, peer, PAYLOAD_TAG, MPI_COMM_WORLD,
-             MPI_STATUS_IGNORE);
-    read_payload(traffic, 0);
-}
 
 static void start_sends(const struct traffic *traffic, MPI_Request *requests)
 {
@@ -84,8 +39,8 @@ static void start_sends(const struct traffic *traffic, MPI_Request *requests)
 static void start_receives(const struct traffic *traffic, MPI_Request *requests)
 {
     for (int i = 0; i < traffic->window; i++)
-        MPI_Irecv(traffic->incoming + i * traffic->stride, traffic->size, MPI_BYTE, peer,
-                  PAYLOAD_TAG, MPI_COMM_WORLD, &requests[i]);
+        MPI_Irecv(place_of(traffic, i), traffic->size, MPI_BYTE, peer, PAYLOAD_TAG, MPI_COMM_WORLD,
+                  &requests[i]);
 }
 
 static void finish_sends(const struct traffic *traffic, MPI_Request *requests)
@@ -100,7 +55,7 @@ static void finish_receives(const struct traffic *traffic, MPI_Request *requests
         read_payload(traffic, i);
 }
 
-static void ping_pong(const struct traffic *traffic)
+static void ping_pong(struct traffic *traffic)
 {
     if (rank == 0) {
         send_one(traffic);
@@ -111,7 +66,7 @@ static void ping_pong(const struct traffic *traffic)
     }
 }
 
-static void stream_one_way(const struct traffic *traffic)
+static void stream_one_way(struct traffic *traffic)
 {
     MPI_Request requests[WINDOW];
     if (rank == 0) {
@@ -125,7 +80,7 @@ static void stream_one_way(const struct traffic *traffic)
     }
 }
 
-static void stream_both_ways(const struct traffic *traffic)
+static void stream_both_ways(struct traffic *traffic)
 {
     MPI_Request sends[WINDOW], receives[WINDOW];
     start_receives(traffic, receives);
@@ -136,15 +91,24 @@ static void stream_both_ways(const struct traffic *traffic)
 
 static const struct metric {
     const char *name;
-    void (*round)(const struct traffic *);
-    int window;
-    int directions;
+    void (*round)(struct traffic *);
+    int window;     /* The messages of a round in one direction, each with its buffer. */
+    int directions; /* Those whose messages a round's time is divided among; 0 for a whole round's. */
     enum unit { MICROSECONDS, GIGABYTES_PER_SECOND, MILLION_MESSAGES_PER_SECOND } unit;
+    bool is_pattern;
 } METRICS[] = {
-    {"latency", ping_pong, 1, 2, MICROSECONDS},
-    {"bandwidth", stream_one_way, WINDOW, 1, GIGABYTES_PER_SECOND},
-    {"two-way", stream_both_ways, WINDOW, 2, GIGABYTES_PER_SECOND},
-    {"rate", stream_one_way, WINDOW, 1, MILLION_MESSAGES_PER_SECOND},
+    {"latency", ping_pong, 1, 2, MICROSECONDS, false},
+    {"bandwidth", stream_one_way, WINDOW, 1, GIGABYTES_PER_SECOND, false},
+    {"two-way", stream_both_ways, WINDOW, 2, GIGABYTES_PER_SECOND, false},
+    {"rate", stream_one_way, WINDOW, 1, MILLION_MESSAGES_PER_SECOND, false},
+    {"halo", halo, FACES, 0, MICROSECONDS, true},
+    {"strided", strided, ROW_LENGTH, 0, MICROSECONDS, true},
+    {"transpose", transpose, 1, 0, MICROSECONDS, true},
+    {"dot", dot, 1, 0, MICROSECONDS, true},
+    {"updates", updates, UPDATES, 1, MICROSECONDS, true},
+    {"deep", deep, DEPTH, 1, MICROSECONDS, true},
+    {"busy", busy, 1, 0, MICROSECONDS, true},
+    {"blocking", blocking, 1, 0, MICROSECONDS, true},
 };
 
 static size_t round_up(size_t bytes, size_t unit)
@@ -163,30 +127,38 @@ static unsigned char *resident_buffer(size_t bytes)
 static struct traffic prepare_traffic(const struct metric *metric, int size)
 {
     int window = metric->window;
-    size_t stride = touch ? round_up(size, CACHE_LINE) : 0;
-    while (window > 1 && (size_t)window * size > WINDOW_BYTES)
+    bool touches = touch || metric->is_pattern;
+    size_t stride = touches ? round_up(size, CACHE_LINE) : 0;
+    while (!metric->is_pattern && window > 1 && (size_t)window * size > WINDOW_BYTES)
         window /= 2;
     size_t bytes = (window - 1) * stride + size;
-    return (struct traffic){.round = metric->round, .size = size, .window = window, .stride = stride,
-                            .outgoing = resident_buffer(bytes), .incoming = resident_buffer(bytes)};
+    return (struct traffic){.round = metric->round, .touch = touches, .size = size, .window = window,
+                            .stride = stride, .outgoing = resident_buffer(bytes),
+                            .incoming = resident_buffer(bytes), .type = MPI_DATATYPE_NULL};
 }
 
 static void run_traffic(void *work, long rounds)
 {
     struct traffic *traffic = work;
+    traffic->timed_seconds = 0;
     for (long i = 0; i < rounds; i++) {
         traffic->stamp++;
         traffic->round(traffic);
     }
+    traffic->timed_seconds /= rounds;
 }
 
 static double seconds_per_message(const struct metric *metric, int size)
 {
     struct traffic traffic = prepare_traffic(metric, size);
     double seconds = seconds_per_round(run_traffic, &traffic);
+    if (traffic.timed_seconds > 0)
+        seconds = traffic.timed_seconds;
+    if (traffic.type != MPI_DATATYPE_NULL)
+        MPI_Type_free(&traffic.type);
     free(traffic.outgoing);
     free(traffic.incoming);
-    return seconds / (traffic.window * metric->directions);
+    return metric->directions ? seconds / (traffic.window * metric->directions) : seconds;
 }
 
 static void print_figure(const struct metric *metric, int size, double seconds)
@@ -210,7 +182,7 @@ static const struct metric *find_metric(const char *name)
     for (size_t i = 0; i < sizeof METRICS / sizeof *METRICS; i++)
         if (strcmp(name, METRICS[i].name) == 0)
             return &METRICS[i];
-    fail("expected latency, bandwidth, two-way or rate", name);
+    fail("no such metric; scripts/compare --help lists them", name);
 }
 
 static void measure(const char *figure)
@@ -219,6 +191,12 @@ static void measure(const char *figure)
     long size;
     if (sscanf(figure, "%15[^:]:%ld%c", name, &size, &excess) != 2 || size < 0 || size > INT_MAX)
         fail("expected METRIC:BYTES, with less than 2 GiB", figure);
+    if (strcmp(name, "crossing") == 0) {
+        double seconds = seconds_per_crossing(rank);
+        if (rank == 0)
+            printf("crossing %ld %g ns\n", size, seconds * 1e9);
+        return;
+    }
     const struct metric *metric = find_metric(name);
     double seconds = seconds_per_message(metric, size);
     if (rank == 0)

@@ -1,12 +1,13 @@
 //! What is measured.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::size::Size;
 
-/// A sweep covers the powers of two up to 16 MiB.
-const LARGEST_SWEEP_EXPONENT: u32 = 24;
+/// A sweep covers the powers of two from 8 B to 4 MiB.
+const SWEEP_EXPONENTS: RangeInclusive<u32> = 3..=22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -14,6 +15,15 @@ pub enum Metric {
     Bandwidth,
     TwoWay,
     Rate,
+    Halo,
+    Strided,
+    Transpose,
+    Dot,
+    Updates,
+    Deep,
+    Busy,
+    Blocking,
+    Crossing,
     AllReduce,
     StartUp,
     IdlePoll,
@@ -27,7 +37,13 @@ pub enum Metric {
 
 impl Metric {
     /// Those between two ranks, which can be asked for by name.
-    const OF_PAIRS: [Self; 4] = [Self::Latency, Self::Bandwidth, Self::TwoWay, Self::Rate];
+    const OF_PAIRS: [Self; 12] = {
+        use Metric::*;
+        [
+            Latency, Bandwidth, TwoWay, Rate, Halo, Strided, Transpose, Dot, Updates, Deep, Busy,
+            Blocking,
+        ]
+    };
 
     pub fn name(self) -> &'static str {
         match self {
@@ -35,6 +51,15 @@ impl Metric {
             Self::Bandwidth => "bandwidth",
             Self::TwoWay => "two-way",
             Self::Rate => "rate",
+            Self::Halo => "halo",
+            Self::Strided => "strided",
+            Self::Transpose => "transpose",
+            Self::Dot => "dot",
+            Self::Updates => "updates",
+            Self::Deep => "deep",
+            Self::Busy => "busy",
+            Self::Blocking => "blocking",
+            Self::Crossing => "crossing",
             Self::AllReduce => "all-reduce",
             Self::StartUp => "start-up",
             Self::IdlePoll => "idle-poll",
@@ -49,15 +74,34 @@ impl Metric {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::AllReduce => "us",
+            Self::Latency
+            | Self::AllReduce
+            | Self::Halo
+            | Self::Strided
+            | Self::Transpose
+            | Self::Dot
+            | Self::Updates
+            | Self::Deep
+            | Self::Busy
+            | Self::Blocking => "us",
             Self::Bandwidth | Self::TwoWay => "GB/s",
             Self::Rate => "Mmsg/s",
             Self::StartUp | Self::Init => "s",
             Self::AllToAll | Self::Launch => "ms",
             Self::Descriptors => "files",
             Self::Memory | Self::Addresses => "MB",
-            Self::IdlePoll => "ns",
+            Self::IdlePoll | Self::Crossing => "ns",
         }
+    }
+
+    /// Whether more is better.
+    pub fn is_speed(self) -> bool {
+        matches!(self, Self::Bandwidth | Self::TwoWay | Self::Rate)
+    }
+
+    /// Whether it is one of `mpi_patterns.h`.
+    pub fn is_pattern(self) -> bool {
+        Self::OF_PAIRS.contains(&self) && self != Self::Latency && !self.is_speed()
     }
 }
 
@@ -111,7 +155,7 @@ impl FromStr for Series {
 }
 
 pub fn sweep() -> Vec<Size> {
-    (0..=LARGEST_SWEEP_EXPONENT).map(|exponent| Size(1 << exponent)).collect()
+    SWEEP_EXPONENTS.map(|exponent| Size(1 << exponent)).collect()
 }
 
 #[cfg(test)]
@@ -129,7 +173,7 @@ mod tests {
     #[test]
     fn a_bare_metric_is_a_sweep() {
         let Series(figures) = "rate".parse().unwrap();
-        assert_eq!(figures.first(), Some(&Figure::new(Metric::Rate, 1)));
-        assert_eq!(figures.last(), Some(&Figure::new(Metric::Rate, 16 * MIB)));
+        assert_eq!(figures.first(), Some(&Figure::new(Metric::Rate, 8)));
+        assert_eq!(figures.last(), Some(&Figure::new(Metric::Rate, 4 * MIB)));
     }
 }

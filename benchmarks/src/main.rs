@@ -18,6 +18,7 @@ mod size;
 mod suite;
 mod table;
 mod target;
+mod threads;
 mod ucx;
 
 use std::path::PathBuf;
@@ -36,8 +37,9 @@ use crate::suite::Suite;
 #[derive(Parser)]
 #[command(bin_name = "scripts/compare")]
 struct Options {
-    /// latency, bandwidth, two-way or rate, with sizes as in `latency:8,64k,1MiB`. Without sizes,
-    /// every power of two up to 16 MiB [default: the figures that have a target]
+    /// latency, bandwidth, two-way or rate, or one of the patterns halo, strided, transpose, dot,
+    /// updates, deep, busy and blocking, with sizes as in `latency:8,64k,1MiB`. Without sizes, every
+    /// power of two from 8 B to 4 MiB [default: the figures that have a target]
     #[arg(value_name = "METRIC[:SIZES]")]
     series: Vec<Series>,
     /// How many times each contender runs; with --peers the default is 7
@@ -61,6 +63,12 @@ struct Options {
     /// latency, bandwidth and two-way]
     #[arg(long, group = "mode", conflicts_with = "noise")]
     peers: bool,
+    /// Measure the patterns of applications, at the sizes that have a target
+    #[arg(long, conflicts_with = "series")]
+    patterns: bool,
+    /// Measure two threads of one rank, each exchanging with itself, against two such ranks
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
+    own_threads: bool,
     #[command(flatten)]
     files: peers::Files,
     /// Measure the bandwidth of an rsmpi program that sends plain Vecs
@@ -93,6 +101,9 @@ struct Options {
 
 impl Options {
     fn chosen_figures(&self) -> Option<Vec<Figure>> {
+        if self.patterns {
+            return Some([&target::APPLICATION_PATTERNS[..], &target::HARD_PATTERNS].concat());
+        }
         let figures = self.series.iter().flat_map(|series| &series.0);
         (!self.series.is_empty()).then(|| figures.copied().collect())
     }
@@ -153,6 +164,7 @@ fn main() -> ExitCode {
             noise,
         ),
         Options { launch: true, pairs, .. } => launch::compare(pairs),
+        Options { own_threads: true, pairs, .. } => threads::compare(pairs),
         _ => compare_btls(&options),
     };
     match result {

@@ -35,7 +35,7 @@ impl Rounds {
         self.values(0, figure).zip(self.values(baseline, figure)).collect()
     }
 
-    fn values(&self, contender: usize, figure: usize) -> impl Iterator<Item = f64> {
+    pub fn values(&self, contender: usize, figure: usize) -> impl Iterator<Item = f64> {
         self.0[contender].iter().map(move |round| round[figure])
     }
 }

@@ -25,7 +25,9 @@ impl Suite {
         osu: Option<&Path>,
         figures: &[Figure],
     ) -> Result<Option<Self>, String> {
-        if let Some(folder) = osu {
+        if (netpipe || osu.is_some()) && figures.iter().any(|figure| figure.metric.is_pattern()) {
+            Err("--netpipe and --osu have no application patterns; leave those out".into())
+        } else if let Some(folder) = osu {
             let mut programs = figures.iter().map(|figure| folder.join(osu_program(figure.metric)));
             if let Some(missing) = programs.find(|program| !program.is_file()) {
                 let remedy =

@@ -26,10 +26,7 @@ pub fn print(
     }
 }
 
-pub fn verdict(comparison: &Comparison, targets: &[(Figure, Target)]) -> String {
-    match targets.iter().find(|entry| entry.0 == comparison.figure) {
-        Some((_, target)) if target.is_met_by(comparison.ratio.median) => format!("{target} met"),
-        Some((_, target)) => format!("{target} MISSED"),
-        None => "-".into(),
-    }
+fn verdict(comparison: &Comparison, targets: &[(Figure, Target)]) -> String {
+    let entry = targets.iter().find(|entry| entry.0 == comparison.figure);
+    entry.map_or("-".into(), |(_, target)| target.verdict(comparison.ratio.median))
 }

@@ -4,10 +4,7 @@ use std::fmt;
 
 use crate::contender::Conditions;
 use crate::figure::Figure;
-use crate::figure::Metric::{
-    Addresses, AllReduce, AllToAll, Bandwidth, Descriptors, IdlePoll, Init, Latency, Launch,
-    Memory, Rate, StartUp,
-};
+use crate::figure::Metric::*;
 use crate::size::{KIB, MIB};
 
 /// These hold for the default conditions, and are also the figures measured by default.
@@ -53,6 +50,7 @@ const NO_SLOWER: Target = Target::AtMost(1.0);
 pub const AGAINST_TCP: &[(Figure, Target)] = &[
     (Figure::new(Latency, 8), Target::AtMost(0.9)),
     (Figure::new(Rate, 8), Target::AtLeast(5.0)),
+    (Figure::new(Blocking, 8), NO_SLOWER),
     (Figure::new(Bandwidth, MIB), Target::AtLeast(1.0)),
 ];
 
@@ -84,6 +82,10 @@ pub const PLUGIN_AGAINST_NATIVE: &[(Figure, Target)] =
 pub const THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
     &[(Figure::new(Latency, 8), Target::Within(0.1)), (Figure::new(Rate, 8), Target::Within(0.1))];
 
+/// Likewise for MPI's threads, each of which exchanges with its own rank.
+pub const MPI_THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
+    &[(Figure::new(Latency, 8), Target::AtMost(1.2))];
+
 /// Those against vader, or on two hosts the tcp BTL, that hold under `conditions`.
 pub fn against_open_mpi(conditions: Conditions, hosts: bool) -> &'static [(Figure, Target)] {
     match (conditions, hosts) {
@@ -96,14 +98,36 @@ pub fn against_open_mpi(conditions: Conditions, hosts: bool) -> &'static [(Figur
     }
 }
 
-/// Never more than 5% behind.
-pub fn against_best_peer(figure: Figure) -> Target {
-    if figure.metric == Latency { Target::AtMost(1.05) } else { Target::AtLeast(0.95) }
-}
+/// The patterns of applications, whose times are also averaged.
+pub const APPLICATION_PATTERNS: [Figure; 7] = [
+    Figure::new(Halo, 256),
+    Figure::new(Halo, 8 * KIB),
+    Figure::new(Halo, 128 * KIB),
+    Figure::new(Strided, 64 * KIB),
+    Figure::new(Transpose, 2 * MIB),
+    Figure::new(Dot, 8),
+    Figure::new(Updates, 16),
+];
 
-/// ob1 itself caps a stream of short messages, so there only the peers under it count.
-pub fn is_capped_by_ob1(figure: Figure) -> bool {
-    figure.metric != Latency && figure.size.0 < KIB
+/// The other patterns on one node.
+pub const HARD_PATTERNS: [Figure; 2] = [Figure::new(Deep, 8), Figure::new(Busy, 256 * KIB)];
+
+/// The geometric means of the times over the best peer's.
+pub const MEAN_OF_SWEEPS: Target = Target::AtMost(0.7);
+pub const MEAN_OF_APPLICATION_PATTERNS: Target = Target::AtMost(0.82);
+
+/// For the time over the best peer's.
+pub fn against_best_peer(Figure { metric, size }: Figure, is_touched: bool) -> Target {
+    Target::AtMost(match (metric, size.0) {
+        (Latency, 8) => 0.85,
+        (Latency, bytes) if bytes == 4 * KIB => 0.75,
+        (Latency, bytes) if bytes == 64 * KIB => 0.9,
+        (Rate | Bandwidth, 8) => 0.75,
+        (TwoWay, bytes) if bytes >= 64 * KIB && !is_touched => 1.25,
+        (Deep, _) => 0.5,
+        (Busy, _) => 1.25,
+        _ => 1.05,
+    })
 }
 
 pub fn figures(targets: &[(Figure, Target)]) -> Vec<Figure> {
@@ -119,12 +143,16 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn is_met_by(self, ratio: f64) -> bool {
+    fn is_met_by(self, ratio: f64) -> bool {
         match self {
             Self::AtMost(limit) => ratio <= limit,
             Self::AtLeast(limit) => ratio >= limit,
             Self::Within(margin) => (1.0 - margin..=1.0 + margin).contains(&ratio),
         }
+    }
+
+    pub fn verdict(self, ratio: f64) -> String {
+        format!("{self} {}", if self.is_met_by(ratio) { "met" } else { "MISSED" })
     }
 }
 

@@ -1,5 +1,6 @@
 //! bytelane against every other MPI transport, in one run.
 
+mod distance;
 mod library;
 mod other_mpi;
 mod plot;
@@ -59,13 +60,15 @@ pub fn compare(
     // The bare limits take the last turn. They are those of one node, with CMA.
     let bare = (!hosts && !conditions.no_cma).then(Bare::new);
     let turns = contenders.len() + usize::from(bare.is_some());
+    let measured = if hosts { figures.clone() } else { distance::with_crossings(&figures) };
     let rounds = Rounds::run(turns, rounds, |turn| match &bare {
         Some(bare) if turn == contenders.len() => bare.measure_every_limit(),
-        _ => contenders[turn].measure(&figures),
+        _ => contenders[turn].measure(&measured),
     })?;
 
-    let standings = Standings { entries: &entries, figures: &figures, rounds: &rounds };
-    standings.print();
+    let standings =
+        Standings { entries: &entries, figures: &figures, measured: &measured, rounds: &rounds };
+    standings.print(conditions.touch);
     if bare.is_some() {
         bare::print_limits(&rounds, contenders.len());
     }
@@ -84,7 +87,7 @@ fn field(conditions: Conditions, hosts: Option<TwoHosts>) -> Vec<(Entry, Box<dyn
     let mut field: Vec<(_, Box<dyn Contender>)> = Vec::new();
     for btl in [Btl::Bytelane, own_btl] {
         let title = format!("Open MPI, {}", btl.name());
-        let entry = Entry { name: btl.name().into(), title, under_ob1: true };
+        let entry = Entry { name: btl.name().into(), title };
         field.push((entry, Box::new(OpenMpi::new(btl, conditions).across(hosts))));
     }
 
@@ -98,7 +101,7 @@ fn field(conditions: Conditions, hosts: Option<TwoHosts>) -> Vec<(Entry, Box<dyn
         ("mpich5", "MPICH 5", &mpich_5, Transport::Mpich),
     ]
     .map(|(name, title, library, transport)| {
-        let entry = Entry { name: name.into(), title: title.into(), under_ob1: transport == ob1 };
+        let entry = Entry { name: name.into(), title: title.into() };
         let peer = |library| OtherMpi { name: name.into(), library, transport, conditions, hosts };
         (entry, library.clone().map(peer).and_then(OtherMpi::tried))
     });

@@ -75,9 +75,7 @@ fn curve(standings: &Standings, contender: usize, metric: Metric) -> Curve {
     let mut points: Curve = figures
         // A logarithmic axis has no place for empty messages.
         .filter(|(_, figure)| figure.metric == metric && figure.size.0 > 0)
-        .map(|(index, figure)| {
-            (figure.size.0 as f64, standings.rounds.quartiles(contender, index).median)
-        })
+        .map(|(index, figure)| (figure.size.0 as f64, standings.value(contender, index).median))
         .collect();
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
     points
@@ -92,7 +90,7 @@ fn draw_panel<Y>(area: &Area, metric: Metric, curves: &[Curve], y: Y) -> Result<
 where
     Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
 {
-    let better = if metric == Metric::Latency { "lower" } else { "higher" };
+    let better = if metric.is_speed() { "higher" } else { "lower" };
     let (left, right) = extent(curves, |point| point.0);
     let mut chart = ChartBuilder::on(area)
         .caption(format!("{}, {} ({better} is better)", metric.name(), metric.unit()), (FONT, 17))
