@@ -15,7 +15,15 @@ static const opal_data_type_t TYPE_BOOL = OPAL_BOOL, TYPE_BYTES = OPAL_BYTE_OBJE
     TYPE_SIZE = OPAL_SIZE, TYPE_STRING = OPAL_STRING, TYPE_U32 = OPAL_UINT32;
 #endif
 
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/bml/base/base.h"
+#include "ompi/mca/pml/base/base.h"
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+#include "ompi/message/message.h"
+#include "ompi/runtime/mpiruntime.h"
+#include "ompi/runtime/params.h"
 #include "opal/constants.h"
+#include "opal/datatype/opal_datatype_internal.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/btl/btl.h"
 #include "opal/util/output.h"

@@ -18,10 +18,22 @@ const ITEMS: &[&str] = &[
     "opal_(proc_local_get|proc_t|process_info|uses_threads|(proc|datatype)_t_class)",
     "OPAL_(SUCCESS|DATATYPE_FLAG_.*|.*_VERSION)",
     "CONVERTOR_.*",
+    // The PML
+    "mca_pml_base_(component_t|module_t|pml|pml_check_selected|selected_component)",
+    "mca_pml_base_bsend_request_(alloc_buf|free)|mca_bml_base_init|mca_base_var_find",
+    "ompi_(communicator|group|message|proc|request)_t(_class)?|ompi_wait_sync_t",
+    "ompi_(request|message)_f_to_c_table|ompi_request_(empty|functions|null)|ompi_message_null",
+    "ompi_group_translate_ranks|ompi_mpi_abort|PMPI_Finalized|OMPI_GROUP_DENSE",
+    "MPI_(ANY_SOURCE|ANY_TAG|ERR_BUFFER|ERR_NO_MEM|ERR_REQUEST|ERR_TRUNCATE|UNDEFINED)",
+    "opal_convertor_(create|prepare_for_send|prepare_for_recv|unpack)|opal_local_arch",
+    "opal_pointer_array_(add|set_item)|opal_progress|opal_progress_yield_when_idle",
+    "dt_elem_desc|opal_datatype_basicDatatypes",
     // Open MPI 4.1
     "opal_pmix|opal_pmix_pdata_t|OPAL_PMIX_GLOBAL|TYPE_(BOOL|BYTES|SIZE|STRING|U32)",
     // Open MPI 5
     "opal_accelerator|opal_accelerator_base_selected_component|opal_pmix_convert_jobid",
+    "ompi_comm_get_remote_cid_from_pmix|OMPI_COMM_GLOBAL_INDEX",
+    "MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID",
     "PMIx_(Put|Get|Publish|Lookup)|PMIX_(GLOBAL|BOOL|BYTE_OBJECT|SIZE|STRING|UINT32)",
 ];
 
@@ -80,7 +92,12 @@ impl OpenMpi {
     fn internal_headers(&self, version: &str) -> Result<Vec<String>> {
         if let Some(source) = variable("OPEN_MPI_SOURCE") {
             let debug = variable("OPEN_MPI_DEBUG").unwrap_or_else(|| "0".into());
-            let includes = [format!("-I{source}"), format!("-I{source}/opal/include")];
+            let includes = [
+                format!("-I{source}"),
+                format!("-I{source}/opal/include"),
+                format!("-I{source}/ompi/include"),
+                format!("-I{source}/orte/include"),
+            ];
             return Ok([format!("-DOPAL_ENABLE_DEBUG={debug}")]
                 .into_iter()
                 .chain(includes)
@@ -109,12 +126,18 @@ fn generate() -> Result<()> {
     };
     println!("cargo::rustc-check-cfg=cfg(open_mpi, values(\"4\", \"5\"))");
     println!("cargo::rustc-cfg=open_mpi=\"{major}\"");
+    // From 5.0.7, Open MPI can tell by which number another process knows a communicator.
+    println!("cargo::rustc-check-cfg=cfg(remote_contexts)");
+    if version.strip_prefix("5.0.").and_then(|release| release.parse::<u32>().ok()) >= Some(7) {
+        println!("cargo::rustc-cfg=remote_contexts");
+    }
 
     for folder in &mpi.libraries {
         println!("cargo::rustc-link-search=native={}", folder.display());
     }
     // PMIx comes with it, and so is the copy that Open MPI uses.
     println!("cargo::rustc-link-lib=open-pal");
+    println!("cargo::rustc-link-lib=mpi");
     // Open MPI unloads its components, and thread-local destructors may run later than that.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 

@@ -23,6 +23,15 @@ impl Btl {
         }
     }
 
+    /// The PML that runs with it. For bytelane that is its own, unless `TEST_PML` says `ob1`.
+    pub fn pml(self) -> &'static str {
+        match (self, env::var("TEST_PML").as_deref()) {
+            (Self::Bytelane, Ok("bytelane") | Err(_)) => "bytelane",
+            (Self::Vader | Self::Tcp, _) | (_, Ok("ob1")) => "ob1",
+            (_, Ok(other)) => panic!("TEST_PML is `{other}`; set it to `bytelane` or `ob1`"),
+        }
+    }
+
     /// Its name in `--mca btl`.
     pub fn name(self) -> &'static str {
         match self {

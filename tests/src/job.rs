@@ -28,6 +28,7 @@ enum Place {
 #[derive(Clone, Debug)]
 #[must_use = "a job does nothing until it is run"]
 pub struct Job {
+    pml: &'static str,
     btl: Btl,
     fallback: Option<Btl>,
     ranks: usize,
@@ -56,6 +57,7 @@ impl Job {
     /// Like [`Job::new`], on the given BTL.
     pub fn on(btl: Btl, program: impl AsRef<Path>) -> Self {
         Self {
+            pml: btl.pml(),
             btl,
             fallback: None,
             ranks: 2,
@@ -111,10 +113,14 @@ impl Job {
         Self { open_mpi: Some(prefix.to_owned()), ..self }
     }
 
-    /// Lets Open MPI use a second BTL.
+    /// Lets Open MPI use a second BTL, which takes ob1.
     pub fn with_fallback(self, btl: Btl) -> Self {
-        let fallback = Some(btl);
-        Self { fallback, ..self }
+        Self { fallback: Some(btl), pml: "ob1", ..self }
+    }
+
+    /// Sets the `pml` parameter.
+    pub fn pml(self, pml: &'static str) -> Self {
+        Self { pml, ..self }
     }
 
     /// Sets the time after which the job is killed. Waiting for other jobs does not count.
@@ -249,7 +255,7 @@ impl Job {
             .env("TMPDIR", scratch)
             .envs(self.environment.iter().cloned())
             .args(["--allow-run-as-root", "--oversubscribe"])
-            .args(["--mca", "pml", "ob1", "--mca", "btl", &btls.join(",")])
+            .args(["--mca", "pml", self.pml, "--mca", "btl", &btls.join(",")])
             .args([
                 "--bind-to",
                 if self.bound { "core" } else { "none" },

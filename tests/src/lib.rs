@@ -10,7 +10,7 @@
 //! ```
 //!
 //! `TEST_BTL=vader` runs the same jobs on Open MPI's own transports, which tells a broken test
-//! from a broken component.
+//! from a broken component. `TEST_PML=ob1` runs them on bytelane's BTL under ob1.
 
 mod btl;
 mod build;

@@ -10,6 +10,7 @@ mod pattern;
 mod posted;
 mod protocol;
 mod queues;
+mod table;
 #[cfg(test)]
 mod tests;
 mod unexpected;
@@ -23,23 +24,32 @@ pub use self::pattern::Pattern;
 use self::posted::Posted;
 pub use self::protocol::Mode;
 pub(crate) use self::protocol::{Conditions, Protocol};
-pub(crate) use self::unexpected::MessageId;
+pub(crate) use self::table::{Id as MessageId, Id as ReceiveId};
 use self::unexpected::{Body, Message, Unexpected};
 pub(crate) use self::wire::{Finish, Header};
-use crate::base::envelope::Status;
+use crate::base::envelope::{Envelope, Status};
 use crate::memory::{Memory, Remote, weight};
 use crate::messaging::{Channel, RequestId};
 use crate::{Error, Peer, Result};
 
-/// A receive: its request, and where the bytes go.
+/// Who is told of a receive's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recipient {
+    Request(RequestId),
+    /// Whoever polls the completion queue, with this number. A posted receive needs no request.
+    Program(u64),
+}
+
+/// A receive: who waits for it, and where the bytes go.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receive {
-    pub(crate) request: RequestId,
+    pub(crate) recipient: Recipient,
     pub(crate) to: Memory,
 }
 
 impl Receive {
     /// The part of its buffer that a message fills, and its result if that goes well.
+    #[inline(always)]
     fn fit(self, len: usize) -> (Memory, Result<()>) {
         let limit = self.to.bytes.len();
         let filled = self.to.part(0..len.min(limit)).expect("it lies within the buffer");
@@ -54,20 +64,20 @@ pub(crate) enum Action<P> {
     Deliver {
         payload: Option<P>,
         to: Memory,
-        request: RequestId,
+        recipient: Recipient,
         status: Status,
         result: Result<()>,
     },
-    /// Get the bytes from their sender, and then call [`Matcher::fetched`].
+    /// Get the bytes from their sender, or else collect their pieces. Then call [`Matcher::fetched`].
     Fetch {
         message: MessageId,
         peer: Peer,
-        from: Remote,
+        from: Option<Remote>,
         to: Memory,
     },
     /// End a receive whose bytes are in place, or will never be.
     Complete {
-        request: RequestId,
+        recipient: Recipient,
         status: Option<Status>,
         result: Result<()>,
     },
@@ -115,24 +125,26 @@ impl<P> Matcher<P> {
     /// A message or a request to send has come. `keep` copies its payload, if that must wait.
     ///
     /// Returns the message if no receive has taken it. A plain one is not matched, so the caller
-    /// must keep that for [`receive`](Self::receive).
+    /// must keep that for [`receive`](Self::receive). One in pieces must be fetched ahead at once.
     pub(crate) fn arrive(
         &mut self,
         (peer, channel): (Peer, Channel),
         header: Header,
         keep: impl FnOnce() -> P,
     ) -> Option<MessageId> {
-        let Header { envelope, fingerprint, len, send, remote, is_buffered } = header;
+        let Header { envelope, fingerprint, len, send, remote, is_buffered, is_in_pieces } = header;
         let status = Status { peer, envelope, fingerprint, len };
         let is_plain = channel.waits_for_credit();
-        let receive = if is_plain { None } else { self.posted.take(envelope) };
-        if let (Some(receive), None) = (receive, remote) {
+        let receive = if is_plain { None } else { self.posted.find(envelope.into()) };
+        let receive = receive.map(|slot| self.posted.take(slot));
+        let is_here = remote.is_none() && !is_in_pieces;
+        if let Some(receive) = receive.filter(|_| is_here) {
             self.deliver(None, receive, status, send);
             return None;
         }
-        let (body, weight) = match remote {
-            Some(start) => (Body::AtSender(start), 0),
-            None => (Body::Here(keep()), if channel == Channel::Note { 0 } else { weight(len) }),
+        let (body, weight) = match is_here {
+            false => (Body::AtSender(remote), 0),
+            true => (Body::Here(keep()), if channel == Channel::Note { 0 } else { weight(len) }),
         };
         let id = self.unexpected.insert(Message::new(status, body, send, is_plain), weight);
         if let Some(receive) = receive {
@@ -143,17 +155,67 @@ impl<P> Matcher<P> {
         Some(id)
     }
 
-    /// Posts a receive. It fails if `peer`, its only possible sender, is [lost](Self::lose).
-    pub(crate) fn post(&mut self, pattern: Pattern, peer: Option<Peer>, receive: Receive) {
-        match self.claim(pattern) {
-            Some(message) => self.receive(message, receive),
-            None => self.posted.insert(pattern, peer, receive),
+    /// In place of [`arrive`](Self::arrive), for a whole message whose sender awaits no answer: takes
+    /// its receive, for the caller to fill and end. That stays if it does not suit.
+    #[inline(always)]
+    pub(crate) fn take_receive(
+        &mut self,
+        envelope: Envelope,
+        suits: impl FnOnce(&Receive) -> bool,
+    ) -> Option<Option<Receive>> {
+        let slot = self.posted.find(envelope.into())?;
+        Some(if suits(self.posted.get(slot)) { Some(self.posted.take(slot)) } else { None })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_posted(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    /// The messages that a receive could match, of one context or of all.
+    pub(crate) fn unexpected(&self, context: Option<u32>) -> Vec<MessageId> {
+        self.unexpected.matchable(context)
+    }
+
+    /// Likewise for such a message that no receive awaits.
+    #[inline(always)]
+    pub(crate) fn set_aside(&mut self, status: Status, payload: P) {
+        let message = Message::new(status, Body::Here(payload), None, false);
+        let id = self.unexpected.insert(message, weight(status.len));
+        self.unexpected.enqueue(id, false);
+    }
+
+    /// In place of [`receive`](Self::receive): takes such a message, if it is at most `longest`.
+    #[inline(always)]
+    pub(crate) fn take_message(&mut self, id: MessageId, longest: usize) -> Option<(Status, P)> {
+        let Message { status, body: Body::Here(_), send: None, .. } = self.unexpected[id] else {
+            return None;
+        };
+        match (status.len <= longest).then(
+            #[inline(always)]
+            || self.unexpected.remove(id).body,
+        )? {
+            Body::Here(payload) => Some((status, payload)),
+            _ => unreachable!("it was here"),
         }
     }
 
+    /// Posts a receive for which a [`probe`](Self::probe) has found nothing. It fails if `peer`, its
+    /// only possible sender, is [lost](Self::lose).
+    #[inline(always)]
+    pub(crate) fn post(
+        &mut self,
+        pattern: Pattern,
+        peer: Option<Peer>,
+        receive: Receive,
+    ) -> ReceiveId {
+        self.posted.insert(pattern.into(), peer, receive)
+    }
+
     /// The message that a receive would get now.
+    #[inline(always)]
     pub(crate) fn probe(&mut self, pattern: Pattern) -> Option<MessageId> {
-        self.unexpected.find(pattern)
+        self.unexpected.find(pattern.into())
     }
 
     /// Like [`probe`](Self::probe), but from now on only [`receive`](Self::receive) can get it.
@@ -161,16 +223,17 @@ impl<P> Matcher<P> {
         self.probe(pattern).inspect(|&message| self.unexpected.claim(message))
     }
 
-    /// Receives a plain message, or a claimed one.
+    /// Receives a message that has no receive yet.
     pub(crate) fn receive(&mut self, message: MessageId, receive: Receive) {
+        self.unexpected.claim(message);
         self.unexpected[message].receive = Some(receive);
         self.advance(message);
     }
 
     /// Cancels a receive, unless it has matched.
-    pub(crate) fn cancel(&mut self, request: RequestId) {
-        if self.posted.remove(request).is_some() {
-            self.complete(request, None, Err(Error::Cancelled));
+    pub(crate) fn cancel(&mut self, id: ReceiveId) {
+        if let Some(receive) = self.posted.remove(id) {
+            self.complete(receive, None, Err(Error::Cancelled));
         }
     }
 
@@ -186,8 +249,8 @@ impl<P> Matcher<P> {
 
     /// Fails the receives that only `peer` could satisfy.
     pub(crate) fn lose(&mut self, peer: Peer, why: &Error) {
-        for request in self.posted.remove_those_from(peer) {
-            self.complete(request, None, Err(why.clone()));
+        for receive in self.posted.remove_those_from(peer) {
+            self.complete(receive, None, Err(why.clone()));
         }
     }
 
@@ -196,7 +259,7 @@ impl<P> Matcher<P> {
     pub(crate) fn next_fetchable(&self) -> Option<Fetchable> {
         let message = self.unexpected.oldest_fetchable().filter(|_| !self.is_full())?;
         let Message { status, body, is_plain, .. } = &self.unexpected[message];
-        let is_on_gpu = matches!(body, Body::AtSender(start) if start.key.is_gpu());
+        let is_on_gpu = matches!(body, Body::AtSender(Some(start)) if start.key.is_gpu());
         Some(Fetchable { message, len: status.len, is_plain: *is_plain, is_on_gpu })
     }
 
@@ -226,6 +289,7 @@ impl<P> Matcher<P> {
     }
 
     /// A message's status, unless it has been received or withdrawn.
+    #[inline(always)]
     pub(crate) fn status(&self, message: MessageId) -> Option<Status> {
         self.unexpected.get(message).map(|message| message.status)
     }
@@ -265,9 +329,9 @@ impl<P> Matcher<P> {
                     self.deliver(Some(payload), receive, status, send);
                 }
                 Message { body: Body::Failed(error), .. } => {
-                    self.complete(receive.request, Some(status), Err(*error));
+                    self.complete(receive, Some(status), Err(*error));
                 }
-                _ => self.complete(receive.request, Some(status), result),
+                _ => self.complete(receive, Some(status), result),
             },
         }
     }
@@ -280,12 +344,12 @@ impl<P> Matcher<P> {
 
     #[inline]
     fn deliver(&mut self, payload: Option<P>, receive: Receive, status: Status, send: Option<u64>) {
-        let ((to, result), request) = (receive.fit(status.len), receive.request);
-        self.actions.push_back(Action::Deliver { payload, to, request, status, result });
+        let ((to, result), recipient) = (receive.fit(status.len), receive.recipient);
+        self.actions.push_back(Action::Deliver { payload, to, recipient, status, result });
         self.actions.extend(send.map(|send| Action::Finish(status.peer, Finish::Done(send))));
     }
 
-    fn complete(&mut self, request: RequestId, status: Option<Status>, result: Result<()>) {
-        self.actions.push_back(Action::Complete { request, status, result });
+    fn complete(&mut self, receive: Receive, status: Option<Status>, result: Result<()>) {
+        self.actions.push_back(Action::Complete { recipient: receive.recipient, status, result });
     }
 }

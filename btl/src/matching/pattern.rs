@@ -17,26 +17,55 @@ pub struct Pattern {
 /// The number of ways to use wildcards: none, the source, the tag, or both.
 pub(super) const SHAPES: usize = 4;
 
-impl Pattern {
-    #[inline]
+const ANY_SOURCE: usize = 1;
+const ANY_TAG: usize = 2;
+
+/// A pattern in two words, which pass in registers and are quick to hash and to compare: its context
+/// and source, and its shape and tag. A wildcard's part is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Packed(u64, u64);
+
+impl Packed {
+    #[inline(always)]
+    fn new(Envelope { context, source, tag }: Envelope, shape: usize) -> Self {
+        let source = if shape & ANY_SOURCE == 0 { source } else { 0 };
+        let tag = if shape & ANY_TAG == 0 { tag as u32 } else { 0 };
+        Self(u64::from(source) << 32 | u64::from(context), (shape as u64) << 32 | u64::from(tag))
+    }
+
+    #[inline(always)]
     pub(super) fn shape(self) -> usize {
-        usize::from(self.source.is_none()) + 2 * usize::from(self.tag.is_none())
+        (self.1 >> 32) as usize % SHAPES
     }
 
-    /// The one pattern of a shape that accepts `envelope`, if there is one.
-    #[inline]
-    pub(super) fn accepting(
-        Envelope { context, source, tag }: Envelope,
-        shape: usize,
-    ) -> Option<Self> {
-        let (any_source, any_tag) = (shape & 1 != 0, shape & 2 != 0);
-        let (source, named_tag) = ((!any_source).then_some(source), (!any_tag).then_some(tag));
-        (tag >= 0 || !any_tag).then_some(Self { context, source, tag: named_tag })
+    /// The one pattern of a shape that accepts the messages which this one, with no wildcard, accepts.
+    #[inline(always)]
+    pub(super) fn widened(self, shape: usize) -> Option<Self> {
+        let envelope =
+            Envelope { context: self.0 as u32, source: (self.0 >> 32) as u32, tag: self.1 as i32 };
+        (envelope.tag >= 0 || shape & ANY_TAG == 0).then(|| Self::new(envelope, shape))
     }
 
-    #[inline]
-    pub(super) fn accepts(self, envelope: Envelope) -> bool {
-        Self::accepting(envelope, self.shape()) == Some(self)
+    /// `exact` is an envelope's.
+    #[inline(always)]
+    pub(super) fn accepts(self, exact: Self) -> bool {
+        self == exact || exact.widened(self.shape()) == Some(self)
+    }
+}
+
+impl From<Pattern> for Packed {
+    #[inline(always)]
+    fn from(Pattern { context, source, tag }: Pattern) -> Self {
+        let shape =
+            ANY_SOURCE * usize::from(source.is_none()) + ANY_TAG * usize::from(tag.is_none());
+        Self::new(Envelope { context, source: source.unwrap_or(0), tag: tag.unwrap_or(0) }, shape)
+    }
+}
+
+impl From<Envelope> for Packed {
+    #[inline(always)]
+    fn from(envelope: Envelope) -> Self {
+        Self::new(envelope, 0)
     }
 }
 

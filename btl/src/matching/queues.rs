@@ -1,100 +1,124 @@
-//! Queues of a slot map's keys, which any key can leave in constant time.
+//! Queues of a table's slots, which any slot can leave in constant time.
 
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
-use slotmap::{Key, SecondaryMap};
 
-use super::Pattern;
+use super::pattern::Packed;
+use super::table::Slot;
 
-/// A key's neighbours, or a queue's last and first. The null key stands for none.
-#[derive(Clone, Copy, Default)]
-struct Link<K> {
-    previous: K,
-    next: K,
+/// So many entries are looked at in turn. More are worth an [`Index`].
+pub(super) const FEW: usize = 4;
+
+/// It lies beyond every table.
+const NONE: Slot = Slot::MAX;
+
+/// A slot's neighbours, or a queue's last and first.
+#[derive(Clone, Copy)]
+struct Link {
+    previous: Slot,
+    next: Slot,
 }
 
-/// The links of any number of queues. A key is in at most one of them.
-#[derive(Default)]
-struct Links<K: Key>(SecondaryMap<K, Link<K>>);
-
-impl<K: Key> Links<K> {
-    #[inline]
-    fn push(&mut self, ends: &mut Link<K>, key: K) {
-        self.0.insert(key, Link { previous: ends.previous, next: K::null() });
-        self.0.get_mut(ends.previous).unwrap_or(ends).next = key;
-        ends.previous = key;
+impl Default for Link {
+    fn default() -> Self {
+        Self { previous: NONE, next: NONE }
     }
+}
 
-    /// Does nothing if `key` is in no queue.
-    #[inline]
-    fn remove(&mut self, ends: &mut Link<K>, key: K) {
-        if let Some(Link { previous, next }) = self.0.remove(key) {
-            self.0.get_mut(previous).unwrap_or(ends).next = next;
-            self.0.get_mut(next).unwrap_or(ends).previous = previous;
+/// The links of any number of queues. A slot is in at most one of them.
+#[derive(Default)]
+struct Links(Vec<Link>);
+
+impl Links {
+    #[inline(always)]
+    fn push(&mut self, ends: &mut Link, slot: Slot) {
+        if slot as usize >= self.0.len() {
+            self.grow(slot);
         }
+        self.0[slot as usize] = Link { previous: ends.previous, next: NONE };
+        self.0.get_mut(ends.previous as usize).unwrap_or(ends).next = slot;
+        ends.previous = slot;
+    }
+
+    #[cold]
+    fn grow(&mut self, slot: Slot) {
+        self.0.resize(slot as usize + 1, Link::default());
+    }
+
+    /// `slot` must be in that queue.
+    #[inline(always)]
+    fn remove(&mut self, ends: &mut Link, slot: Slot) {
+        let Link { previous, next } = self.0[slot as usize];
+        self.0.get_mut(previous as usize).unwrap_or(ends).next = next;
+        self.0.get_mut(next as usize).unwrap_or(ends).previous = previous;
     }
 }
 
 #[derive(Default)]
-pub(super) struct Queue<K: Key> {
-    links: Links<K>,
-    ends: Link<K>,
+pub(super) struct Queue {
+    links: Links,
+    ends: Link,
+    len: usize,
 }
 
-impl<K: Key> Queue<K> {
-    #[inline]
-    pub(super) fn push(&mut self, key: K) {
-        self.links.push(&mut self.ends, key);
+impl Queue {
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.len
     }
 
-    #[inline]
-    pub(super) fn remove(&mut self, key: K) {
-        self.links.remove(&mut self.ends, key);
+    #[inline(always)]
+    pub(super) fn push(&mut self, slot: Slot) {
+        self.links.push(&mut self.ends, slot);
+        self.len += 1;
     }
 
-    #[inline]
-    pub(super) fn contains(&self, key: K) -> bool {
-        self.links.0.contains_key(key)
+    /// `slot` must be in it.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, slot: Slot) {
+        self.links.remove(&mut self.ends, slot);
+        self.len -= 1;
     }
 
-    #[inline]
-    pub(super) fn front(&self) -> Option<K> {
-        Some(self.ends.next).filter(|key| !key.is_null())
+    #[inline(always)]
+    pub(super) fn front(&self) -> Option<Slot> {
+        Some(self.ends.next).filter(|&slot| slot != NONE)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = K> {
-        let next = |&key: &K| Some(self.links.0[key].next).filter(|next| !next.is_null());
+    pub(super) fn iter(&self) -> impl Iterator<Item = Slot> {
+        let next = |&slot: &Slot| Some(self.links.0[slot as usize].next).filter(|&it| it != NONE);
         std::iter::successors(self.front(), next)
     }
 }
 
 /// A queue for each pattern.
 #[derive(Default)]
-pub(super) struct Index<K: Key> {
-    links: Links<K>,
+pub(super) struct Index {
+    links: Links,
     /// Of those that are not empty.
-    ends: HashMap<Pattern, Link<K>>,
+    ends: HashMap<Packed, Link>,
 }
 
-impl<K: Key> Index<K> {
-    #[inline]
-    pub(super) fn push(&mut self, pattern: Pattern, key: K) {
-        self.links.push(self.ends.entry(pattern).or_default(), key);
+impl Index {
+    #[inline(always)]
+    pub(super) fn push(&mut self, pattern: Packed, slot: Slot) {
+        self.links.push(self.ends.entry(pattern).or_default(), slot);
     }
 
-    #[inline]
-    pub(super) fn remove(&mut self, pattern: Pattern, key: K) {
+    /// `slot` must be in the pattern's queue.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, pattern: Packed, slot: Slot) {
         if let Entry::Occupied(mut ends) = self.ends.entry(pattern) {
-            self.links.remove(ends.get_mut(), key);
-            if ends.get().next.is_null() {
+            self.links.remove(ends.get_mut(), slot);
+            if ends.get().next == NONE {
                 ends.remove();
             }
         }
     }
 
-    #[inline]
-    pub(super) fn front(&self, pattern: Pattern) -> Option<K> {
+    #[inline(always)]
+    pub(super) fn front(&self, pattern: Packed) -> Option<Slot> {
         self.ends.get(&pattern).map(|ends| ends.next)
     }
 }

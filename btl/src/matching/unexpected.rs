@@ -1,37 +1,23 @@
 //! The unexpected store: every message that has left its transport and has not been received.
 //!
-//! One that a receive can match is filed under each pattern that accepts it, so the message for a
-//! receive is the front of one queue. Only the shapes of pattern that the program uses are kept up.
+//! The oldest is looked at first. Once that fails among many, and until none is left, each is filed
+//! under the pattern of that shape which accepts it. The message for a receive is then a queue's front.
 
 use std::mem;
 use std::ops::{Index as Get, IndexMut};
 
-use slotmap::{Key, KeyData, SlotMap};
-
-use super::pattern::SHAPES;
-use super::queues::{Index, Queue};
-use super::{Pattern, Receive};
-use crate::base::envelope::{Envelope, Status};
+use super::pattern::{Packed, SHAPES};
+use super::queues::{FEW, Index, Queue};
+use super::table::{Slot, Table};
+use super::{MessageId, Receive};
+use crate::base::envelope::Status;
 use crate::memory::Remote;
 use crate::{Error, Peer};
 
-slotmap::new_key_type! {
-    pub(crate) struct MessageId;
-}
-
-impl MessageId {
-    pub(crate) fn to_bits(self) -> u64 {
-        self.data().as_ffi()
-    }
-
-    pub(crate) fn from_bits(bits: u64) -> Self {
-        KeyData::from_ffi(bits).into()
-    }
-}
-
 pub(super) enum Body<P> {
     Here(P),
-    AtSender(Remote),
+    /// Nowhere in particular, if it is about to come in pieces.
+    AtSender(Option<Remote>),
     /// On its way into a payload, or else into its receive's buffer.
     Fetching(Option<P>),
     /// In its receive's buffer.
@@ -47,28 +33,42 @@ pub(super) struct Message<P> {
     pub(super) receive: Option<Receive>,
     pub(super) is_plain: bool,
     weight: usize,
+    /// Whether it is in the queues of these names.
+    is_matchable: bool,
+    is_fetchable: bool,
 }
 
 impl<P> Message<P> {
+    #[inline(always)]
     pub(super) fn new(status: Status, body: Body<P>, send: Option<u64>, is_plain: bool) -> Self {
-        Self { status, body, send, receive: None, is_plain, weight: 0 }
+        Self {
+            status,
+            body,
+            send,
+            receive: None,
+            is_plain,
+            weight: 0,
+            is_matchable: false,
+            is_fetchable: false,
+        }
     }
 }
 
 pub(super) struct Unexpected<P> {
-    messages: SlotMap<MessageId, Message<P>>,
+    messages: Table<Message<P>>,
     /// Those that a receive can match, oldest first, and by the patterns of each shape in use.
-    matchable: Queue<MessageId>,
-    by_shape: [Option<Index<MessageId>>; SHAPES],
+    matchable: Queue,
+    by_shape: [Index; SHAPES],
+    is_filed: [bool; SHAPES],
     /// Those whose payloads are with senders who would rather not wait.
-    fetchable: Queue<MessageId>,
+    fetchable: Queue,
     weight: usize,
 }
 
 impl<P> Default for Unexpected<P> {
     fn default() -> Self {
-        let (messages, matchable, by_shape, fetchable, weight) = Default::default();
-        Self { messages, matchable, by_shape, fetchable, weight }
+        let (messages, matchable, by_shape, is_filed, fetchable, weight) = Default::default();
+        Self { messages, matchable, by_shape, is_filed, fetchable, weight }
     }
 }
 
@@ -79,67 +79,93 @@ impl<P> Unexpected<P> {
         self.weight
     }
 
+    #[inline(always)]
     pub(super) fn get(&self, id: MessageId) -> Option<&Message<P>> {
         self.messages.get(id)
     }
 
+    #[inline(always)]
     pub(super) fn insert(&mut self, message: Message<P>, weight: usize) -> MessageId {
-        let id = self.messages.insert(message);
-        self.add_weight(id, weight);
-        id
+        self.weight += weight;
+        self.messages.insert(Message { weight, ..message })
     }
 
     pub(super) fn add_weight(&mut self, id: MessageId, weight: usize) {
-        self.messages[id].weight += weight;
+        self.messages[id.slot()].weight += weight;
         self.weight += weight;
     }
 
     /// Has a message wait for a receive.
+    #[inline(always)]
     pub(super) fn enqueue(&mut self, id: MessageId, is_fetchable: bool) {
+        let message = &mut self.messages[id.slot()];
+        (message.is_fetchable, message.is_matchable) = (is_fetchable, !message.is_plain);
         if is_fetchable {
-            self.fetchable.push(id);
+            self.fetchable.push(id.slot());
         }
-        if !self.messages[id].is_plain {
-            self.matchable.push(id);
-            self.each_index(self.messages[id].status.envelope, |index, it| index.push(it, id));
+        if message.is_matchable {
+            self.matchable.push(id.slot());
+            self.each_index(id, Index::push);
         }
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline]
-    pub(super) fn find(&mut self, pattern: Pattern) -> Option<MessageId> {
-        let (oldest, shape) = (self.matchable.front()?, pattern.shape());
-        let index = self.by_shape[shape].get_or_insert_with(|| {
-            let mut index = Index::default();
-            for id in self.matchable.iter() {
-                Pattern::accepting(self.messages[id].status.envelope, shape)
-                    .inspect(|&pattern| index.push(pattern, id));
+    #[inline(always)]
+    pub(super) fn find(&mut self, pattern: Packed) -> Option<MessageId> {
+        let oldest = self.matchable.front()?;
+        let is_it = pattern.accepts(self.messages[oldest].status.envelope.into());
+        let slot = if is_it { oldest } else { self.search(pattern)? };
+        Some(self.messages.id_of(slot))
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pattern: Packed) -> Option<Slot> {
+        let shape = pattern.shape();
+        let exact = |slot: Slot| Packed::from(self.messages[slot].status.envelope);
+        if !self.is_filed[shape] {
+            if self.matchable.len() <= FEW {
+                return self.matchable.iter().find(|&slot| pattern.accepts(exact(slot)));
             }
-            index
-        });
-        match pattern.accepts(self.messages[oldest].status.envelope) {
-            true => Some(oldest),
-            false => index.front(pattern),
+            self.is_filed[shape] = true;
+            for slot in self.matchable.iter() {
+                exact(slot).widened(shape).inspect(|&it| self.by_shape[shape].push(it, slot));
+            }
         }
+        self.by_shape[shape].front(pattern)
+    }
+
+    /// Those that a receive could match, of one context or of all.
+    pub(super) fn matchable(&self, context: Option<u32>) -> Vec<MessageId> {
+        let is_its =
+            |&id: &MessageId| context.is_none_or(|it| it == self[id].status.envelope.context);
+        self.matchable.iter().map(|slot| self.messages.id_of(slot)).filter(is_its).collect()
     }
 
     /// Hides a message from [`find`](Self::find).
+    #[inline(always)]
     pub(super) fn claim(&mut self, id: MessageId) {
-        if self.matchable.contains(id) {
-            self.matchable.remove(id);
-            self.each_index(self.messages[id].status.envelope, |index, it| index.remove(it, id));
+        if mem::take(&mut self.messages[id.slot()].is_matchable) {
+            self.matchable.remove(id.slot());
+            self.each_index(id, Index::remove);
+        }
+    }
+
+    #[inline(always)]
+    fn leave_fetchable(&mut self, id: MessageId) {
+        if mem::take(&mut self.messages[id.slot()].is_fetchable) {
+            self.fetchable.remove(id.slot());
         }
     }
 
     #[inline]
     pub(super) fn oldest_fetchable(&self) -> Option<MessageId> {
-        self.fetchable.front()
+        self.fetchable.front().map(|slot| self.messages.id_of(slot))
     }
 
     /// Returns where the sender has the bytes.
-    pub(super) fn start_fetching(&mut self, id: MessageId, payload: Option<P>) -> Remote {
-        self.fetchable.remove(id);
-        match mem::replace(&mut self.messages[id].body, Body::Fetching(payload)) {
+    pub(super) fn start_fetching(&mut self, id: MessageId, payload: Option<P>) -> Option<Remote> {
+        self.leave_fetchable(id);
+        match mem::replace(&mut self.messages[id.slot()].body, Body::Fetching(payload)) {
             Body::AtSender(start) => start,
             _ => unreachable!("a message is fetched once"),
         }
@@ -150,26 +176,34 @@ impl<P> Unexpected<P> {
         let is_it =
             |message: &Message<P>| message.status.peer == peer && message.send == Some(send);
         let (id, message) = self.messages.iter().find(|(_, message)| is_it(message))?;
-        let is_waiting = message.is_plain || self.matchable.contains(id);
+        let is_waiting = message.is_plain || message.is_matchable;
         (is_waiting && !matches!(message.body, Body::Fetching(_))).then_some(id)
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: MessageId) -> Message<P> {
         self.claim(id);
-        self.fetchable.remove(id);
-        let message = self.messages.remove(id).expect("a message is removed once");
+        self.leave_fetchable(id);
+        let message = self.messages.remove(id.slot());
         self.weight -= message.weight;
         message
     }
 
-    #[inline]
-    fn each_index(&mut self, envelope: Envelope, change: impl Fn(&mut Index<MessageId>, Pattern)) {
-        for (shape, index) in self.by_shape.iter_mut().enumerate() {
-            if let Some(index) = index
-                && let Some(pattern) = Pattern::accepting(envelope, shape)
-            {
-                change(index, pattern);
-            }
+    #[inline(always)]
+    fn each_index(&mut self, id: MessageId, change: fn(&mut Index, Packed, Slot)) {
+        if self.is_filed != [false; SHAPES] {
+            self.change_indexes(id, change);
+        }
+    }
+
+    #[inline(never)]
+    fn change_indexes(&mut self, id: MessageId, change: fn(&mut Index, Packed, Slot)) {
+        let exact = Packed::from(self[id].status.envelope);
+        for shape in (0..SHAPES).filter(|&shape| self.is_filed[shape]) {
+            exact.widened(shape).inspect(|&it| change(&mut self.by_shape[shape], it, id.slot()));
+        }
+        if self.matchable.len() == 0 {
+            self.is_filed = [false; SHAPES];
         }
     }
 }
@@ -177,13 +211,15 @@ impl<P> Unexpected<P> {
 impl<P> Get<MessageId> for Unexpected<P> {
     type Output = Message<P>;
 
+    #[inline(always)]
     fn index(&self, id: MessageId) -> &Message<P> {
-        &self.messages[id]
+        self.messages.get(id).expect("the message is in the store")
     }
 }
 
 impl<P> IndexMut<MessageId> for Unexpected<P> {
+    #[inline(always)]
     fn index_mut(&mut self, id: MessageId) -> &mut Message<P> {
-        &mut self.messages[id]
+        &mut self.messages[id.slot()]
     }
 }

@@ -18,6 +18,8 @@ const AWAITS_FINISH: u16 = 2;
 /// The payload's key, address and length follow, and the payload does not.
 const AT_SENDER: u16 = 4;
 const BUFFERED: u16 = 8;
+/// The payload's length follows, and its pieces are the sender's next messages.
+const IN_PIECES: u16 = 16;
 
 /// No process has this much memory. A message that cannot be fetched holds up those behind it.
 const LONGEST_PAYLOAD: u64 = 1 << 48;
@@ -37,10 +39,27 @@ pub(crate) struct Header {
     /// Where the payload is, unless it follows.
     pub(super) remote: Option<Remote>,
     pub(super) is_buffered: bool,
+    pub(crate) is_in_pieces: bool,
 }
 
 impl Header {
     pub(crate) const LONGEST: usize = 48;
+    pub(crate) const LONGEST_EAGER: usize = 24;
+
+    /// The usual header and its flags, for those who have no time for the others.
+    pub(crate) const BARE: u16 = 0;
+
+    #[inline(always)]
+    pub(crate) fn encode_bare(Envelope { context, source, tag }: Envelope) -> [u8; 12] {
+        zerocopy::transmute!(PackedEnvelope(context.into(), source.into(), tag.into()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn decode_bare(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
+        let (PackedEnvelope(context, source, tag), rest) =
+            FromBytes::read_from_prefix(bytes).ok()?;
+        Some((Envelope { context: context.get(), source: source.get(), tag: tag.get() }, rest))
+    }
 
     /// That of a payload which follows.
     #[inline]
@@ -53,7 +72,9 @@ impl Header {
     pub(crate) fn by(self, protocol: Protocol, send: u64, start: Remote) -> Self {
         let is_buffered = protocol == Protocol::BufferedRendezvous;
         let remote = (is_buffered || protocol == Protocol::Rendezvous).then_some(start);
-        Self { send: (protocol != Protocol::Eager).then_some(send), remote, is_buffered, ..self }
+        let is_in_pieces = protocol == Protocol::EagerInPieces;
+        let send = (protocol != Protocol::Eager && !is_in_pieces).then_some(send);
+        Self { send, remote, is_buffered, is_in_pieces, ..self }
     }
 
     #[inline]
@@ -63,15 +84,14 @@ impl Header {
             flag(FINGERPRINT, self.fingerprint != 0)
                 | flag(AWAITS_FINISH, self.send.is_some())
                 | flag(AT_SENDER, self.remote.is_some())
-                | flag(BUFFERED, self.is_buffered),
+                | flag(BUFFERED, self.is_buffered)
+                | flag(IN_PIECES, self.is_in_pieces),
         )
     }
 
     #[inline]
     pub(crate) fn encode(&self) -> Head {
-        let Envelope { context, source, tag } = self.envelope;
-        let mut head =
-            Head::new(PackedEnvelope(context.into(), source.into(), tag.into()).as_bytes());
+        let mut head = Head::new(&Self::encode_bare(self.envelope));
         if self.fingerprint != 0 {
             head.append(&self.fingerprint.to_le_bytes());
         }
@@ -82,17 +102,19 @@ impl Header {
             head.append(start.to_wire().as_bytes());
             head.append(&(self.len as u64).to_le_bytes());
         }
+        if self.is_in_pieces {
+            head.append(&(self.len as u32).to_le_bytes());
+        }
         head
     }
 
     /// The header and the payload that follows it. Nothing if the message is malformed.
     #[inline]
-    pub(crate) fn decode(flags: u16, mut bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub(crate) fn decode(flags: u16, bytes: &[u8]) -> Option<(Self, &[u8])> {
         fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
             T::read_from_bytes(bytes.split_off(..size_of::<T>())?).ok()
         }
-        let PackedEnvelope(context, source, tag) = take(&mut bytes)?;
-        let envelope = Envelope { context: context.get(), source: source.get(), tag: tag.get() };
+        let (envelope, mut bytes) = Self::decode_bare(bytes)?;
         let mut header = Self { envelope, is_buffered: flags & BUFFERED != 0, ..Self::default() };
         if flags & FINGERPRINT != 0 {
             header.fingerprint = take::<U32>(&mut bytes)?.get();
@@ -103,6 +125,12 @@ impl Header {
         header.len = bytes.len();
         match flags & !FINGERPRINT {
             0 | AWAITS_FINISH => {}
+            IN_PIECES => {
+                let len = take::<U32>(&mut bytes)?.get() as usize;
+                ((1..=Protocol::LONGEST_IN_PIECES).contains(&len) && bytes.is_empty())
+                    .then_some(())?;
+                (header.len, header.is_in_pieces) = (len, true);
+            }
             flags if flags & !BUFFERED == AWAITS_FINISH | AT_SENDER => {
                 header.remote = Some(Remote::from_wire(take(&mut bytes)?));
                 let len = take::<U64>(&mut bytes)?.get();
@@ -118,7 +146,7 @@ impl Header {
     pub(crate) fn suits(&self, channel: Channel) -> bool {
         match channel {
             Channel::LongPlain => self.is_buffered,
-            Channel::Note => self.send.is_none(),
+            Channel::Note => self.send.is_none() && !self.is_in_pieces,
             _ => true,
         }
     }

@@ -19,12 +19,14 @@ pub(crate) enum Channel {
     Deadlock,
     /// A request or an answer that stands in for a put, get or atomic.
     Rma,
+    /// The next bytes of the matched message that came in pieces, and was counted whole.
+    Piece,
 }
 
 impl Channel {
-    const ALL: [Self; 8] = {
+    const ALL: [Self; 9] = {
         use Channel::*;
-        [Plain, LongPlain, Matched, Note, Finish, Credit, Deadlock, Rma]
+        [Plain, LongPlain, Matched, Note, Finish, Credit, Deadlock, Rma, Piece]
     };
 
     #[inline]

@@ -18,7 +18,7 @@ pub use self::counters::{Counters, Tally, Traffic};
 pub(crate) use self::peers::Peers;
 pub use self::requests::{Completion, MAX_HEAD};
 pub(crate) use self::requests::{Head, Issued, Limits, Owner, Request, RequestId, Requests, Work};
-pub(crate) use self::rma::Rma;
+pub(crate) use self::rma::{PIECES_PER_TURN, Rma};
 pub(crate) use self::watch::{Verdict, Watch};
 use crate::base::envelope::Status;
 use crate::transport::{Outgoing, Transport, Transports};
@@ -116,9 +116,7 @@ impl Messenger {
     /// Takes a request that is in none of its peer's queues off that peer's counts.
     fn settle(&mut self, id: RequestId) {
         let request = &mut self.requests[id];
-        let Some(peer) = request.peer.filter(|_| !matches!(request.work, Work::Receive)) else {
-            return;
-        };
+        let Some(peer) = request.peer else { return };
         let entry = &mut self.peers[peer];
         (entry.incomplete, entry.idle_looks) = (entry.incomplete - 1, 0);
         entry.emulated -= usize::from(request.work.is_emulated());

@@ -110,14 +110,20 @@ pub(crate) enum Work {
     /// A message that has gone, and ends with its receiver's finish message.
     Rendezvous,
     Transfer(Operation, Stage),
-    /// The matcher has it.
+    /// The matcher has it, and has found its message.
     Receive,
     Ended(Result<u64>, Option<Status>),
 }
 
 impl Work {
     pub(super) fn is_emulated(&self) -> bool {
-        matches!(self, Self::Transfer(_, Stage::Requesting { .. } | Stage::Requested { .. }))
+        matches!(
+            self,
+            Self::Transfer(
+                _,
+                Stage::Requesting { .. } | Stage::Requested { .. } | Stage::Pipelined { .. }
+            )
+        )
     }
 }
 
@@ -133,6 +139,8 @@ pub(crate) enum Stage {
     Requesting { sent: usize },
     /// Its request is out, and the answer is coming in.
     Requested { received: usize },
+    /// Likewise, but this end reads from the back if the pieces are late. `start..end` is missing.
+    Pipelined { start: usize, end: usize },
 }
 
 pub(crate) struct Request {
@@ -147,6 +155,8 @@ pub(crate) struct Request {
     /// The range whose key the transport has shared with the peer.
     pub(super) shared: Option<(Remote, usize)>,
     pub(crate) is_matched: bool,
+    /// It is a get whose target keeps its memory until it has had a later message from here.
+    pub(super) is_awaited: bool,
     /// It counts towards the limits, which receives and the engine's own work do not.
     is_limited: bool,
 }
@@ -159,7 +169,17 @@ impl Request {
         let is_limited =
             !matches!(owner, Owner::Gpu(_) | Owner::Nobody) && !matches!(work, Work::Receive);
         let (movable, buffer, shared) = Default::default();
-        Self { peer, owner, work, movable, buffer, shared, is_matched: false, is_limited }
+        Self {
+            peer,
+            owner,
+            work,
+            movable,
+            buffer,
+            shared,
+            is_matched: false,
+            is_awaited: false,
+            is_limited,
+        }
     }
 
     /// What a send has to send.
@@ -272,6 +292,11 @@ impl Requests {
         self.table.remove(id);
     }
 
+    /// Tells the program of the end of a receive that had no request.
+    pub(crate) fn announce(&mut self, completion: Completion) {
+        self.completions.push_back((completion, false));
+    }
+
     /// Forgets an operation that ended before its poster heard of the request.
     pub(super) fn discard(&mut self, id: RequestId) {
         let request = self.table.remove(id).expect("a running request");
@@ -301,9 +326,9 @@ impl Requests {
         !self.completions.is_empty()
     }
 
-    #[inline]
-    pub(crate) fn next_has_failed(&self) -> bool {
-        self.completions.front().is_some_and(|(completion, _)| completion.result.is_err())
+    #[inline(always)]
+    pub(crate) fn peek_completion(&self) -> Option<&Completion> {
+        self.completions.front().map(|(completion, _)| completion)
     }
 
     #[inline]

@@ -21,7 +21,7 @@ fn channel_of(label: Label) -> Channel {
 }
 
 impl Messenger {
-    /// Sends a plain message in the usual case, with no call. False says nothing about the others.
+    /// Sends a message that takes credit in the usual case, with no call. False says nothing about the others.
     #[inline(always)]
     pub(crate) fn send_quickly(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
         let (entry, len) = (&mut self.peers[peer], message.len());
@@ -35,6 +35,32 @@ impl Messenger {
             entry.traffic.sent.add(len);
         }
         sent
+    }
+
+    /// Whether pieces pay for a payload of `len` bytes, and all of them can go now.
+    pub(crate) fn takes_pieces(&mut self, peer: Peer, len: usize) -> bool {
+        let entry = &self.peers[peer];
+        entry.route.id == TransportId::Shm
+            && entry.backlog.is_empty()
+            && self.transports.shm.takes_pieces(peer, len)
+    }
+
+    /// Sends `head`, and then `body` in pieces, right after [`takes_pieces`](Self::takes_pieces).
+    ///
+    /// # Safety
+    /// `body` must be readable.
+    pub(crate) unsafe fn send_in_pieces(
+        &mut self,
+        peer: Peer,
+        head: &Outgoing<'_>,
+        body: *const [u8],
+    ) {
+        let (entry, len) = (&mut self.peers[peer], head.len() + body.len());
+        entry.allowance.spend(len);
+        entry.traffic.sent.add(len);
+        // SAFETY: the caller's promise.
+        let body = unsafe { Outgoing::from_raw(Channel::Piece.label(0), &[], body) };
+        self.transports.shm.send_in_pieces(peer, head, &body);
     }
 
     /// Sends a message at once or not at all.

@@ -5,11 +5,11 @@ use super::event::{Event, Message, Place};
 use super::payloads::Payload;
 use super::state::State;
 use crate::base::envelope::Status;
-use crate::matching::{Item, MessageId, Pattern, Receive};
+use crate::matching::{Item, MessageId, Pattern, Receive, Recipient};
 use crate::memory::Memory;
 use crate::messaging::{BATCH, Owner, Request, RequestId, Work};
 use crate::transport::{Transport, TransportId};
-use crate::{Buffer, Peer, Result};
+use crate::{Buffer, Result};
 
 /// What is next for the owner.
 pub(crate) enum Next {
@@ -21,7 +21,11 @@ pub(crate) enum Next {
 impl State {
     pub(crate) fn poll(&mut self) -> Option<Event> {
         loop {
-            match self.next(usize::MAX)? {
+            let Some(next) = self.next(usize::MAX) else {
+                self.rma.is_pipelining().then(|| self.finish_pipelines())?;
+                return self.messenger.requests.next_completion().map(Event::Completion);
+            };
+            match next {
                 Next::Event(event) => return Some(event),
                 Next::Waiting(message, status) => match self.start_fetching(message, status.len) {
                     Ok(()) => self.run_matcher(&[]),
@@ -57,7 +61,9 @@ impl State {
 
     fn next_queued(&mut self, longest: usize) -> Option<Next> {
         // A peer's going is told before the failures that it has caused.
-        if !(self.messenger.requests.next_has_failed() && self.has_arrival())
+        let has_failed =
+            self.messenger.requests.peek_completion().is_some_and(|it| it.result.is_err());
+        if !(has_failed && self.has_arrival())
             && let Some(completion) = self.messenger.requests.next_completion()
         {
             return Some(Next::Event(Event::Completion(completion)));
@@ -112,14 +118,11 @@ impl State {
     /// # Safety
     /// As for [`receive_next`](Self::receive_next).
     pub(super) unsafe fn receive_claimed(&mut self, message: MessageId, to: Memory) -> RequestId {
-        let request = self.open_receive(None);
-        self.matcher.receive(message, Receive { request, to });
+        let request =
+            self.messenger.requests.open(Request::new(None, Owner::Caller, Work::Receive));
+        self.matcher.receive(message, Receive { recipient: Recipient::Request(request), to });
         self.run_matcher(&[]);
         request
-    }
-
-    pub(super) fn open_receive(&mut self, peer: Option<Peer>) -> RequestId {
-        self.messenger.requests.open(Request::new(peer, Owner::Caller, Work::Receive))
     }
 
     /// Throws away the plain messages that have come, and the errors among them. True if there may
@@ -142,6 +145,7 @@ impl State {
     }
 
     /// The oldest matched message that `pattern` accepts, which stays where it is.
+    #[inline(always)]
     pub(crate) fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         self.matcher.probe(pattern).and_then(|message| self.matcher.status(message))
     }

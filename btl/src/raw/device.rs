@@ -13,9 +13,10 @@ use super::stalls::Awaited;
 use super::state::State;
 use super::worker::Worker;
 use crate::memory::regions::Regions;
-use crate::messaging::{Channel, Counters, Limits, MAX_HEAD, Owner};
+use crate::memory::{Memory, Remote};
+use crate::messaging::{Channel, Completion, Counters, Limits, MAX_HEAD, Owner};
 use crate::sys::handover::Entered;
-use crate::transport::shm::WakeSocket;
+use crate::transport::shm::{PIECES_FROM, WakeSocket};
 use crate::transport::{Locality, Operation, Outgoing};
 use crate::{Address, DeviceName, Error, Peer, Result};
 
@@ -27,6 +28,8 @@ pub struct Device {
     worker: Arc<Worker>,
     pub(super) engine: Engine,
     index: u16,
+    /// Matched messages up to this length are eager, and never in pieces.
+    pub(super) longest_whole: usize,
 }
 
 impl Device {
@@ -35,7 +38,8 @@ impl Device {
         if worker.owned.swap(true, Ordering::Acquire) {
             return Err(Error::device_in_use(index));
         }
-        Ok(Self { worker, engine, index })
+        let longest_whole = engine.settings().matched_eager_limit().min(PIECES_FROM - 1);
+        Ok(Self { worker, engine, index, longest_whole })
     }
 
     /// Leaves a burst open, so it is only for [`State::send_in_burst`] and [`State::receive_in_burst`].
@@ -189,6 +193,42 @@ impl Device {
         unsafe { rma.post(messenger, peer, operation, Owner::Program(context)) }.map(Posted::from)
     }
 
+    /// A get for the receiver of a rendezvous. From a local peer that is polling, both ends then copy
+    /// through their ring, which is faster than the kernel.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post). The peer must keep its memory until it has had a message that this
+    /// device sends after the get is complete.
+    pub unsafe fn fetch(
+        &mut self,
+        peer: Peer,
+        from: Remote,
+        to: Memory,
+        context: u64,
+    ) -> Result<Posted> {
+        let mut state = self.state();
+        let State { messenger, rma, .. } = &mut *state;
+        // SAFETY: the caller's promise.
+        let issued = unsafe { rma.fetch(messenger, peer, (from, to), Owner::Program(context)) }?;
+        state.finish_pipelines();
+        Ok(issued.into())
+    }
+
+    /// The completion that [`poll`](Self::poll) would give with no further work, if it `is_wanted`.
+    #[inline(always)]
+    pub fn take_completion(
+        &mut self,
+        is_wanted: impl FnOnce(&Completion) -> bool,
+    ) -> Option<Completion> {
+        let requests = &mut self.fast_path().messenger.requests;
+        requests.peek_completion().is_some_and(is_wanted).then(|| requests.next_completion())?
+    }
+
+    /// Makes progress. Events wait for [`poll`](Self::poll), as under [`flush`](Self::flush).
+    pub fn progress(&mut self) {
+        self.state().progress_without_receiving();
+    }
+
     /// Makes progress, and returns the next event if there is one.
     pub fn poll(&mut self) -> Option<Event> {
         self.state().poll()
@@ -257,6 +297,7 @@ impl Device {
     }
 
     /// Whether unreceived messages have passed that limit.
+    #[inline(always)]
     pub fn is_holding_up_senders(&mut self) -> bool {
         self.fast_path().matcher.is_full()
     }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::event::{Message, Place};
 use super::payloads::Payload;
 use super::state::State;
-use crate::base::envelope::Envelope;
-use crate::matching::{Action, Arrivals, Finish, Header, Item, MessageId};
+use crate::base::envelope::{Envelope, Status};
+use crate::matching::{Action, Arrivals, Finish, Header, Item, MessageId, Recipient};
 use crate::memory::Memory;
-use crate::messaging::{Channel, Issued, Messenger, Owner, RequestId, Work};
-use crate::transport::{Arrival, Locality, Operation, TransportId};
+use crate::messaging::{Channel, Completion, Issued, Messenger, Owner, RequestId, Work};
+use crate::transport::{Arrival, Locality, TransportId};
 use crate::{Error, Peer, Result};
 
 /// How long a message in GPU memory waits for its receive. Fetching it ahead takes it through the
@@ -30,8 +30,19 @@ impl State {
         &mut self,
         is_wanted: impl FnOnce(&Arrivals, &Arrival) -> bool,
     ) -> Option<Taken> {
-        let Messenger { transports, peers, activity, .. } = &mut self.messenger;
+        let Messenger { transports, peers, .. } = &mut self.messenger;
         let (transport, arrival) = transports.receive(peers)?;
+        Some(self.take(transport, arrival, is_wanted))
+    }
+
+    /// Likewise for one that has left its transport.
+    pub(super) fn take(
+        &mut self,
+        transport: TransportId,
+        arrival: Arrival,
+        is_wanted: impl FnOnce(&Arrivals, &Arrival) -> bool,
+    ) -> Taken {
+        let Messenger { peers, activity, .. } = &mut self.messenger;
         let Arrival { peer, label, bytes, slot } = arrival;
         let channel = Channel::of(label);
         if channel.is_some_and(Channel::is_counted) {
@@ -39,7 +50,7 @@ impl State {
             if label.is_plain() && is_wanted(&self.arrivals, &arrival) {
                 self.earn(peer, bytes.len());
                 let place = Place::Transport(transport, slot);
-                return Some(Taken::InPlace(self.message(peer, label.tag, bytes, place)));
+                return Taken::InPlace(self.message(peer, label.tag, bytes, place));
             }
             activity.step();
         }
@@ -54,7 +65,7 @@ impl State {
             self.messenger.activity.step();
         }
         self.release_in_transport(transport, slot);
-        Some(Taken::Handled)
+        Taken::Handled
     }
 
     pub(super) fn message(
@@ -84,6 +95,7 @@ impl State {
                 Header::decode(tag, bytes).filter(|(header, _)| header.suits(channel))?
             }
             Channel::Finish => return self.take_finish(peer, Finish::decode(tag, bytes)?),
+            Channel::Piece => return self.take_piece(peer, bytes),
             Channel::Credit => return self.messenger.take_grant(peer, bytes),
             Channel::Deadlock => return self.detector.take(&mut self.messenger, peer, tag, bytes),
             Channel::Rma => {
@@ -95,10 +107,16 @@ impl State {
         };
         let was_full = self.matcher.is_full();
         let kept = self.matcher.arrive((peer, channel), header, || self.payloads.copy(payload));
+        let to_come = if header.is_in_pieces { header.len } else { 0 };
+        self.messenger.peers[peer].traffic.received.bytes += to_come as u64;
         match kept {
             _ if !channel.takes_credit() => {}
-            Some(_) if was_full => self.messenger.withhold(peer, bytes.len()),
-            _ => self.earn(peer, bytes.len()),
+            Some(_) if was_full => self.messenger.withhold(peer, bytes.len() + to_come),
+            _ => self.earn(peer, bytes.len() + to_come),
+        }
+        if let Some(message) = kept.filter(|_| header.is_in_pieces) {
+            let (payload, memory) = self.payloads.reserve(header.len);
+            self.matcher.fetch_ahead(message, payload, memory);
         }
         if let Some(message) = kept.filter(|_| channel.waits_for_credit()) {
             self.arrivals.push(Item::Message(peer, message));
@@ -148,29 +166,31 @@ impl State {
 
     fn act(&mut self, action: Action<Payload>, arrived: &[u8]) {
         match action {
-            Action::Deliver { payload, to, request, status, result } => {
+            Action::Deliver { payload, to, recipient, status, result } => {
                 let from = payload.as_ref().map_or(arrived as _, |it| self.payloads.bytes(it));
                 let from = Memory::on_host(slice_from_raw_parts(from.cast(), to.bytes.len()));
                 // SAFETY: the matcher has cut `to` to the payload, and its poster keeps it valid.
                 let copied = unsafe { self.rma.gpu.copy_now(from, to) };
                 payload.into_iter().for_each(|payload| self.payloads.discard(payload));
-                self.messenger.end(request, copied.and(result).map(|()| 0), Some(status));
+                self.end_receive(recipient, copied.and(result), Some(status));
+            }
+            Action::Fetch { message, peer, from: None, to } => {
+                self.begin_collecting(peer, message, to)
             }
             // Its sender hears that this end has left.
             Action::Fetch { .. } if self.is_closing => {}
-            Action::Fetch { message, peer, from, to } => {
-                let get = Operation::Get { from, to: to.bytes, local_key: to.key };
+            Action::Fetch { message, peer, from: Some(from), to } => {
                 let owner = Owner::Matcher(message.to_bits());
                 // SAFETY: `to` is a receive's buffer or a payload, which is kept until `fetched`. The
                 // sender keeps `from` until the finish message.
-                match unsafe { self.rma.post(&mut self.messenger, peer, get, owner) } {
+                match unsafe { self.rma.fetch(&mut self.messenger, peer, (from, to), owner) } {
                     Ok(Issued::Pending(_)) => {}
                     ended => self.matcher.fetched(message, ended.map(drop)),
                 }
                 self.messenger.activity.step();
             }
-            Action::Complete { request, status, result } => {
-                self.messenger.end(request, result.map(|()| 0), status);
+            Action::Complete { recipient, status, result } => {
+                self.end_receive(recipient, result, status)
             }
             Action::Finish(peer, finish) => {
                 let (label, bytes) = finish.encode();
@@ -178,6 +198,17 @@ impl State {
                 _ = self.messenger.post_control(peer, label, &bytes);
             }
             Action::Discard(payload) => self.payloads.discard(payload),
+        }
+    }
+
+    fn end_receive(&mut self, recipient: Recipient, result: Result<()>, status: Option<Status>) {
+        let result = result.map(|()| 0);
+        match recipient {
+            Recipient::Request(request) => self.messenger.end(request, result, status),
+            Recipient::Program(context) => {
+                self.messenger.requests.announce(Completion { context, result, status });
+                self.messenger.activity.step();
+            }
         }
     }
 

@@ -1,12 +1,15 @@
 //! Sends and receives that are paired by their envelopes, as MPI's are.
 
 use super::device::Device;
+use super::event::Glance;
 use super::state::State;
 use crate::base::envelope::{Envelope, Status};
-use crate::matching::{Conditions, Finish, Header, MessageId, Mode, Pattern, Protocol, Receive};
+use crate::matching::{
+    Conditions, Finish, Header, MessageId, Mode, Pattern, Protocol, Receive, ReceiveId, Recipient,
+};
 use crate::memory::Memory;
 use crate::messaging::{Channel, Completion, Issued, Owner, RequestId, Work};
-use crate::transport::Outgoing;
+use crate::transport::{Outgoing, TransportId};
 use crate::{Error, Peer, Result};
 
 /// A matched message to be sent.
@@ -42,7 +45,17 @@ pub enum Started {
 
 /// Stands for a pending send or receive, on the device that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Request(RequestId);
+pub struct Request {
+    id: u64,
+    /// It is the matcher's id for a posted receive, and not one in the request table.
+    is_posted: bool,
+}
+
+impl Request {
+    pub(super) fn in_table(request: RequestId) -> Self {
+        Self { id: request.to_bits(), is_posted: false }
+    }
+}
 
 /// A message that only [`Device::receive_claimed`] can get. It takes up room until then.
 #[derive(Debug)]
@@ -63,6 +76,27 @@ impl Claimed {
 /// receives in the order in which they were. A context needs no setting up, but each rank must keep it
 /// on one device.
 impl Device {
+    /// Sends a short matched message to a local peer at once, in the usual case. False means only that
+    /// it is for [`post_matched`](Self::post_matched).
+    #[inline(always)]
+    pub fn send_matched(&mut self, peer: Peer, envelope: Envelope, bytes: &[u8]) -> bool {
+        let head = Header::encode_bare(envelope);
+        let message = Outgoing::new(Channel::Matched.label(Header::BARE), &head, bytes);
+        if bytes.len() > self.longest_whole {
+            return false;
+        }
+        let mut state = self.fast_path();
+        state.messenger.send_quickly(peer, &message)
+            || state.send_after_receiving(peer, &message.spill())
+    }
+
+    /// [`glance`](Self::glance), for an owner whose commonest event is a receive that has had a short
+    /// message.
+    #[inline(always)]
+    pub fn glance_matched(&mut self) -> Glance<Completion> {
+        self.fast_path().glance_matched()
+    }
+
     /// Starts a matched send of any length. [`Error::Full`] is as for [`post_send`](Self::post_send).
     ///
     /// A short message is complete once it is in the receiver's queue. A long one waits for its
@@ -80,12 +114,17 @@ impl Device {
         context: u64,
     ) -> Result<Started> {
         let MatchedSend { envelope, from, mode, fingerprint } = send;
-        let (len, eager_limit) = (from.bytes.len(), self.engine.settings().values.eager_limit);
+        let len = from.bytes.len();
+        let eager_limit = self.engine.settings().matched_eager_limit();
+        let in_pieces =
+            self.engine.settings().values.eager_limit.unwrap_or(Protocol::LONGEST_IN_PIECES);
         let mut state = self.state();
-        let longest = Header::LONGEST + len.min(eager_limit);
+        let longest = Header::LONGEST + if len <= in_pieces { len } else { 0 };
         state.look_for_credit(peer, longest);
+        let takes_pieces = len <= in_pieces && state.messenger.takes_pieces(peer, len);
         let entry = &state.messenger.peers[peer];
         let conditions = Conditions {
+            takes_pieces,
             eager_limit,
             max_message: entry.route.max_message,
             has_credit: entry.allowance.allows(longest),
@@ -109,7 +148,7 @@ impl Device {
                 Issued::Done(_) => {
                     Started::Done(Completion { context, result: Ok(0), status: None })
                 }
-                Issued::Pending(request) => Started::Pending(Request(request)),
+                Issued::Pending(request) => Started::Pending(Request::in_table(request)),
             },
         )
     }
@@ -121,7 +160,7 @@ impl Device {
     ///
     /// # Safety
     /// `to` must stay writable, for any thread, and otherwise unused until the receive is complete.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_receive(
         &mut self,
         pattern: Pattern,
@@ -129,29 +168,32 @@ impl Device {
         to: Memory,
         context: u64,
     ) -> Started {
-        let mut state = self.state();
-        let request = state.open_receive(sender);
-        state.matcher.post(pattern, sender, Receive { request, to });
-        if let Some(peer) = sender
-            && let Err(why) = state.messenger.peers[peer].check()
-        {
-            state.matcher.lose(peer, &why);
+        let mut state = self.fast_path();
+        if let Some(message) = state.matcher.probe(pattern) {
+            // SAFETY: the caller's promise.
+            return unsafe { state.receive_for_program(message, to, context) };
         }
-        state.run_matcher(&[]);
-        hand_to_program(&mut state, request, context)
+        if let Some(why) = sender.and_then(|peer| state.messenger.peers[peer].check().err()) {
+            return Started::Done(Completion { context, result: Err(why), status: None });
+        }
+        let receive = Receive { recipient: Recipient::Program(context), to };
+        let id = state.matcher.post(pattern, sender, receive);
+        state.messenger.watch.unfinished();
+        Started::Pending(Request { id: id.to_bits(), is_posted: true })
     }
 
     /// Makes progress, and describes the message that a receive with `pattern` would get now.
+    #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        let mut state = self.state();
-        state.progress_without_receiving();
-        state.probe(pattern)
+        let mut state = self.fast_path();
+        let message = state.look_for(pattern)?;
+        state.matcher.status(message)
     }
 
     /// A matched probe: like [`probe`](Self::probe), but no other receive or probe sees the message.
     pub fn claim(&mut self, pattern: Pattern) -> Option<Claimed> {
-        let mut state = self.state();
-        state.progress_without_receiving();
+        let mut state = self.fast_path();
+        state.look_for(pattern)?;
         let message = state.matcher.claim(pattern)?;
         Some(Claimed { message, status: state.matcher.status(message)? })
     }
@@ -166,30 +208,46 @@ impl Device {
         to: Memory,
         context: u64,
     ) -> Started {
-        let mut state = self.state();
         // SAFETY: the caller's promise.
-        let request = unsafe { state.receive_claimed(claimed.message, to) };
-        hand_to_program(&mut state, request, context)
+        unsafe { self.fast_path().receive_for_program(claimed.message, to, context) }
+    }
+
+    /// Drops the messages that no receive has matched, of one context or of all. Their sends succeed.
+    pub fn discard_unexpected(&mut self, context: Option<u32>) {
+        let mut state = self.state();
+        state.progress_without_receiving();
+        for message in state.matcher.unexpected(context) {
+            // SAFETY: there is no memory, so nothing is fetched.
+            let request = unsafe { state.receive_claimed(message, Memory::on_host(&[])) };
+            state.messenger.requests.disown(request);
+        }
     }
 
     /// Has a request end with [`Error::Cancelled`] if it has not matched, and otherwise as it would
     /// have. Either way its completion follows. A short send that needs no answer is not called back.
-    pub fn cancel(&mut self, Request(request): Request) {
-        self.state().cancel(request);
+    pub fn cancel(&mut self, Request { id, is_posted }: Request) {
+        let mut state = self.state();
+        if is_posted {
+            state.matcher.cancel(ReceiveId::from_bits(id));
+            state.run_matcher(&[]);
+        } else {
+            state.cancel(RequestId::from_bits(id));
+        }
     }
-}
-
-fn hand_to_program(state: &mut State, request: RequestId, context: u64) -> Started {
-    let requests = &mut state.messenger.requests;
-    if !requests.is_running(request) {
-        return Started::Done(Completion { context, ..requests.claim(request).0 });
-    }
-    requests[request].owner = Owner::Program(context);
-    Started::Pending(Request(request))
 }
 
 /// The sender's side, which long plain messages and the library's own share.
 impl State {
+    /// A peer whose ring is full may be waiting for room in ours, and receives once it has that.
+    #[cold]
+    fn send_after_receiving(&mut self, peer: Peer, message: &Outgoing<'_>) -> bool {
+        let entry = &self.messenger.peers[peer];
+        entry.route.id == TransportId::Shm && !entry.has_backlog() && {
+            self.fill_posted_receives();
+            self.messenger.send_quickly(peer, message)
+        }
+    }
+
     /// # Safety
     /// `from` must stay readable and unchanged until the request ends.
     #[inline]
@@ -209,6 +267,15 @@ impl State {
         };
         // SAFETY: the caller's promise.
         unsafe {
+            if protocol == Protocol::EagerInPieces {
+                let head = numbered(0).encode();
+                self.messenger.send_in_pieces(
+                    peer,
+                    &Outgoing::new(label, head.bytes(), &[]),
+                    from.bytes,
+                );
+                return Ok(Issued::Done(0));
+            }
             if protocol == Protocol::Eager {
                 let head = header.encode();
                 return self.messenger.post_send(
@@ -257,19 +324,13 @@ impl State {
     }
 
     pub(crate) fn cancel(&mut self, id: RequestId) {
-        match self.messenger.requests.get(id).map(|request| (request.peer, &request.work)) {
-            Some((_, Work::Receive)) => {
-                self.matcher.cancel(id);
-                self.run_matcher(&[]);
-            }
-            Some((Some(peer), Work::Send { awaits_finish: true, .. } | Work::Rendezvous)) => {
-                if self.messenger.cancel_uncredited(peer, id) {
-                    return;
-                }
-                let (label, bytes) = Finish::Cancel(id.to_bits()).encode();
-                _ = self.messenger.post_control(peer, label, &bytes);
-            }
-            _ => {}
+        let request = self.messenger.requests.get(id).map(|request| (request.peer, &request.work));
+        if let Some((Some(peer), Work::Send { awaits_finish: true, .. } | Work::Rendezvous)) =
+            request
+            && !self.messenger.cancel_uncredited(peer, id)
+        {
+            let (label, bytes) = Finish::Cancel(id.to_bits()).encode();
+            _ = self.messenger.post_control(peer, label, &bytes);
         }
     }
 }

@@ -23,8 +23,20 @@ impl Payloads {
         Self { bounce: BounceBuffers::default(), pool }
     }
 
+    #[inline(always)]
     pub(super) fn copy(&mut self, bytes: &[u8]) -> Payload {
-        Payload::Bounce(self.bounce.store(bytes.len(), |room| room.copy_from_slice(bytes)))
+        // SAFETY: the room is as long as the bytes.
+        Payload::Bounce(self.bounce.store(
+            bytes.len(),
+            #[inline(always)]
+            |room| unsafe { crate::sys::copy(bytes.as_ptr(), room.as_mut_ptr(), bytes.len()) },
+        ))
+    }
+
+    /// One for an eager message's pieces to fill, and its memory.
+    pub(super) fn reserve(&mut self, len: usize) -> (Payload, Memory) {
+        let index = self.bounce.store(len, |_| {});
+        (Payload::Bounce(index), Memory::on_host(self.bounce.room(index)))
     }
 
     /// One for a transfer to fill, and its memory.
@@ -38,6 +50,7 @@ impl Payloads {
         Ok((Payload::Buffer(buffer), memory))
     }
 
+    #[inline(always)]
     pub(super) fn bytes(&self, payload: &Payload) -> *const [u8] {
         match payload {
             Payload::Bounce(index) => self.bounce.bytes(*index),
@@ -45,6 +58,7 @@ impl Payloads {
         }
     }
 
+    #[inline(always)]
     pub(super) fn discard(&mut self, payload: Payload) {
         if let Payload::Bounce(index) = payload {
             self.bounce.discard(index);

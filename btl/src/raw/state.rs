@@ -1,18 +1,22 @@
 //! Everything that one device owns, and how polling moves it along.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::burst::Bursts;
 use super::deadlock::Detector;
 use super::event::{Glance, Message, Place};
 use super::payloads::{Payload, Payloads};
+use super::pieces::Collection;
 use crate::matching::{Arrivals, Item, Matcher};
 use crate::memory::buffer::Pool;
-use crate::messaging::{BATCH, Messenger, Rma};
+use crate::messaging::{BATCH, Messenger, PIECES_PER_TURN, Rma};
 use crate::transport::shm::Peek;
-use crate::transport::{Arrival, Notice, TransportId};
+use crate::transport::{Arrival, Label, Notice, TransportId};
 use crate::{DeviceName, Peer};
+
+/// So that a huge transfer does not keep the owner from everything else.
+const LONGEST_PIPELINING: Duration = Duration::from_millis(1);
 
 /// [`dispatch`](super::dispatch) takes in what arrives, and [`delivery`](super::delivery) hands it on.
 pub(crate) struct State {
@@ -23,13 +27,14 @@ pub(crate) struct State {
     /// The plain messages in the matcher's store, and the errors that keep their order with them.
     pub(crate) arrivals: Arrivals,
     pub(super) payloads: Payloads,
+    pub(super) collections: Vec<Collection>,
     pub(super) detector: Detector,
     pub(super) bursts: Bursts,
     /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
     pub(super) passed_over: Option<Instant>,
     /// The engine is ending, so nothing more is fetched.
     pub(super) is_closing: bool,
-    /// Only the rings need polling. Whatever could change that clears this first.
+    /// Only the rings and the completion queue need polling. Whatever could change that clears this first.
     pub(super) is_calm: bool,
 }
 
@@ -41,13 +46,15 @@ impl State {
         pool: Option<Arc<Pool>>,
     ) -> Self {
         let (matcher, payloads) = (Matcher::new(set_aside), Payloads::new(pool));
-        let (arrivals, detector, bursts, passed_over, is_closing, is_calm) = Default::default();
+        let (arrivals, collections, detector, bursts, passed_over, is_closing, is_calm) =
+            Default::default();
         Self {
             messenger,
             rma,
             matcher,
             arrivals,
             payloads,
+            collections,
             detector,
             bursts,
             passed_over,
@@ -64,21 +71,14 @@ impl State {
     /// A message comes with its sender's name.
     #[inline(always)]
     pub(crate) fn glance(&mut self) -> Glance<(Message, DeviceName)> {
-        if !self.is_calm {
-            if self.has_events() || self.needs_progress() {
-                return Glance::Poll;
-            }
-            self.is_calm = !self.messenger.transports.go_beyond_memory();
+        if self.messenger.requests.has_completions() {
+            return Glance::Poll;
         }
-        match self.messenger.transports.shm.glance() {
+        match self.peek(Label::is_plain) {
             Peek::Nothing => Glance::Nothing,
             Peek::Message(Arrival { peer, label, bytes, slot }) => {
-                let entry = &mut self.messenger.peers[peer];
-                let sender = entry.name;
-                entry.traffic.received.add(bytes.len());
-                if entry.grants.earn(bytes.len()) {
-                    self.grant(peer);
-                }
+                let sender = self.messenger.peers[peer].name;
+                self.count_passing(peer, bytes.len());
                 let place = Place::Transport(TransportId::Shm, slot);
                 Glance::Message((
                     Message { peer, tag: label.tag, is_remote: false, bytes, place },
@@ -86,6 +86,28 @@ impl State {
                 ))
             }
             Peek::Other => Glance::Poll,
+        }
+    }
+
+    /// Takes the next message, if it `is_wanted` and nothing else needs doing. Completions may wait.
+    #[inline(always)]
+    pub(super) fn peek(&mut self, is_wanted: impl FnOnce(Label) -> bool) -> Peek {
+        if !self.is_calm {
+            if !self.arrivals.is_empty() || self.needs_progress() {
+                return Peek::Other;
+            }
+            self.is_calm = !self.messenger.transports.go_beyond_memory();
+        }
+        self.messenger.transports.shm.glance(is_wanted)
+    }
+
+    /// Counts a message that takes credit and needs no room here.
+    #[inline(always)]
+    pub(super) fn count_passing(&mut self, peer: Peer, len: usize) {
+        let entry = &mut self.messenger.peers[peer];
+        entry.traffic.received.add(len);
+        if entry.grants.earn(len) {
+            self.grant(peer);
         }
     }
 
@@ -139,6 +161,7 @@ impl State {
                 self.rma.gpu.forget(peer, &self.messenger.requests);
                 let Some(why) = self.messenger.fail_peer(peer, why) else { return };
                 self.matcher.lose(peer, &why);
+                self.stop_collecting(peer, &why);
                 self.arrivals.push(Item::PeerGone(peer, why.into()));
             }
             Notice::Fault(what) => self.arrivals.push(Item::Fault(what.into())),
@@ -187,6 +210,27 @@ impl State {
         self.messenger.peers.have_unfinished_business()
             || self.messenger.transports.are_busy()
             || !self.rma.gpu.is_idle()
+            || self.awaits_messages()
+    }
+
+    /// Whether the rings may have something for a receive.
+    #[inline(always)]
+    pub(super) fn awaits_messages(&self) -> bool {
+        self.matcher.has_posted() || !self.collections.is_empty()
+    }
+
+    /// Finishes the gets that go through a ring. Their senders would otherwise wait for each poll,
+    /// where a copy by the kernel would be over in one.
+    #[inline]
+    pub(super) fn finish_pipelines(&mut self) {
+        if self.rma.is_pipelining() {
+            let start = Instant::now();
+            while self.rma.is_pipelining() && start.elapsed() < LONGEST_PIPELINING {
+                _ = (0..PIECES_PER_TURN).all(|_| self.take_arrival(|_, _| false).is_some());
+                self.progress();
+            }
+            self.update_watch();
+        }
     }
 
     /// Works towards the engine's end. True once no GPU, here or at a peer, has a copy to make.

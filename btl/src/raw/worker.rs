@@ -102,7 +102,11 @@ fn work(state: &mut Visit<'_, State>, is_reminded: bool) -> bool {
         state.messenger.activity.moved = false;
         state.progress();
         let Messenger { transports, peers, .. } = &state.messenger;
-        if is_reminded || transports.go_beyond_memory() || peers.await_answers() {
+        if is_reminded
+            || transports.go_beyond_memory()
+            || peers.await_answers()
+            || state.awaits_messages()
+        {
             state.set_messages_aside();
         }
         let now = Instant::now();

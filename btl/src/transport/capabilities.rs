@@ -49,6 +49,11 @@ impl Default for Capabilities {
 impl Capabilities {
     /// Those of a transport that works through this node's memory.
     pub(super) fn of_memory() -> Self {
-        Self { locality: Locality::Node, needs_polling: false, ..Self::default() }
+        Self {
+            locality: Locality::Node,
+            needs_polling: false,
+            piece_len: 32 << 10,
+            ..Self::default()
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::columns::join;
 pub fn component(launcher: &Launcher) -> Finding {
     let mut command = launcher.through_bytelane_run();
     command.envs([
-        ("OMPI_MCA_pml", "ob1"),
+        ("OMPI_MCA_pml", "bytelane"),
         ("OMPI_MCA_btl", "self,bytelane"),
         ("OMPI_MCA_osc", ""),
         ("OMPI_MCA_mca_base_component_show_load_errors", "1"),
@@ -24,7 +24,7 @@ pub fn component(launcher: &Launcher) -> Finding {
     match route(&trial) {
         Ok(route) => {
             let file = trial.fact(rank::COMPONENT).unwrap_or("it");
-            Finding::ok(format!("{file} carried MPI messages, by {route}"))
+            Finding::ok(format!("{file} carried MPI messages through its PML, by {route}"))
         }
         Err(error) => Finding::failed(
             error,
@@ -36,8 +36,9 @@ pub fn component(launcher: &Launcher) -> Finding {
 }
 
 pub fn under_bytelane_run(launcher: &Launcher) -> Finding {
-    match route(&start(launcher, launcher.through_bytelane_run())) {
-        Ok(_) => Finding::ok("uses bytelane, with your variables and parameter files"),
+    let trial = start(launcher, launcher.through_bytelane_run());
+    match route(&trial) {
+        Ok(_) => used(&trial),
         Err(error) => Finding::failed(error, drop_your_choice()),
     }
 }
@@ -46,16 +47,27 @@ pub fn under_bytelane_run(launcher: &Launcher) -> Finding {
 pub fn under_plain_mpirun(launcher: &Launcher) -> Finding {
     let trial = start(launcher, launcher.plain());
     match route(&trial) {
-        Ok(_) => Finding::ok("uses bytelane, with your variables and parameter files"),
+        Ok(_) => used(&trial),
         Err(_) if trial.delivered().is_ok() && trial.fact(rank::COMPONENT).is_none() => {
             Finding::ok("does not load the component, so start jobs with `bytelane run`")
         }
         Err(error) => Finding::warning(
             error,
-            "start jobs with `bytelane run`, or give mpirun `--mca pml ob1 --mca btl \
+            "start jobs with `bytelane run`, or give mpirun `--mca pml bytelane --mca btl \
              self,bytelane` and the component's folder in mca_base_component_path",
         ),
     }
+}
+
+/// For a job whose messages bytelane has carried.
+fn used(trial: &Trial) -> Finding {
+    let Some(verdict) =
+        trial.verdict_on_pml().filter(|_| trial.fact(rank::PML) != Some("bytelane"))
+    else {
+        return Finding::ok("uses bytelane, with your variables and parameter files");
+    };
+    let details = format!("uses bytelane only under ob1, which is slower: its own PML {verdict}");
+    Finding::warning(details, drop_your_choice())
 }
 
 fn start(launcher: &Launcher, mut command: Command) -> Trial {
@@ -66,9 +78,9 @@ fn start(launcher: &Launcher, mut command: Command) -> Trial {
 fn route(trial: &Trial) -> Result<&str> {
     trial.delivered()?;
     match (trial.fact(rank::PML).unwrap_or_default(), trial.routes().next()) {
-        ("ob1", Some(route)) => Ok(route),
+        ("bytelane" | "ob1", Some(route)) => Ok(route),
         ("ob1", None) => bail!("bytelane is bypassed: another BTL carried the messages"),
-        (pml, _) => bail!("bytelane is bypassed: Open MPI chose the PML {pml}, and not ob1"),
+        (pml, _) => bail!("bytelane is bypassed: Open MPI chose the PML {pml}"),
     }
 }
 

@@ -92,6 +92,11 @@ impl Trial {
         self.output.lines().find_map(|line| Some(line.split_once(&start)?.1))
     }
 
+    /// From bytelane's report, whether its PML serves, or why not.
+    pub fn verdict_on_pml(&self) -> Option<&str> {
+        self.output.split_once("bytelane: the PML of rank 0 ")?.1.lines().next()
+    }
+
     /// From bytelane's report, how each rank reached the other: the transport, and its details.
     pub fn routes(&self) -> impl Iterator<Item = &str> {
         ["bytelane: rank 0 -> rank 1 (", "bytelane: rank 1 -> rank 0 ("].into_iter().filter_map(

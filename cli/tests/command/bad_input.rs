@@ -37,6 +37,9 @@ fn bad_arguments_get_a_remedy() {
 fn a_bad_setting_gets_the_accepted_forms() {
     for mut command in [bench("latency"), bytelane("info")] {
         command.env("BYTELANE_EAGER_LIMIT", "lots");
-        assert_refused(command, "BYTELANE_EAGER_LIMIT cannot be \"lots\"; it takes a size");
+        assert_refused(
+            command,
+            "BYTELANE_EAGER_LIMIT cannot be \"lots\"; it takes auto, or a size",
+        );
     }
 }

@@ -121,26 +121,30 @@ fn the_users_own_pml_or_btl_is_found_to_bypass_bytelane() {
         &["another BTL", "unset OMPI_MCA_btl=self,tcp"],
     );
 
+    let fallback = "OMPI_MCA_btl=self,bytelane,tcp";
+    user.doctor(fallback).has("bytelane run", "warning", &["under ob1", "names tcp", fallback]);
+
     user.write(".openmpi/mca-params.conf", &format!("{EAGER_UCX}pml = ucx\n"));
     user.doctor("").has("bytelane run", "failed", &["the PML ucx", "mca-params.conf"]);
 }
 
 #[test]
-fn a_site_where_ucx_wins_bypasses_bytelane_under_plain_mpirun() {
+fn a_site_that_chooses_ucx_bypasses_bytelane_under_plain_mpirun() {
     let user = User::new();
     let component = user.program.ancestors().nth(2).unwrap().join("lib/openmpi");
     let path = format!("mca_base_component_path = {}:SYSTEM_DEFAULT\n", component.display());
     user.write(".openmpi/mca-params.conf", &path);
     user.doctor("").has("plain mpirun", "ok", &["uses bytelane"]);
 
-    user.write(
-        "openmpi-mca-params.conf",
-        &format!("{EAGER_UCX}mtl = ^ofi\nbtl = ^ofi,openib,uct\n"),
-    );
+    let site = format!("{EAGER_UCX}mtl = ^ofi\nbtl = ^ofi,openib,uct\n");
+    user.write("openmpi-mca-params.conf", &site);
+    user.doctor("OPAL_SYSCONFDIR=~").has("plain mpirun", "ok", &["uses bytelane"]);
+
+    user.write("openmpi-mca-params.conf", &format!("{site}pml = ucx\n"));
     user.doctor("OPAL_SYSCONFDIR=~").has("bytelane run", "ok", &[]).has(
         "plain mpirun",
         "warning",
-        &["the PML ucx", "--mca pml ob1"],
+        &["the PML ucx", "--mca pml bytelane"],
     );
 }
 

@@ -141,7 +141,7 @@ fn bytelane_is_selected_where_ucx_would_win() {
     let mut through_exec = mpirun();
     through_exec.arg(installed_command().unwrap()).arg("exec");
     for outcome in [job(bytelane_run("-n 2")), job(through_exec)] {
-        assert!(used_bytelane(&outcome) && chose(&outcome, "ob1"), "{outcome}");
+        assert!(used_bytelane(&outcome) && chose(&outcome, "bytelane"), "{outcome}");
         let loaded = |name| outcome.stderr.contains(&format!("found loaded component {name}"));
         assert!(loaded("rdma") && !loaded("ucx"), "{outcome}");
     }
@@ -157,4 +157,36 @@ fn the_users_btl_stands() {
     let mut command = bytelane_run("-n 2 --mca btl self,vader");
     command.arg(c_program("pair"));
     assert!(!used_bytelane(&run(command)));
+}
+
+/// Open MPI obeys a file's last line, a `--tune` file before the usual one, and a variable before both.
+#[test]
+fn open_mpi_reads_the_users_files_and_the_sites_comes_last() {
+    let home = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(home.path().join(name), text).unwrap();
+    fs::create_dir(home.path().join(".openmpi")).unwrap();
+    write("openmpi-mca-params.conf", "pml = ob1\nbtl = self,vader\n");
+    write("tune", "--mca btl self,bytelane\n");
+    let pml_and_use = |options| {
+        let mut command = bytelane_run(options);
+        command.env("HOME", home.path()).env("OPAL_SYSCONFDIR", home.path());
+        command.current_dir(&home).arg(c_program("pair"));
+        let outcome = run(command);
+        (outcome.stderr.contains("the PML of rank 0 serves"), used_bytelane(&outcome))
+    };
+    assert_eq!(pml_and_use("-n 2"), (true, true));
+    write(".openmpi/mca-params.conf", "btl = ^openib\r\nbtl = self,tcp\n");
+    assert_eq!(pml_and_use("-n 2"), (false, false));
+    assert_eq!(pml_and_use("-n 2 --tune tune"), (true, true));
+    assert_eq!(pml_and_use("-n 2 --mca btl self,bytelane,tcp"), (false, true));
+    write(".openmpi/mca-params.conf", "btl = self,tcp\nbtl = ^openib,ofi,uct\n");
+    assert_eq!(pml_and_use("-n 2"), (true, true));
+}
+
+#[test]
+fn spawned_children_run_the_pml_too() {
+    let mut command = bytelane_run("-n 2");
+    command.env("EVENT_NOEPOLL", "1").arg(c_program("spawn"));
+    let outcome = run(command);
+    assert!(outcome.assert_success().stderr.matches(" serves").count() > 2, "{outcome}");
 }

@@ -48,6 +48,11 @@ impl Directory {
         Ok(directory)
     }
 
+    /// Whether the job has ranks on other nodes, and this process cannot reach them.
+    pub(crate) fn lacks_network(&self) -> bool {
+        self.spans_nodes && !is_on_network(self.engine.record())
+    }
+
     fn join_network(&self) {
         self.engine.join_network().unwrap_or_else(|error| {
             log::say(&format!("cannot reach other nodes: {error}. They are left to other BTLs."));

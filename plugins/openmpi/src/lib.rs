@@ -1,28 +1,24 @@
-//! bytelane as a BTL component for Open MPI 4.1 or 5.0.
+//! bytelane as components of Open MPI 4.1 or 5.0: a [`pml`] and a [`btl`], which share one engine.
+//! So they are one library, which is linked under each one's file name.
 //!
-//! Open MPI's callbacks call back into the BTL, so no lock or `&mut` is ever held across one. A
+//! Open MPI's callbacks call back into them, so no lock or `&mut` is ever held across one. A
 //! panic aborts the process at the `extern "C"` function that it reaches.
 
+mod btl;
 mod component;
-mod convertor;
 mod cuda;
 mod directory;
-mod endpoint;
 mod finalize;
-mod fragment;
 mod lane;
 mod lock;
 mod log;
 mod modex;
-mod module;
 mod name_service;
-mod own_lock;
+mod object;
 mod parameters;
+mod pml;
 mod progress;
-mod registration;
-mod rma;
 mod runtime;
-mod send;
 mod topology;
 mod version;
 

@@ -51,6 +51,13 @@ impl<T> Lock<T> {
 
 pub(crate) struct Guard<'a, T>(&'a Lock<T>);
 
+impl<'a, T> Guard<'a, T> {
+    #[inline(always)]
+    pub(crate) fn lock_of(guard: &Self) -> &'a Lock<T> {
+        guard.0
+    }
+}
+
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
 

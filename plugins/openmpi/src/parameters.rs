@@ -1,4 +1,4 @@
-//! bytelane's settings as MCA parameters, `btl_bytelane_*`.
+//! MCA parameters: bytelane's settings as `btl_bytelane_*`, and those of Open MPI's own that matter.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
@@ -61,14 +61,40 @@ pub(crate) fn settings() -> Result<Settings> {
     Ok(settings)
 }
 
-fn given_value(index: c_int) -> Option<String> {
-    let mut storage: *const *const c_char = ptr::null();
-    let mut source = MCA_BASE_VAR_SOURCE_DEFAULT;
-    // SAFETY: on success `storage` points at the variable's string, which is null if it is empty.
+/// What the user or the site has chosen for a framework, such as `self,vader` or `^ucx`.
+pub(crate) fn choice_for(project: &CStr, framework: &CStr) -> String {
+    // SAFETY: it only reads the names.
+    given_value(unsafe {
+        mca_base_var_find(project.as_ptr(), framework.as_ptr(), ptr::null(), ptr::null())
+    })
+    .unwrap_or_default()
+}
+
+/// False too if this Open MPI has no such switch.
+#[cfg(open_mpi = "5")]
+pub(crate) fn is_true(project: &CStr, framework: &CStr, name: &CStr) -> bool {
+    // SAFETY: it only reads the names, and a switch is stored as a `bool`.
     unsafe {
-        let status =
-            mca_base_var_get_value(index, (&raw mut storage).cast(), &mut source, ptr::null_mut());
-        (status == OPAL_SUCCESS && source != MCA_BASE_VAR_SOURCE_DEFAULT && !(*storage).is_null())
-            .then(|| CStr::from_ptr(*storage).to_string_lossy().into_owned())
+        let index =
+            mca_base_var_find(project.as_ptr(), framework.as_ptr(), ptr::null(), name.as_ptr());
+        given::<bool>(index).is_some_and(|storage| *storage)
     }
+}
+
+fn given_value(index: c_int) -> Option<String> {
+    // SAFETY: the variable is a string, which is null if it is empty.
+    unsafe {
+        let text = *given::<*const c_char>(index)?;
+        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+    }
+}
+
+/// Where a variable is stored, unless it has its default.
+fn given<T>(index: c_int) -> Option<*const T> {
+    let (mut storage, mut source) = (ptr::null::<T>(), MCA_BASE_VAR_SOURCE_DEFAULT);
+    // SAFETY: it writes only those two, and refuses an index that is not a variable's.
+    let status = unsafe {
+        mca_base_var_get_value(index, (&raw mut storage).cast(), &mut source, ptr::null_mut())
+    };
+    (status == OPAL_SUCCESS && source != MCA_BASE_VAR_SOURCE_DEFAULT).then_some(storage)
 }

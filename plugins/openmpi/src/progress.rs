@@ -2,35 +2,76 @@
 
 use std::ffi::c_int;
 
-use bytelane::raw::{Completion, Event, Glance, Message};
+use bytelane::raw::{Completion, Device, Event, Glance, Message};
 use bytelane::{Error, Peer};
 
-use crate::fragment::Fragment;
+use crate::btl::fragment::Fragment;
+use crate::btl::module;
+use crate::btl::rma::TRANSFER_MARK;
 use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
 use crate::opal::*;
-use crate::rma::TRANSFER_MARK;
 use crate::runtime::runtime;
-use crate::{finalize, module, version};
+use crate::{finalize, pml, version};
 
 /// Events per lane and call, so that the other lanes and components get their turn.
 const BURST: c_int = 32;
 
 /// Returns how many things happened. An oversubscribed rank yields its core if none did.
+///
+/// Both components give Open MPI this one function, which then calls it once.
 pub(crate) extern "C" fn progress() -> c_int {
-    runtime().open_lanes().map(poll).sum()
+    // Another thread that holds a lane will be back to poll it, and so will this one.
+    let mut events = 0;
+    for lock in runtime().open_lanes() {
+        let Some(lane) = lock.try_lock() else { continue };
+        events +=
+            if pml::is_serving() { poll_for_pml(lock, lane) } else { poll_for_ob1(lock, lane) };
+    }
+    events
+}
+
+#[inline(never)]
+pub(crate) fn poll_for_pml<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) -> c_int {
+    if lane.was_idle {
+        lane.accept_held_up_messages();
+    }
+    poll(
+        lock,
+        lane,
+        #[inline(always)]
+        |device| device.glance_matched(),
+        #[inline(always)]
+        |lane, completion| finish_request(lock, lane, completion),
+    )
 }
 
 #[inline(always)]
-fn poll(lock: &Lock<Lane>) -> c_int {
-    // Another thread that holds the lane will be back to poll it, and so will this one.
-    let Some(mut lane) = lock.try_lock() else { return 0 };
+fn poll_for_ob1<'a>(lock: &'a Lock<Lane>, lane: Guard<'a, Lane>) -> c_int {
+    poll(
+        lock,
+        lane,
+        #[inline(always)]
+        |device| device.glance(),
+        #[inline(always)]
+        |lane, message| deliver(lock, lane, message),
+    )
+}
+
+/// `glance` finds the commonest kind of event, which `take` acts on.
+#[inline(always)]
+fn poll<'a, E>(
+    lock: &'a Lock<Lane>,
+    mut lane: Guard<'a, Lane>,
+    mut glance: impl FnMut(&mut Device) -> Glance<E>,
+    mut take: impl FnMut(Guard<'a, Lane>, E) -> Guard<'a, Lane>,
+) -> c_int {
     // A message that was waited for is likely to be alone, and its receiver to be in a hurry.
     let budget = if lane.was_idle { 1 } else { BURST };
     let mut events = 0;
     while events < budget {
-        lane = match lane.device.glance() {
-            Glance::Message(message) => deliver(lock, lane, message),
+        lane = match glance(&mut lane.device) {
+            Glance::Message(event) => take(lane, event),
             Glance::Nothing => break,
             Glance::Poll => return events + poll_slowly(lock, lane, budget),
         };
@@ -43,14 +84,34 @@ fn poll(lock: &Lock<Lane>) -> c_int {
 #[inline(never)]
 fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, budget: c_int) -> c_int {
     let mut events = 0;
-    while events < budget
-        && let Some(event) = lane.device.poll()
-    {
-        lane = handle(lock, lane, event);
+    loop {
+        // What has ended already costs nothing to find, and one `MPI_Test` should see all of it.
+        lane = match lane.device.take_completion(|it| it.result.is_ok()) {
+            Some(completion) if pml::owns(completion.context) => {
+                finish_request(lock, lane, completion)
+            }
+            Some(completion) => handle(lock, lane, Event::Completion(completion)),
+            None => match (events < budget).then(|| lane.device.poll()).flatten() {
+                Some(event) => handle(lock, lane, event),
+                None => break,
+            },
+        };
         events += 1;
     }
     lane.was_idle = events == 0;
     events + finish_sent(lock, lane)
+}
+
+#[inline(always)]
+fn finish_request<'a>(
+    lock: &'a Lock<Lane>,
+    lane: Guard<'a, Lane>,
+    completion: Completion,
+) -> Guard<'a, Lane> {
+    drop(lane);
+    // SAFETY: the completion is a request's, and the lane is unlocked.
+    unsafe { pml::finish(completion) };
+    lock.lock()
 }
 
 #[inline(always)]
@@ -77,6 +138,9 @@ fn fail_on_tag(tag: u16) -> ! {
 fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> Guard<'a, Lane> {
     let error = match event {
         Event::Message(message) => return deliver(lock, lane, message),
+        Event::Completion(completion) if pml::owns(completion.context) => {
+            return finish_request(lock, lane, completion);
+        }
         // It never completes, since a session that outlives `MPI_Finalize` would trust its bytes.
         Event::Completion(Completion { context, result: Err(_), .. })
             if context & TRANSFER_MARK != 0 && finalize::has_begun() =>

@@ -7,16 +7,16 @@ use std::time::Duration;
 use std::{process, ptr, thread};
 
 use antidote::Mutex;
-use bytelane::modex::Modex;
+use bytelane::modex::{Modex, ProcessName, Record};
 use bytelane::raw::{Engine, default_devices};
-use bytelane::{Error, Result, Settings};
+use bytelane::{Address, Error, Peer, Result, Settings};
 
 use crate::directory::Directory;
 use crate::lane::Lane;
 use crate::lock::Lock;
-use crate::log;
 use crate::modex::{OpenMpiModex, job_size};
 use crate::opal::*;
+use crate::{log, pml};
 
 /// When a rank dies, the launcher gets this long to report it before the survivors abort too.
 const LAUNCHERS_HEAD_START: Duration = Duration::from_millis(500);
@@ -29,15 +29,20 @@ pub(crate) struct Runtime {
     pub(crate) engine: Engine,
     threaded: bool,
     pub(crate) directory: Directory,
-    /// The PML's handler, and the module that it was registered with.
+    /// ob1's handler, and the module that it was registered with.
     pub(crate) error_handler: Mutex<(mca_btl_base_module_error_cb_fn_t, usize)>,
 }
 
-/// For the functions that Open MPI calls between the component's init and its close.
+/// For the functions that Open MPI calls between the BTL's init and its close.
 #[inline(always)]
 pub(crate) fn runtime() -> &'static Runtime {
+    runtime_if_started().expect("the BTL has started")
+}
+
+#[inline(always)]
+pub(crate) fn runtime_if_started() -> Option<&'static Runtime> {
     // SAFETY: the pointer is null or from a box, which `stop` frees only after the last such call.
-    unsafe { RUNTIME.load(Ordering::Relaxed).as_ref() }.expect("the component has started")
+    unsafe { RUNTIME.load(Ordering::Relaxed).as_ref() }
 }
 
 impl Runtime {
@@ -79,6 +84,7 @@ impl Runtime {
             thread::yield_now();
         }
         if running.engine.settings().report() {
+            pml::report();
             for report in running.engine.report() {
                 log::print_line(&report.line(&running.directory.host_of(report.peer.process)));
             }
@@ -103,6 +109,23 @@ impl Runtime {
         })
     }
 
+    /// Connects a lane to one of a process's devices: `key` modulo their number.
+    pub(crate) fn connect(
+        &self,
+        lane: usize,
+        name: ProcessName,
+        key: u32,
+    ) -> Result<(Peer, Record)> {
+        let connect = |record: Record| {
+            let address = Address::new(&record, (key % u32::from(record.devices.max(1))) as u16)?;
+            Ok((self.lane(lane).lock().device.connect(&address)?, record))
+        };
+        match connect(self.directory.record_of(name)?) {
+            Err(Error::Unreachable { .. }) => connect(self.directory.meet_on_network(name)?),
+            connected => connected,
+        }
+    }
+
     /// The lanes that this process or a peer has started to use.
     #[inline(always)]
     pub(crate) fn open_lanes(&self) -> impl Iterator<Item = &Lock<Lane>> {
@@ -118,7 +141,7 @@ impl Runtime {
         NUMBER.with(|number| number % self.lanes.len())
     }
 
-    /// Hands an error to the PML, which ends the job.
+    /// Ends the job, through ob1 if that runs.
     #[cold]
     pub(crate) fn fail(&self, error: &Error) -> ! {
         if matches!(error, Error::PeerLost { .. }) {
@@ -135,6 +158,8 @@ impl Runtime {
                 handler(module as _, MCA_BTL_ERROR_FLAGS_FATAL as i32, ptr::null_mut(), info)
             };
         }
+        // SAFETY: it takes a null communicator for the whole job.
+        unsafe { ompi_mpi_abort(ptr::null_mut(), 1) };
         process::abort()
     }
 }

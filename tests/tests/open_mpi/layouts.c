@@ -9,6 +9,12 @@ int main(void)
 {
     SIZE(mca_btl_base_component_t);
     SIZE(mca_btl_base_descriptor_t);
+    SIZE(mca_pml_base_module_t);
+    SIZE(ompi_communicator_t);
+    SIZE(ompi_group_t);
+    SIZE(ompi_message_t);
+    SIZE(ompi_request_t);
+    SIZE(ompi_wait_sync_t);
     SIZE(opal_datatype_t);
     SIZE(opal_list_t);
     SIZE(opal_proc_t);

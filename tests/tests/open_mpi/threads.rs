@@ -22,7 +22,7 @@ fn keep_their_order_among_three_ranks() {
 }
 
 #[test]
-fn spread_over_devices_by_peer_whatever_each_rank_has() {
+fn under_ob1_spread_over_devices_by_peer_whatever_each_rank_has() {
     if skip_unless_bytelane() {
         return;
     }
@@ -30,6 +30,7 @@ fn spread_over_devices_by_peer_whatever_each_rank_has() {
         .args(["-c", "BYTELANE_DEVICES=$((PMIX_RANK + 1)) exec \"$0\""])
         .arg(c_program("threaded_messages"))
         .ranks(3)
+        .pml("ob1")
         .env("BYTELANE_REPORT", "1")
         .run();
     let report = &outcome.assert_success().stderr;

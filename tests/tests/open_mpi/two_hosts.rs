@@ -3,8 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, Outcome, TwoHosts, c_program, is_open_mpi_5, work_dir};
+use bytelane_tests::{
+    Btl, Job, Outcome, TwoHosts, c_program, for_each_seed, is_open_mpi_5, work_dir,
+};
 
+use crate::point_to_point::{self, on_our_pml};
 use crate::windows::FLAVOURS;
 use crate::{applications, floods, rsmpi, spawning, windows};
 
@@ -83,6 +86,45 @@ fn every_size_arrives_with_four_descriptors() {
 #[test]
 fn every_datatype_arrives() {
     assert_pass(2, [program("datatypes")]);
+}
+
+#[test]
+fn each_kind_of_request_keeps_its_promise() {
+    assert_pass(2, point_to_point::requests());
+}
+
+#[test]
+fn messages_keep_to_their_communicators() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_pass(4, [point_to_point::communicators(folder.path())]);
+}
+
+#[test]
+fn random_messages_match_in_the_standards_order() {
+    for_each_seed(1, |rng| assert_pass(4, [point_to_point::random_messages(rng)]));
+}
+
+#[test]
+fn a_truncated_receive_writes_nothing_past_its_buffer() {
+    assert_pass(2, [on_our_pml("truncation")]);
+}
+
+#[test]
+fn eager_sends_pass_the_limit_of_a_blocked_rank() {
+    let job = on_our_pml("eager_sends").args(["300", "60000"]);
+    assert_pass(2, [job.env("BYTELANE_SET_ASIDE", "1M")]);
+}
+
+#[test]
+fn a_message_arrives_while_both_ends_compute() {
+    let flags = tempfile::tempdir().unwrap();
+    assert_pass(2, [on_our_pml("both_busy").working_dir(flags.path())]);
+}
+
+#[test]
+#[ignore = "Open MPI 4.1 has no sessions; scripts/test-long runs it on 5"]
+fn on_version_5_sessions_follow_one_another() {
+    assert_pass(4, [program("sessions")]);
 }
 
 #[test]
@@ -171,7 +213,7 @@ fn window_words_need_no_alignment() {
 
 #[test]
 #[ignore = "Open MPI 4.1 has no such windows; scripts/test-long runs it on 5"]
-fn a_window_spans_shared_memory_and_the_tcp_btl() {
+fn on_version_5_a_window_spans_shared_memory_and_the_tcp_btl() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     for job in each_window("window_transfers") {
         let job = job.with_fallback(Btl::Tcp).env("BYTELANE_FABRIC", "off");

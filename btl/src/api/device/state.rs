@@ -42,7 +42,7 @@ impl State {
         let pool = raw.state().pool().clone();
         Ok(Box::new(Self {
             current: Current::default(),
-            eager_limit: roster.engine.settings().values.eager_limit,
+            eager_limit: roster.engine.settings().eager_limit(),
             timeout: None,
             waiter: Waiter::default(),
             waker: Waker::new(raw.wake_socket()),

@@ -19,6 +19,12 @@ pub(crate) const MAX_DEVICES: u16 = 128;
 /// The most local peers to which a device can give a ring of their own.
 pub(crate) const PRIVATE_RINGS: usize = 20;
 
+/// The `eager_limit` of plain messages, unless it is given.
+const PLAIN_EAGER_LIMIT: usize = 32 << 10;
+
+/// That of matched messages. MPI programs count on it between hosts.
+const MATCHED_EAGER_LIMIT: usize = 64 << 10;
+
 /// Makes [`Settings`]' fields and [`TABLE`] from one list.
 macro_rules! table {
     ($($name:ident: $type:ty = $default:literal, $form:expr, $help:literal;)*) => {
@@ -47,8 +53,8 @@ table! {
         "Incomplete operations per device. auto: 2048 with one device, 256 with several.";
     completion_queue: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
         "Operations per device whose completion has yet to be polled. auto: as for descriptors.";
-    eager_limit: usize = "32KiB", Size(1 << 10..=60 << 10),
-        "The longest message that is sent without waiting for its receiver.";
+    eager_limit: Option<usize> = "auto", Auto(Size(1 << 10..=60 << 10)),
+        "The longest message that is sent without waiting for its receiver. auto: 32 KiB, or at least 64 KiB under the PML.";
     set_aside: usize = "64MiB", Size(0..=1 << 40),
         "Memory per device for unreceived messages that stand in the way of other traffic.";
     single_copy: bool = "on", Switch,
@@ -215,9 +221,13 @@ impl Settings {
         self.values.report
     }
 
-    /// The `eager_limit` setting, in bytes.
+    /// The `eager_limit` setting for plain messages, in bytes.
     pub fn eager_limit(&self) -> usize {
-        self.values.eager_limit
+        self.values.eager_limit.unwrap_or(PLAIN_EAGER_LIMIT)
+    }
+
+    pub(crate) fn matched_eager_limit(&self) -> usize {
+        self.values.eager_limit.unwrap_or(MATCHED_EAGER_LIMIT)
     }
 }
 
@@ -248,7 +258,7 @@ mod tests {
         assert_eq!(
             error.to_string(),
             "BYTELANE_EAGER_LIMIT cannot be \"1M\"; \
-             it takes a size from 1024 to 61440 bytes, such as 16384, 16k or 16KiB"
+             it takes auto, or a size from 1024 to 61440 bytes, such as 16384, 16k or 16KiB"
         );
         assert_eq!(settings.eager_limit(), Settings::default().eager_limit());
     }

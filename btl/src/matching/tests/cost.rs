@@ -1,12 +1,13 @@
-//! A match takes as many instructions at any depth. They are counted by single-stepping a child.
+//! A match takes no more instructions as the queues grow long. They are counted by single-stepping a child.
 
 use std::hint::black_box;
 use std::ptr;
 
-use super::receive;
+use super::{receive, start};
 use crate::Peer;
 use crate::base::envelope::Envelope;
 use crate::matching::pattern::SHAPES;
+use crate::matching::queues::FEW;
 use crate::matching::{Action, Header, Matcher, Pattern};
 use crate::messaging::Channel;
 
@@ -42,7 +43,9 @@ fn arrive(matcher: &mut Matcher<()>, envelope: Envelope) {
 }
 
 fn post(matcher: &mut Matcher<()>, number: usize, envelope: Envelope, shape: usize) {
-    matcher.post(Pattern::accepting(envelope, shape).unwrap(), None, receive(number, 8));
+    let (source, tag) =
+        ((shape & 1 == 0).then_some(envelope.source), (shape & 2 == 0).then_some(envelope.tag));
+    start(matcher, Pattern { context: envelope.context, source, tag }, receive(number, 8));
 }
 
 /// That of one receive and its message, behind `depth - 1` others that do not fit.
@@ -77,11 +80,12 @@ fn cost(depth: usize, is_unexpected: bool, shape: usize) -> u64 {
 fn a_match_costs_the_same_at_any_depth() {
     for is_unexpected in [false, true] {
         for shape in 0..SHAPES {
-            let [shallow, deep] = [1, DEEP].map(|depth| cost(depth, is_unexpected, shape));
-            let figures =
-                format!("unexpected {is_unexpected}, shape {shape}: {shallow} and {deep}");
+            // A short queue is searched in turn, and a longer one by its index.
+            let costs = [1, FEW, 2 * FEW, DEEP].map(|depth| cost(depth, is_unexpected, shape));
+            let [one, few, indexed, deep] = costs;
+            let figures = format!("unexpected {is_unexpected}, shape {shape}: {costs:?}");
             println!("{figures}");
-            assert!(deep <= 2 * shallow, "{figures}");
+            assert!(one <= few && few <= indexed && 2 * deep <= 3 * indexed, "{figures}");
         }
     }
 }

@@ -4,9 +4,8 @@ mod simulation;
 
 use std::ptr;
 
-use super::Receive;
+use super::{Matcher, Pattern, Receive, ReceiveId, Recipient};
 use crate::memory::{Key, Memory};
-use crate::messaging::RequestId;
 
 /// The matcher follows no pointer, so an address can stand for a buffer's number.
 fn memory(key: Key, number: usize, len: usize) -> Memory {
@@ -14,10 +13,22 @@ fn memory(key: Key, number: usize, len: usize) -> Memory {
 }
 
 fn receive(number: usize, capacity: usize) -> Receive {
-    let request = RequestId::from_bits(1 << 32 | (number as u64 + 1));
-    Receive { request, to: memory(Key::ADDRESS_SPACE, number, capacity) }
+    Receive {
+        recipient: Recipient::Program(number as u64),
+        to: memory(Key::ADDRESS_SPACE, number, capacity),
+    }
 }
 
-fn number_of(request: RequestId) -> usize {
-    request.to_bits() as u32 as usize - 1
+fn number_of(recipient: Recipient) -> usize {
+    let Recipient::Program(number) = recipient else { panic!("{recipient:?}") };
+    number as usize
+}
+
+/// Returns its id, unless it has matched at once.
+fn start<P>(matcher: &mut Matcher<P>, pattern: Pattern, receive: Receive) -> Option<ReceiveId> {
+    match matcher.probe(pattern) {
+        Some(message) => matcher.receive(message, receive),
+        None => return Some(matcher.post(pattern, None, receive)),
+    }
+    None
 }

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 
 use super::oracle::Oracle;
-use super::{memory, number_of, receive};
+use super::{memory, number_of, receive, start};
 use crate::base::envelope::{Envelope, Status};
 use crate::matching::{
-    Action, Conditions, Finish, Header, Matcher, MessageId, Mode, Pattern, Protocol,
+    Action, Conditions, Finish, Header, Matcher, MessageId, Mode, Pattern, Protocol, ReceiveId,
 };
 use crate::memory::{Key, Memory, Remote};
 use crate::messaging::Channel;
@@ -43,6 +43,7 @@ enum Expected {
 struct Receive {
     rank: usize,
     capacity: usize,
+    posted: Option<ReceiveId>,
     expected: Expected,
     bytes: Vec<u8>,
     has_ended: bool,
@@ -77,8 +78,13 @@ impl Group {
         let bytes = Vec::from_iter((0..rng.usize(0..LONGEST)).map(|_| rng.u8(..)));
         let mode = if rng.u8(0..4) == 0 { Mode::Synchronous } else { Mode::Standard };
         let has_credit = rng.u8(0..4) > 0;
-        let conditions =
-            Conditions { eager_limit: EAGER_LIMIT, max_message: 256, has_credit, is_on_gpu: false };
+        let conditions = Conditions {
+            eager_limit: EAGER_LIMIT,
+            max_message: 256,
+            has_credit,
+            takes_pieces: false,
+            is_on_gpu: false,
+        };
         let protocol = Protocol::choose(bytes.len(), mode, conditions);
         let is_eager = matches!(protocol, Protocol::Eager | Protocol::AcknowledgedEager);
         assert!(has_credit || !is_eager || bytes.is_empty(), "a payload went without credit");
@@ -110,6 +116,7 @@ impl Group {
         self.receives.push(Receive {
             rank,
             capacity,
+            posted: None,
             expected,
             bytes: Vec::new(),
             has_ended: false,
@@ -120,7 +127,7 @@ impl Group {
     fn post(&mut self, rank: usize, pattern: Pattern, rng: &mut Rng) {
         let (number, receive) = self.new_receive(rank, rng);
         self.ranks[rank].oracle.post(number, pattern).inspect(|&send| self.pair(number, send));
-        self.ranks[rank].matcher.post(pattern, None, receive);
+        self.receives[number].posted = start(&mut self.ranks[rank].matcher, pattern, receive);
     }
 
     fn probe(&mut self, rank: usize, pattern: Pattern, claims: bool) {
@@ -150,7 +157,7 @@ impl Group {
         if self.ranks[rank].oracle.remove_receive(number) {
             self.receives[number].expected = Expected::Cancellation;
         }
-        self.ranks[rank].matcher.cancel(receive(number, 0).request);
+        self.receives[number].posted.inspect(|&id| self.ranks[rank].matcher.cancel(id));
     }
 
     fn pair(&mut self, receive: usize, send: usize) {
@@ -229,17 +236,17 @@ impl Group {
     fn act(&mut self, rank: usize, arrived: &[u8]) {
         while let Some(action) = self.ranks[rank].matcher.next_action() {
             match action {
-                Action::Deliver { payload, to, request, status, result } => {
+                Action::Deliver { payload, to, recipient, status, result } => {
                     let from =
                         payload.map_or(arrived.to_vec(), |it| self.store[it].take().unwrap());
                     self.receives[to.bytes.addr()].bytes = from[..to.bytes.len()].to_vec();
-                    self.end_receive(number_of(request), Some(status), result);
+                    self.end_receive(number_of(recipient), Some(status), result);
                 }
                 Action::Fetch { message, from, to, .. } => {
-                    self.ranks[rank].gets.push((message, from, to))
+                    self.ranks[rank].gets.push((message, from.unwrap(), to))
                 }
-                Action::Complete { request, status, result } => {
-                    self.end_receive(number_of(request), status, result)
+                Action::Complete { recipient, status, result } => {
+                    self.end_receive(number_of(recipient), status, result)
                 }
                 Action::Finish(peer, finish) => {
                     self.transmit((rank, peer.index()), finish.encode())

@@ -67,6 +67,12 @@ pub(super) fn take_answer(
     let (answer, piece) = Answer::read_from_prefix(bytes).ok()?;
     let id = RequestId::from_bits(answer.id.get());
     messenger.requests.get(id).filter(|request| request.peer == Some(peer))?;
+    if tag == wire::DENIED
+        && matches!(messenger.requests[id].work, Work::Transfer(_, Stage::Pipelined { .. }))
+    {
+        messenger.end(id, Err(Error::NoSuchRegion { peer: messenger.peers[peer].name }), None);
+        return Some(());
+    }
     let Work::Transfer(operation, Stage::Requested { received }) = &mut messenger.requests[id].work
     else {
         return None;

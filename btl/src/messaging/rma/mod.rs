@@ -7,6 +7,7 @@ mod gpu;
 mod initiator;
 #[cfg(test)]
 mod malformed;
+mod pipeline;
 mod target;
 mod wire;
 
@@ -15,13 +16,18 @@ use std::sync::Arc;
 use zerocopy::FromBytes;
 
 use self::gpu::GpuWork;
+use self::pipeline::Pipelines;
 pub(super) use self::target::Reply;
 use self::target::Target;
 use super::requests::Stage;
 use super::{BATCH, Issued, Messenger, Owner, Request, RequestId, Work};
+use crate::memory::Memory;
 use crate::memory::regions::Regions;
 use crate::transport::{Operation, OperationId, Remote, Started};
 use crate::{Error, Peer, Result};
+
+/// So many pieces go out, and then so many come in, so that two devices can pipeline to each other.
+pub(crate) const PIECES_PER_TURN: usize = 4;
 
 /// Where a transfer stands after an attempt to move it on.
 enum Advance {
@@ -36,13 +42,18 @@ enum Advance {
 
 pub(crate) struct Rma {
     target: Target,
+    pipelines: Pipelines,
     pub(crate) gpu: Box<GpuWork>,
 }
 
 impl Rma {
     pub(crate) fn new(regions: Arc<Regions>, follows_default_stream: bool) -> Self {
         let target = Target(regions);
-        Self { gpu: Box::new(GpuWork::new(target.clone(), follows_default_stream)), target }
+        Self {
+            gpu: Box::new(GpuWork::new(target.clone(), follows_default_stream)),
+            target,
+            pipelines: Pipelines::default(),
+        }
     }
 
     /// Whether peers may get this range of this process's memory.
@@ -60,6 +71,40 @@ impl Rma {
         operation: Operation,
         owner: Owner,
     ) -> Result<Issued> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start(messenger, peer, (operation, false), owner) }
+    }
+
+    /// A get for the receiver of a rendezvous, which may go through a [`pipeline`].
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post). The peer must keep its memory until it has had a message that this
+    /// device sends after the get has ended.
+    pub(crate) unsafe fn fetch(
+        &mut self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        (from, to): (Remote, Memory),
+        owner: Owner,
+    ) -> Result<Issued> {
+        let get = Operation::Get { from, to: to.bytes, local_key: to.key };
+        // SAFETY: the caller's promise.
+        unsafe { self.start(messenger, peer, (get, true), owner) }
+    }
+
+    /// Whether there are gets that this end can finish alone, and should before it does other things.
+    #[inline]
+    pub(crate) fn is_pipelining(&self) -> bool {
+        !self.pipelines.is_empty()
+    }
+
+    unsafe fn start(
+        &mut self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        (operation, is_awaited): (Operation, bool),
+        owner: Owner,
+    ) -> Result<Issued> {
         let (remote, len) = operation.target();
         if matches!(operation, Operation::Atomic { .. }) {
             check_word(remote, len)?;
@@ -68,6 +113,7 @@ impl Rma {
             return messenger.peers[peer].check().map(|()| Issued::Done(0));
         }
         let id = open(messenger, peer, operation, owner)?;
+        messenger.requests[id].is_awaited = is_awaited;
         messenger.peers[peer].traffic.transfers.add(len);
         if operation.involves_gpu() && self.gpu.follows_default_stream {
             self.gpu.start_in_order(messenger, id);
@@ -119,6 +165,9 @@ impl Rma {
         tag: u16,
         bytes: &[u8],
     ) -> Option<()> {
+        if tag == wire::PIECE {
+            return self.pipelines.take_piece(messenger, peer, bytes);
+        }
         if let wire::DATA | wire::DONE | wire::DENIED | wire::DECLINED | wire::FAILED = tag {
             let on_decline = |messenger: &mut _, id, why| self.gpu.take_decline(messenger, id, why);
             return initiator::take_answer(messenger, (peer, tag, bytes), on_decline);
@@ -136,6 +185,9 @@ impl Rma {
     pub(crate) fn progress(&mut self, messenger: &mut Messenger) {
         if !self.gpu.is_idle() {
             self.gpu.progress(messenger);
+        }
+        if self.is_pipelining() {
+            self.pipelines.progress(messenger);
         }
         messenger.drain_all(|messenger, peer| {
             self.target.drain_replies(messenger, peer) & self.drain_transfers(messenger, peer)
@@ -159,6 +211,9 @@ impl Rma {
 
     fn advance(&mut self, messenger: &mut Messenger, id: RequestId) -> Advance {
         let (peer, operation, &mut stage) = messenger.requests[id].transfer();
+        if stage == Stage::Unstarted && self.pipelines.try_start(messenger, id) {
+            return Advance::Launched;
+        }
         if stage == Stage::Unstarted {
             let reaches_gpu = messenger.peers[peer].route.capabilities.reaches_gpu;
             let is_rendezvous = matches!(messenger.requests[id].owner, Owner::Matcher(_));

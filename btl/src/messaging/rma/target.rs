@@ -7,11 +7,15 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
+use super::PIECES_PER_TURN;
 use super::wire::{self, Answer, Command, label};
 use crate::memory::regions::Regions;
 use crate::messaging::{BATCH, Messenger};
 use crate::transport::{Atomic, MIN_MESSAGE, Outgoing, Remote, Width};
 use crate::{Peer, sys};
+
+/// Pieces double from this length, so that the initiator soon has one to copy.
+const FIRST_PIECE: usize = 8 << 10;
 
 /// An answer that has yet to go out.
 #[derive(Clone)]
@@ -21,6 +25,8 @@ pub(crate) enum Reply {
         from: Remote,
         len: usize,
         sent: usize,
+        /// That of its pieces.
+        tag: u16,
     },
     /// With an atomic's result or 0, or with nothing if the request was denied.
     Outcome {
@@ -68,7 +74,19 @@ impl Target {
                 }
                 Reply::Outcome { id, value }
             }
-            wire::GET => Reply::Data { id, from: at, len, sent: 0 },
+            wire::GET => Reply::Data { id, from: at, len, sent: 0, tag: wire::DATA },
+            // It waits for the next poll, since a stop may be right behind it.
+            wire::PIPELINED_GET => {
+                let reply = Reply::Data { id, from: at, len, sent: 0, tag: wire::PIECE };
+                messenger.peers[peer].replies.push_back(reply);
+                messenger.peers.list(peer);
+                return Some(());
+            }
+            wire::STOP => {
+                let is_it = |it: &Reply| matches!(*it, Reply::Data { id: its, .. } if its == id);
+                messenger.peers[peer].replies.retain(|reply| !is_it(reply));
+                return Some(());
+            }
             _ => {
                 let width =
                     [Width::U32, Width::U64].into_iter().find(|&width| width as usize == len)?;
@@ -92,7 +110,11 @@ impl Target {
 
     /// True if none is left.
     pub(super) fn drain_replies(&self, messenger: &mut Messenger, peer: Peer) -> bool {
-        for _ in 0..BATCH {
+        let is_pipelined = matches!(
+            messenger.peers[peer].replies.front(),
+            Some(Reply::Data { tag: wire::PIECE, .. })
+        );
+        for _ in 0..if is_pipelined { PIECES_PER_TURN } else { BATCH } {
             let Some(reply) = messenger.peers[peer].replies.front().cloned() else { return true };
             let Some(rest) = self.send_reply(messenger, peer, reply) else { break };
             match rest {
@@ -121,21 +143,22 @@ impl Target {
             Reply::Outcome { id, value: Some(value) } => send_last(wire::DONE, id, value, &[]),
             Reply::Outcome { id, value: None } => send_last(wire::DENIED, id, 0, &[]),
             Reply::Refusal { id, tag, reason } => send_last(tag, id, 0, reason.as_bytes()),
-            Reply::Data { id, from, len, sent } => {
+            Reply::Data { id, from, len, sent, tag } => {
                 let piece_len = wire::piece_len(&messenger.peers[peer].route).min(len - sent);
+                let piece_len = piece_len.min(sent.max(FIRST_PIECE));
                 let answer = Answer { id, value: (sent as u64).into() };
                 let Some(went) = self.0.with(from, len, |start| {
                     let piece = slice_from_raw_parts(start.wrapping_add(sent), piece_len);
                     // SAFETY: the piece lies within a region, which outlasts this closure.
                     messenger.transport(peer).send(peer, &unsafe {
-                        Outgoing::from_raw(label(wire::DATA), answer.as_bytes(), piece)
+                        Outgoing::from_raw(label(tag), answer.as_bytes(), piece)
                     })
                 }) else {
                     return Some(Some(Reply::Outcome { id, value: None }));
                 };
                 messenger.activity.moved |= went;
                 let sent = sent + piece_len;
-                went.then_some((sent < len).then_some(Reply::Data { id, from, len, sent }))
+                went.then_some((sent < len).then_some(Reply::Data { id, from, len, sent, tag }))
             }
         }
     }

@@ -11,6 +11,9 @@ pub(super) const PUT: u16 = 0;
 pub(super) const GET: u16 = 1;
 pub(super) const DELEGATED_PUT: u16 = 5;
 pub(super) const DELEGATED_GET: u16 = 6;
+/// A get whose initiator may read a part itself, and then says that it wants no more.
+pub(super) const PIPELINED_GET: u16 = 9;
+pub(super) const STOP: u16 = 10;
 pub(super) const ATOMIC: u16 = 16;
 // Tags of answers.
 pub(super) const DATA: u16 = 2;
@@ -20,6 +23,8 @@ pub(super) const DENIED: u16 = 4;
 pub(super) const DECLINED: u16 = 7;
 /// A GPU has failed. A reason follows.
 pub(super) const FAILED: u16 = 8;
+/// Data for a pipelined get, which may have ended.
+pub(super) const PIECE: u16 = 11;
 
 pub(super) fn label(tag: u16) -> Label {
     Channel::Rma.label(tag)

@@ -17,6 +17,7 @@ mod malformed;
 mod node;
 mod numa;
 mod outbound;
+mod pieces;
 mod private_rings;
 mod reach;
 mod ring;
@@ -35,6 +36,7 @@ pub(crate) use self::burst::{ReceiveBurst, SendBurst};
 pub(crate) use self::node::{
     Calls, Listener, Mail, Monitor, Node, WakeSocket, network_namespace_of,
 };
+pub(crate) use self::pieces::PIECES_FROM;
 pub(crate) use self::ring::INLINE;
 
 use self::copies::Copies;
@@ -142,16 +144,16 @@ impl Shm {
         self.inbound.has_new_writers() || self.inbound.peek().is_some()
     }
 
-    /// The next message if it is the program's, and in a private ring.
+    /// The next message if it `is_wanted`, and in a private ring.
     #[inline(always)]
-    pub(crate) fn glance(&mut self) -> Peek {
+    pub(crate) fn glance(&mut self, is_wanted: impl FnOnce(Label) -> bool) -> Peek {
         if self.inbound.has_new_writers() {
             return Peek::Other;
         }
         let Some(found) = self.inbound.peek() else { return Peek::Nothing };
         match self.links.heeded(found.header.source) {
             Some(peer)
-                if found.ring >= INBOXES && Label::from_bits(found.header.label).is_plain() =>
+                if found.ring >= INBOXES && is_wanted(Label::from_bits(found.header.label)) =>
             {
                 self.streaming = false;
                 Peek::Message(arrival(peer, found.ring, &self.inbound.read(found)))

@@ -125,6 +125,15 @@ impl Outbound {
         self.note(sent)
     }
 
+    /// Whether there is a private ring, with room for so many messages and bytes.
+    pub(super) fn has_room(&mut self, slots: usize, bytes: usize) -> bool {
+        let Some(ring) = self.private_ring.as_deref() else { return false };
+        if !self.writer.has_room(ring, slots, bytes) {
+            self.distance.measure(|| self.writer.fetch_credit(ring));
+        }
+        self.writer.has_room(ring, slots, bytes)
+    }
+
     fn send_before_private_ring(&mut self, message: &Outgoing<'_>) -> bool {
         if self.offered_ring.is_none()
             && let Grant::Offered(offset) = self.entry().grant()

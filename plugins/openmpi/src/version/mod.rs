@@ -1,7 +1,7 @@
 //! All that differs between Open MPI 4.1 and 5.0. Both files offer the same items, and the build
 //! picks the one for the Open MPI that it finds.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
 use std::slice;
 
 use crate::opal::*;
@@ -43,26 +43,50 @@ pub(crate) enum Wait {
     No,
 }
 
+const BUILT: [u32; 3] = [OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, OPAL_RELEASE_VERSION];
+
+const REMEDY: &str = "run scripts/install again with this Open MPI first on the PATH, or \
+                      take the component off mca_base_component_path";
+
+fn running() -> [u32; 3] {
+    // SAFETY: it is constant, and its layout is that of every version.
+    let it = unsafe { &mca_installdirs_config_component };
+    [it.mca_project_major_version, it.mca_project_minor_version, it.mca_project_release_version]
+        .map(|part| part as u32)
+}
+
 /// Compares the running Open MPI with the headers. Open MPI itself would load any component.
 pub(crate) fn check() -> Result<(), String> {
-    const REMEDY: &str = "run scripts/install again with this Open MPI first on the PATH, or \
-                          take the component off mca_base_component_path";
-    let built = (OPAL_MAJOR_VERSION as c_int, OPAL_MINOR_VERSION as c_int);
-    // SAFETY: it is constant, and its layout is that of every version.
-    let running = unsafe { &mca_installdirs_config_component };
-    let running = (running.mca_project_major_version, running.mca_project_minor_version);
-    if running != built {
+    let running = running();
+    if running[..2] != BUILT[..2] {
         return Err(format!(
             "this component was built for Open MPI {}.{}, and cannot run under {}.{}; {REMEDY}",
-            built.0, built.1, running.0, running.1
+            BUILT[0], BUILT[1], running[0], running[1]
         ));
     }
     // Each class knows its struct's size. A convertor's is left out, since CUDA adds to its end.
-    let classes = [
+    check_sizes([
         (&raw const mca_btl_base_descriptor_t_class, size_of::<mca_btl_base_descriptor_t>()),
         (&raw const opal_datatype_t_class, size_of::<opal_datatype_t>()),
         (&raw const opal_proc_t_class, size_of::<opal_proc_t>()),
-    ];
+    ])
+}
+
+/// Likewise for the structs that only the PML reads, which move from one release to the next.
+pub(crate) fn check_for_pml() -> Result<(), String> {
+    if running() != BUILT {
+        let [built, running] =
+            [BUILT, running()].map(|it| it.map(|part| part.to_string()).join("."));
+        return Err(format!("it was built for Open MPI {built}, and this is {running}; {REMEDY}"));
+    }
+    check_sizes([
+        (&raw const ompi_communicator_t_class, size_of::<ompi_communicator_t>()),
+        (&raw const ompi_message_t_class, size_of::<ompi_message_t>()),
+        (&raw const ompi_request_t_class, size_of::<ompi_request_t>()),
+    ])
+}
+
+fn check_sizes(classes: [(*const opal_class_t, usize); 3]) -> Result<(), String> {
     classes.into_iter().try_for_each(|(class, expected)| {
         // SAFETY: a class's name and size are constant.
         let (name, size) = unsafe { (CStr::from_ptr((*class).cls_name), (*class).cls_sizeof) };

@@ -13,12 +13,15 @@ use bytelane::raw::Message;
 use libloading::os::unix::Library;
 
 use super::{Value, Wait};
+use crate::btl::{fragment, module};
 use crate::lane::Lane;
 use crate::lock::Lock;
+use crate::object;
 use crate::opal::*;
-use crate::{fragment, module};
 
 pub(crate) const BTL_INTERFACE: (c_int, c_int) = (3, 1);
+pub(crate) const PML_INTERFACE: (c_int, c_int) = (2, 0);
+pub(crate) const PML_FLAGS: c_int = 0;
 
 /// The size of ob1's largest header, which it takes off the eager limit.
 pub(crate) const OB1_HEADER: usize = 56;
@@ -81,7 +84,7 @@ pub(crate) fn get(name: ProcessName, key: &CStr, wait: Wait) -> Option<Value> {
             get(&process, key.as_ptr(), hints, &mut value)
         });
         let found = read(value.as_ref().filter(|_| status == OPAL_SUCCESS)?);
-        destroy(value.cast());
+        object::release(value.cast());
         found
     }
 }
@@ -149,22 +152,6 @@ unsafe fn in_list<T>(item: *mut opal_list_item_t, call: impl FnOnce(*mut opal_li
     call(list)
 }
 
-/// What `OBJ_RELEASE` does with a last reference.
-///
-/// # Safety
-/// `object` must come from `OBJ_NEW`, and have no other owner.
-unsafe fn destroy(object: *mut opal_object_t) {
-    // SAFETY: a class's destructors are in a null-terminated array.
-    unsafe {
-        let mut destructor = (*(*object).obj_class).cls_destruct_array;
-        while let Some(destruct) = *destructor {
-            destruct(object);
-            destructor = destructor.add(1);
-        }
-        libc::free(object.cast());
-    }
-}
-
 /// Open MPI's common/cuda, which lies beside libopen-pal unless it is a part of it.
 const COMMON_CUDA: &str = "libmca_common_cuda.so.40";
 
@@ -213,4 +200,27 @@ pub(crate) fn has_other_accelerator() -> bool {
 #[inline]
 pub(crate) fn is_on_other_accelerator(_buffer: *const u8) -> bool {
     false
+}
+
+/// Why the PML cannot serve, among the reasons that are particular to this version.
+pub(crate) fn obstacle_to_pml() -> Option<&'static str> {
+    None
+}
+
+/// The number by which this process knows a communicator.
+///
+/// # Safety
+/// `comm` must be live.
+pub(crate) unsafe fn own_context(comm: *mut ompi_communicator_t) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { (*comm).c_contextid }
+}
+
+/// The number by which one of its ranks does.
+///
+/// # Safety
+/// `comm` must be live, and have that rank in its remote group.
+pub(crate) unsafe fn context_at(comm: *mut ompi_communicator_t, _rank: c_int) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    Some(unsafe { (*comm).c_contextid })
 }

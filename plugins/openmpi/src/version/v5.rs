@@ -10,16 +10,21 @@ use bytelane::modex::ProcessName;
 use bytelane::raw::Message;
 
 use super::{Value, Wait};
+use crate::btl::endpoint::Endpoint;
+use crate::btl::fragment;
+use crate::btl::module::{self, Role};
 use crate::component::padded;
-use crate::endpoint::Endpoint;
 use crate::lane::Lane;
 use crate::lock::Lock;
-use crate::module::{self, Role};
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{cuda, fragment};
+use crate::{cuda, parameters};
 
 pub(crate) const BTL_INTERFACE: (c_int, c_int) = (3, 3);
+pub(crate) const PML_INTERFACE: (c_int, c_int) = (2, 1);
+
+/// Without it there would be no MPI Sessions.
+pub(crate) const PML_FLAGS: c_int = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID as c_int;
 
 /// The size of ob1's largest header, which it takes off the eager limit.
 pub(crate) const OB1_HEADER: usize = 80;
@@ -170,4 +175,40 @@ pub(crate) fn is_on_other_accelerator(buffer: *const u8) -> bool {
                 .check_addr
                 .is_some_and(|check| check(buffer.cast(), &mut 0, &mut 0) > 0)
         }
+}
+
+/// Why the PML cannot serve, among the reasons that are particular to this version.
+pub(crate) fn obstacle_to_pml() -> Option<&'static str> {
+    if parameters::is_true(c"ompi", c"mpi", c"ft_enable") {
+        return Some("fault tolerance (ULFM) is on");
+    }
+    (!cfg!(remote_contexts)).then_some("MPI Sessions need Open MPI 5.0.7 or later")
+}
+
+/// The number by which this process knows a communicator.
+///
+/// # Safety
+/// `comm` must be live.
+pub(crate) unsafe fn own_context(comm: *mut ompi_communicator_t) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { (*comm).c_index }
+}
+
+/// The number by which one of its ranks does. That differs if it was made from a group.
+///
+/// # Safety
+/// `comm` must be live, and have that rank in its remote group.
+pub(crate) unsafe fn context_at(comm: *mut ompi_communicator_t, rank: c_int) -> Option<u32> {
+    // SAFETY: the caller's promise. Such a communicator has a place for each rank's number.
+    unsafe {
+        #[cfg(remote_contexts)]
+        if (*comm).c_flags & OMPI_COMM_GLOBAL_INDEX == 0 {
+            let mut context = *(*comm).c_index_vec.add(rank as usize);
+            let is_known = context != 0
+                || ompi_comm_get_remote_cid_from_pmix(comm, rank, &mut context) == OPAL_SUCCESS;
+            return is_known.then_some(context);
+        }
+        _ = rank;
+        Some((*comm).c_index)
+    }
 }

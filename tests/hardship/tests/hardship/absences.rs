@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use bytelane_tests::{Job, TwoHosts};
+use bytelane_tests::{Btl, Job, TwoHosts};
 use rustix::process::Signal;
 
 use crate::face::{Face, Path, notices};
@@ -16,9 +16,10 @@ on_both_faces!(
 );
 
 const ABSENCE: Duration = Duration::from_secs(5);
+const MAKE_ROOM: &str = "to make room by receiving";
 
 /// Rank 1 floods rank 0 through shared memory, and ranks 2 and 3 through the fabric.
-fn assert_is_waited_for(face: Face, peer_timeout: &str, absence: impl FnOnce(&Stage)) {
+fn assert_is_waited_for(face: Face, peer_timeout: &str, deed: &str, absence: impl FnOnce(&Stage)) {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     let stage = Stage::new();
     let job = stage.job(face, "flood").args(["absent", "4000", "1000"]).across(hosts).ranks(4);
@@ -34,15 +35,13 @@ fn assert_is_waited_for(face: Face, peer_timeout: &str, absence: impl FnOnce(&St
     let mut stalls = notices(outcome.assert_spanned_hosts(4));
     stalls.retain(|line| {
         let awaited = line.split_once("waited 1.5s for ").map_or("", |(_, awaited)| awaited);
-        awaited.starts_with("rank 0")
-            && awaited.contains(" on hosta")
-            && awaited.contains("receiving")
+        awaited.starts_with("rank 0") && awaited.contains(" on hosta") && awaited.contains(deed)
     });
     assert_eq!(stalls.len(), 3, "{outcome}");
 }
 
 fn a_peer_is_stopped_for_five_seconds(face: Face) {
-    assert_is_waited_for(face, "60s", |stage| {
+    assert_is_waited_for(face, "60s", MAKE_ROOM, |stage| {
         let rank = stage.rank(0).unwrap();
         rank.signal(Signal::STOP);
         thread::sleep(ABSENCE);
@@ -51,7 +50,10 @@ fn a_peer_is_stopped_for_five_seconds(face: Face) {
 }
 
 fn a_peer_computes_for_longer_than_the_deadline(face: Face) {
-    assert_is_waited_for(face, "3s", |_| thread::sleep(ABSENCE));
+    // Its service thread takes the envelopes of matched messages, so their sends wait for receives.
+    let is_matched = face == Face::OpenMpi && Btl::Bytelane.pml() == "bytelane";
+    let deed = if is_matched { "to receive a message" } else { MAKE_ROOM };
+    assert_is_waited_for(face, "3s", deed, |_| thread::sleep(ABSENCE));
 }
 
 /// As much as the path takes from a sender whose receiver makes no call.

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use bytelane_tests::{Job, TwoHosts};
+use bytelane_tests::{Btl, Job, TwoHosts};
 use rustix::process::{Signal, geteuid};
 
 use crate::face::{Face, Path};
@@ -44,7 +44,8 @@ fn assert_loss_is_reported(
         "after {delay:?}: {said}"
     );
     // ob1's error handler prints what it is given.
-    assert!(face == Face::Native || said.contains("bytelane reported a fatal error"), "{said}");
+    let is_under_ob1 = face == Face::OpenMpi && Btl::Bytelane.pml() == "ob1";
+    assert!(!is_under_ob1 || said.contains("bytelane reported a fatal error"), "{said}");
 }
 
 fn kill(rank: Process) {

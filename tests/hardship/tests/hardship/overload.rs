@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use bytelane_tests::{Job, Outcome};
+use bytelane_tests::{Btl, Job, Outcome};
 
 use crate::face::{Face, Path};
 use crate::stage::Stage;
@@ -101,13 +101,16 @@ fn sixty_four_ranks_exchange_all_to_all(face: Face) {
     assert!((64 * MIB..=64 * 7 * MIB).contains(&total), "{total} bytes are shared");
 }
 
-/// The lengths at which the path changes its protocol. MPI's have ob1's header taken off.
+/// The lengths at which the path changes its protocol. MPI's have the PML's header taken off.
 fn thresholds(face: Face, path: Path) -> Vec<u32> {
-    let (header, remote_eager) =
-        if face == Face::Native { (0, 32 << 10) } else { (14, (64 << 10) - 56) };
+    let (header, eager, remote_eager) = match (face, Btl::Bytelane.pml()) {
+        (Face::Native, _) => (0, vec![32 << 10], 32 << 10),
+        (Face::OpenMpi, "ob1") => (14, vec![32 << 10], (64 << 10) - 56),
+        (Face::OpenMpi, _) => (12, vec![32 << 10, 128 << 10], (64 << 10) - 24),
+    };
     match path {
-        Path::SingleCopy => vec![56 - header, 4096 - header, 32 << 10],
-        Path::TwoCopies => vec![32 << 10],
+        Path::SingleCopy => [vec![56 - header, 4096 - header], eager].concat(),
+        Path::TwoCopies => eager,
         Path::Fabric => vec![128, (12 << 10) - header, remote_eager, 128 << 10],
     }
 }

@@ -22,7 +22,7 @@ use std::collections::HashMap;
 
 use bytelane_cuda::{Context, Exporter, Location};
 
-use self::copies::Copies;
+use self::copies::{Copies, Flow};
 use self::delegation::Delegated;
 use self::ordering::Waiter;
 use self::staging::{Piece, Staging};
@@ -77,6 +77,7 @@ impl GpuWork {
     }
 
     /// Copies all of `from` to the start of `to`, and waits. At most one of them is GPU memory.
+    /// If the default stream is followed, this waits for that too.
     ///
     /// # Safety
     /// Both must be valid and otherwise unused, and `to` at least as long.
@@ -88,7 +89,8 @@ impl GpuWork {
             match [from, to].into_iter().find(|end| end.key.is_gpu() && len > 0) {
                 Some(gpu) => {
                     let context = context_of(gpu.bytes.cast(), len)?;
-                    return self.copies.copy_now(context, from.bytes, to.bytes.cast());
+                    let flow = if self.follows_default_stream { Flow::Marks } else { Flow::Urgent };
+                    return self.copies.copy_now((context, flow), from.bytes, to.bytes.cast());
                 }
                 None => sys::copy(from.bytes.cast(), to.bytes.cast(), len),
             }

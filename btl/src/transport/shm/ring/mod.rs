@@ -242,6 +242,17 @@ impl Writer {
         slots <= SLOTS && bytes <= BYTES
     }
 
+    /// Likewise for so many slots, and bytes of the data area.
+    pub(crate) fn has_room<const SLOTS: usize, const BYTES: usize>(
+        &self,
+        _: &Ring<SLOTS, BYTES>,
+        slots: usize,
+        bytes: usize,
+    ) -> bool {
+        let used = self.cursor.since(self.freed);
+        used.0 + slots <= SLOTS && used.1 + bytes <= BYTES
+    }
+
     /// True if the reader has given more.
     #[inline(always)]
     pub(crate) fn fetch_credit<const SLOTS: usize, const BYTES: usize>(

@@ -1,4 +1,4 @@
-/* Debian 13 leaves this header out. Nothing that the component binds depends on it. */
+/* Debian 13 leaves this header out. These types are all that the components need of it. */
 #pragma once
 #include <pthread.h>
 

@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use bytelane::raw::Registration;
 use bytelane::transport::{Key, Remote};
 
+use super::module::Role;
 use crate::cuda;
-use crate::module::Role;
 use crate::opal::*;
 use crate::runtime::runtime;
 

@@ -3,15 +3,16 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, slice_from_raw_parts, slice_from_raw_parts_mut};
 
-use bytelane::raw::Posted;
+use bytelane::raw::{Memory, Posted};
 use bytelane::transport::{Atomic, AtomicOp, Operation, Remote, Width};
 
-use crate::endpoint::Endpoint;
-use crate::module::Role;
+use super::endpoint::Endpoint;
+use super::module::Role;
+use super::own_lock;
+use super::registration::{Handle, remote};
 use crate::opal::*;
-use crate::registration::{Handle, remote};
 use crate::runtime::runtime;
-use crate::{cuda, finalize, own_lock};
+use crate::{cuda, finalize};
 
 pub(crate) const ATOMICS: u32 = MCA_BTL_ATOMIC_SUPPORTS_ADD
     | MCA_BTL_ATOMIC_SUPPORTS_AND
@@ -64,15 +65,23 @@ impl Transfer {
         let mut lane = lane.lock();
         // osc/rdma retries a refusal. ob1, whose gets are bounded by its receives, may not.
         let is_ob1s_get =
-            || matches!(operation, Operation::Get { .. }) && Role::of(self.module) != Role::Windows;
-        if lane.transfers.len() >= lane.limit && !is_ob1s_get() {
+            matches!(operation, Operation::Get { .. }) && Role::of(self.module) != Role::Windows;
+        if lane.transfers.len() >= lane.limit && !is_ob1s_get {
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
         let hidden_bits = own_lock::bits_to_hide(&operation, self.fetched.is_some());
         self.fetched = self.fetched.map(|fetch| Fetch { hidden_bits, ..fetch });
         let context = (lane.transfers.vacant_key() as u64) << 1 | TRANSFER_MARK;
-        // SAFETY: Open MPI keeps both ends' memory valid until the callback.
-        let posted = unsafe { lane.device.post(peer, operation, context) };
+        // SAFETY: Open MPI keeps both ends' memory valid until the callback. ob1's sender keeps its
+        // own until the message that the callback sends, on this lane.
+        let posted = unsafe {
+            match operation {
+                Operation::Get { from, to, local_key: key } if is_ob1s_get => {
+                    lane.device.fetch(peer, from, Memory { bytes: to, key }, context)
+                }
+                _ => lane.device.post(peer, operation, context),
+            }
+        };
         let result = match posted {
             // As in `progress`, it never completes.
             Err(_) if finalize::has_begun() => return OPAL_SUCCESS,

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::slice_from_raw_parts;
 
-use crate::endpoint::Endpoint;
+use super::endpoint::Endpoint;
 use crate::opal::*;
 
 /// Open MPI holds a pointer to the first field, so a fragment is handled as a raw pointer too.

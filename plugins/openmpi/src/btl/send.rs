@@ -9,11 +9,12 @@ use std::{ptr, slice};
 
 use bytelane::raw::{MAX_HEAD, Posted};
 
-use crate::endpoint::Endpoint;
-use crate::fragment::Fragment;
+use super::convertor;
+use super::endpoint::Endpoint;
+use super::fragment::Fragment;
+use crate::finalize;
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{convertor, finalize};
 
 /// What `btl_send` returns when the fragment has gone and no callback will follow.
 const SENT: c_int = 1;

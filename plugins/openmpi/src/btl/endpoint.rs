@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 use bytelane::modex::{self, ProcessName, Record};
 use bytelane::{Address, Error, Peer, Result};
 
+use super::module::{self, Role};
 use crate::directory::is_on_network;
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::modex::process_name;
-use crate::module::{self, Role};
 use crate::opal::*;
 use crate::runtime::runtime;
 
@@ -29,20 +29,9 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(name: ProcessName, role: Role) -> Result<Self> {
         let runtime = runtime();
-        let mut record = runtime.directory.record_of(name)?;
         // The peer reckons the same way, so both directions use one pair of devices.
         let lane = name.rank as usize % runtime.lane_count();
-        let device = runtime.engine.record().name.rank % u32::from(record.devices.max(1));
-        let connect = |record: &Record| {
-            runtime.lane(lane).lock().device.connect(&Address::new(record, device as u16)?)
-        };
-        let peer = match connect(&record) {
-            Err(Error::Unreachable { .. }) => {
-                record = runtime.directory.meet_on_network(name)?;
-                connect(&record)?
-            }
-            connected => connected?,
-        };
+        let (peer, record) = runtime.connect(lane, name, runtime.engine.record().name.rank)?;
         let is_remote = runtime.lane(lane).lock().device.is_remote(peer);
         let peers = (0..runtime.lane_count()).map(|_| OnceLock::new()).collect();
         Ok(Self { lane, home: (runtime.lane(lane), peer), is_remote, role, record, peers })

@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use bytelane::Settings;
 
-use crate::component::mca_btl_bytelane_component;
+use super::mca_btl_bytelane_component;
+use super::{endpoint, registration, rma, send};
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{cuda, endpoint, registration, rma, send, version};
+use crate::{cuda, version};
 
 /// ob1 cuts long non-contiguous messages into pieces of this size.
 const MAX_SEND: usize = 32 << 10;

@@ -1,0 +1,203 @@
+//! The receiver's side of matched messages.
+//!
+//! Most are short, come from a local peer and need no answer. Those go from the ring to their receive
+//! or to the store, and from there to their receive, with no request and no action of the matcher's.
+
+use std::hint::black_box;
+
+use super::event::Glance;
+use super::matched::{Request, Started};
+use super::state::State;
+use crate::base::envelope::Status;
+use crate::matching::{Header, MessageId, Pattern, Receive, Recipient};
+use crate::memory::Memory;
+use crate::messaging::{BATCH, Channel, Completion, Owner, RequestId};
+use crate::transport::shm::Peek;
+use crate::transport::{Arrival, Label, Transport, TransportId};
+use crate::{Peer, sys};
+
+/// What became of the next message in the rings.
+enum Step {
+    Nothing,
+    /// It has filled the receive with this number.
+    Received(u64, Status),
+    Handled,
+    /// Only a full poll can tell.
+    Poll,
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn glance_matched(&mut self) -> Glance<Completion> {
+        for _ in 0..BATCH {
+            if self.messenger.requests.has_completions() {
+                break;
+            }
+            match self.step() {
+                Step::Received(context, status) => {
+                    return Glance::Message(Completion {
+                        context,
+                        result: Ok(0),
+                        status: Some(status),
+                    });
+                }
+                Step::Handled => {}
+                Step::Poll => break,
+                Step::Nothing => {
+                    if self.awaits_messages() {
+                        // The owner is attending to them.
+                        self.messenger.watch.unfinished();
+                    }
+                    return Glance::Nothing;
+                }
+            }
+        }
+        Glance::Poll
+    }
+
+    /// The message that a receive would get, after as much progress as it takes to find one.
+    #[inline(always)]
+    pub(super) fn look_for(&mut self, pattern: Pattern) -> Option<MessageId> {
+        for _ in 0..BATCH {
+            if let found @ Some(_) = self.matcher.probe(pattern) {
+                return found;
+            }
+            match self.step() {
+                Step::Nothing => return None,
+                Step::Received(context, status) => self.announce(context, status),
+                Step::Handled => {}
+                Step::Poll => break,
+            }
+        }
+        self.progress_for_probe();
+        self.matcher.probe(pattern)
+    }
+
+    /// Takes messages from the rings for as long as receives are posted. Their completions wait.
+    pub(super) fn fill_posted_receives(&mut self) {
+        for _ in 0..BATCH {
+            match self.matcher.has_posted().then(|| self.step()) {
+                Some(Step::Received(context, status)) => self.announce(context, status),
+                Some(Step::Handled) => {}
+                _ => break,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn progress_for_probe(&mut self) {
+        self.is_calm = false;
+        self.progress_without_receiving();
+        self.finish_pipelines();
+    }
+
+    #[inline(never)]
+    fn announce(&mut self, context: u64, status: Status) {
+        self.messenger.requests.announce(Completion {
+            context,
+            result: Ok(0),
+            status: Some(status),
+        });
+    }
+
+    #[inline(always)]
+    fn step(&mut self) -> Step {
+        let is_ours = |label: Label| {
+            label == Channel::Piece.label(0) || Channel::of(label) == Some(Channel::Matched)
+        };
+        let Arrival { peer, label, bytes, slot } = match self.peek(is_ours) {
+            Peek::Message(arrival) => arrival,
+            Peek::Nothing => return Step::Nothing,
+            Peek::Other => return Step::Poll,
+        };
+        // SAFETY: the arrival has not been released.
+        let whole = Header::decode_bare(unsafe { &*bytes });
+        let Some((envelope, payload)) =
+            whole.filter(|_| label == Channel::Matched.label(Header::BARE))
+        else {
+            return self.take_slowly(peer, label, bytes, slot);
+        };
+        let status = Status { peer, envelope, fingerprint: 0, len: payload.len() };
+        let suits =
+            |Receive { to, .. }: &Receive| payload.len() <= to.bytes.len() && !to.key.is_gpu();
+        let step = match self.matcher.take_receive(envelope, suits) {
+            Some(Some(Receive { recipient: Recipient::Program(context), to })) => {
+                // SAFETY: it fits, and the receive's poster keeps the buffer valid.
+                unsafe { sys::copy(payload.as_ptr(), to.bytes.cast(), payload.len()) };
+                Step::Received(context, status)
+            }
+            Some(Some(_)) => unreachable!("only the program posts receives"),
+            None if !self.matcher.is_full() => {
+                self.matcher.set_aside(status, self.payloads.copy(payload));
+                Step::Handled
+            }
+            _ => return self.take_slowly(peer, label, bytes, slot),
+        };
+        self.messenger.transports.shm.release(slot);
+        self.count_passing(peer, bytes.len());
+        step
+    }
+
+    #[inline(always)]
+    fn take_slowly(&mut self, peer: Peer, label: Label, bytes: *const [u8], slot: u64) -> Step {
+        self.is_calm = false;
+        self.take(TransportId::Shm, Arrival::new(peer, label, bytes, slot), |_, _| false);
+        Step::Handled
+    }
+
+    /// Takes the program's receive of a message in the store as far as it goes now.
+    ///
+    /// # Safety
+    /// `to` must stay valid, and otherwise unused, until the receive is complete.
+    #[inline(always)]
+    pub(super) unsafe fn receive_for_program(
+        &mut self,
+        message: MessageId,
+        to: Memory,
+        context: u64,
+    ) -> Started {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(status) = self.copy_from_store(message, to) {
+                return Started::Done(Completion { context, result: Ok(0), status: Some(status) });
+            }
+            // Rebuilt, so that the usual results need not pass through memory.
+            match self.receive_slowly(message, black_box(to), context) {
+                Ok(request) => Started::Pending(Request::in_table(request)),
+                Err(completion) => Started::Done(completion),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_from_store(&mut self, message: MessageId, to: Memory) -> Option<Status> {
+        // Making room in a full store lets senders go on.
+        (!to.key.is_gpu() && !self.matcher.is_full()).then_some(())?;
+        let (status, payload) = self.matcher.take_message(message, to.bytes.len())?;
+        // SAFETY: it fits in `to`, for which the caller vouches.
+        unsafe { sys::copy(self.payloads.bytes(&payload).cast(), to.bytes.cast(), status.len) };
+        self.payloads.discard(payload);
+        Some(status)
+    }
+
+    /// The error is its end, if that has come.
+    #[inline(never)]
+    unsafe fn receive_slowly(
+        &mut self,
+        message: MessageId,
+        to: Memory,
+        context: u64,
+    ) -> Result<RequestId, Completion> {
+        self.is_calm = false;
+        // SAFETY: the caller's promise.
+        let request = unsafe { self.receive_claimed(message, to) };
+        self.finish_pipelines();
+        let requests = &mut self.messenger.requests;
+        if !requests.is_running(request) {
+            return Err(Completion { context, ..requests.claim(request).0 });
+        }
+        requests[request].owner = Owner::Program(context);
+        self.messenger.watch.unfinished();
+        Ok(request)
+    }
+}

@@ -1,0 +1,137 @@
+//! A communicator: its context, its lane, and the way to each of its ranks.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use bytelane::modex::ProcessName;
+use bytelane::raw::{Envelope, Pattern};
+use bytelane::{Error, Peer, Result};
+
+use crate::lane::Lane;
+use crate::lock::Lock;
+use crate::modex::process_name;
+use crate::opal::*;
+use crate::runtime::runtime;
+use crate::version;
+
+/// The way to one rank of the remote group.
+pub(super) struct Route {
+    pub(super) peer: Peer,
+    /// The number by which that rank knows the communicator.
+    context: u32,
+    pub(super) is_own: bool,
+}
+
+pub(super) struct Communicator {
+    comm: *mut ompi_communicator_t,
+    context: u32,
+    pub(super) rank: u32,
+    /// Its device opens at the first use.
+    lane: OnceLock<&'static Lock<Lane>>,
+    routes: Box<[OnceLock<Route>]>,
+}
+
+impl Communicator {
+    /// # Safety
+    /// `comm` must have been [`add`]ed, and outlast `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn of<'a>(comm: *mut ompi_communicator_t) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { &*(*comm).c_pml_comm.cast() }
+    }
+
+    /// Contexts are dealt out in turn, so threads with a communicator each tend to share no lock.
+    fn lane_index(&self) -> usize {
+        self.context as usize % runtime().lane_count()
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&self) -> &'static Lock<Lane> {
+        self.lane.get_or_init(|| runtime().lane(self.lane_index()))
+    }
+
+    #[inline(always)]
+    pub(super) fn pattern(&self, source: c_int, tag: c_int) -> Pattern {
+        Pattern {
+            context: self.context,
+            source: (source != MPI_ANY_SOURCE).then_some(source as u32),
+            tag: (tag != MPI_ANY_TAG).then_some(tag),
+        }
+    }
+
+    /// The lane must not be locked.
+    #[inline(always)]
+    pub(super) fn address(&self, rank: c_int, tag: c_int) -> (&Route, Envelope) {
+        let route = self.routes[rank as usize].get().unwrap_or_else(|| self.find_route(rank));
+        (route, Envelope { context: route.context, source: self.rank, tag })
+    }
+
+    #[cold]
+    fn find_route(&self, rank: c_int) -> &Route {
+        let route = self.connect(rank).unwrap_or_else(|error| runtime().fail(&error));
+        self.routes[rank as usize].get_or_init(|| route)
+    }
+
+    fn connect(&self, rank: c_int) -> Result<Route> {
+        // SAFETY: the communicator is live, and has a route for each rank of its remote group.
+        let (name, context) = unsafe {
+            (name_in((*self.comm).c_remote_group, rank), version::context_at(self.comm, rank))
+        };
+        let unknown =
+            || Error::Invalid(format!("{name} has not published its id for a communicator"));
+        let context = context.ok_or_else(unknown)?;
+        let (peer, _) = runtime().connect(self.lane_index(), name, context)?;
+        Ok(Route { peer, context, is_own: name == runtime().engine.record().name })
+    }
+}
+
+/// # Safety
+/// `group` must be live, and have that rank.
+unsafe fn name_in(mut group: *mut ompi_group_t, mut rank: c_int) -> ProcessName {
+    // SAFETY: the caller's promise. A group that is not dense is a part of its parent.
+    unsafe {
+        while (*group).grp_flags & OMPI_GROUP_DENSE == 0 {
+            let (parent, own_rank) = ((*group).grp_parent_group_ptr, rank);
+            ompi_group_translate_ranks(group, 1, &own_rank, parent, &mut rank);
+            group = parent;
+        }
+        let process = (*group).grp_proc_pointers.add(rank as usize).read_volatile();
+        // Until Open MPI needs a process, it keeps the name in place of the pointer, marked by bit 0.
+        match process as u64 {
+            word if word & 1 == 0 => process_name((*process).super_.proc_name),
+            word => {
+                let job = (word & 0xffff_0000) | (word & 0xffff) >> 1;
+                ProcessName { job, rank: (word >> 32) as u32 }
+            }
+        }
+    }
+}
+
+/// Messages that come sooner wait in the engine, which needs no context set up.
+pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
+    // SAFETY: Open MPI passes a communicator with its groups and id, which nothing else uses yet.
+    unsafe {
+        let communicator = Communicator {
+            comm,
+            context: version::own_context(comm),
+            rank: (*comm).c_my_rank as u32,
+            lane: OnceLock::new(),
+            routes: (0..(*(*comm).c_remote_group).grp_proc_count)
+                .map(|_| OnceLock::new())
+                .collect(),
+        };
+        (*comm).c_pml_comm = Box::into_raw(Box::new(communicator)).cast();
+    }
+    OPAL_SUCCESS
+}
+
+/// Its context will be another's, which must not get the messages that were never received.
+pub(super) unsafe extern "C" fn delete(comm: *mut ompi_communicator_t) -> c_int {
+    // SAFETY: Open MPI passes a communicator that was added, once nothing refers to it.
+    let communicator: Box<Communicator> =
+        unsafe { Box::from_raw(std::mem::take(&mut (*comm).c_pml_comm).cast()) };
+    if runtime().engine.is_open(communicator.lane_index() as u16) {
+        communicator.lane().lock().device.discard_unexpected(Some(communicator.context));
+    }
+    OPAL_SUCCESS
+}

@@ -1,0 +1,151 @@
+//! Receives, by pattern or of a message that a matched probe has claimed.
+
+use std::ffi::{c_int, c_void};
+
+use bytelane::raw::{Claimed, Memory};
+
+use super::buffer::Buffer;
+use super::request::{self, Call, Request};
+use super::{probe, wait};
+use crate::lane::Lane;
+use crate::lock::Guard;
+use crate::object;
+use crate::opal::*;
+
+pub(super) unsafe extern "C" fn recv(
+    base: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    status: *mut ompi_status_public_t,
+) -> c_int {
+    // SAFETY: this is Open MPI's call.
+    unsafe {
+        let call = Call { buffer: Buffer::new(base, count, datatype), comm, rank, tag, mode: None };
+        begin(&call).map_or_else(|code| code, |request| wait::until_complete(request, status))
+    }
+}
+
+pub(super) unsafe extern "C" fn irecv(
+    base: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    handle: *mut *mut ompi_request_t,
+) -> c_int {
+    // SAFETY: this is Open MPI's call.
+    unsafe {
+        let call = Call { buffer: Buffer::new(base, count, datatype), comm, rank, tag, mode: None };
+        request::hand_out(begin(&call), handle)
+    }
+}
+
+pub(super) unsafe extern "C" fn irecv_init(
+    base: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    handle: *mut *mut ompi_request_t,
+) -> c_int {
+    // SAFETY: this is Open MPI's call.
+    unsafe {
+        let buffer = Buffer::new(base, count, datatype);
+        request::prepare(Call { buffer, comm, rank, tag, mode: None }, handle)
+    }
+}
+
+pub(super) unsafe extern "C" fn mrecv(
+    base: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    message: *mut *mut ompi_message_t,
+    status: *mut ompi_status_public_t,
+) -> c_int {
+    // SAFETY: this is Open MPI's call.
+    unsafe {
+        let request = begin_claimed(Buffer::new(base, count, datatype), message);
+        request.map_or_else(|code| code, |request| wait::until_complete(request, status))
+    }
+}
+
+pub(super) unsafe extern "C" fn imrecv(
+    base: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    message: *mut *mut ompi_message_t,
+    handle: *mut *mut ompi_request_t,
+) -> c_int {
+    // SAFETY: this is Open MPI's call.
+    unsafe { request::hand_out(begin_claimed(Buffer::new(base, count, datatype), message), handle) }
+}
+
+/// The usual case takes the lane's lock once.
+#[inline(always)]
+unsafe fn begin(call: &Call) -> Result<Request, c_int> {
+    // SAFETY: Open MPI is making the call.
+    unsafe {
+        let Some(bytes) = call.buffer.on_host() else {
+            return begin_elsewhere(call.spill());
+        };
+        let mut lane = call.communicator().lane().lock();
+        let request = Request::new(&mut lane, call);
+        post(request, call, Memory::on_host(bytes), lane);
+        Ok(request)
+    }
+}
+
+#[inline(never)]
+unsafe fn begin_elsewhere(call: Call) -> Result<Request, c_int> {
+    // SAFETY: Open MPI is making the call.
+    unsafe { request::begin(&call, |request| start(request, &call, None)) }
+}
+
+unsafe fn begin_claimed(
+    buffer: Buffer,
+    message: *mut *mut ompi_message_t,
+) -> Result<Request, c_int> {
+    // SAFETY: the message is from a matched probe, and has retained its communicator.
+    unsafe {
+        let (comm, claimed) = probe::take(message);
+        let call = Call { buffer, comm, rank: MPI_ANY_SOURCE, tag: MPI_ANY_TAG, mode: None };
+        let request = request::begin(&call, |request| start(request, &call, Some(claimed)));
+        object::release(comm.cast());
+        request
+    }
+}
+
+/// The error is MPI's code, and leaves the request active.
+///
+/// # Safety
+/// `request` must have just been activated for `call`, and no lane may be locked.
+#[inline(never)]
+pub(super) unsafe fn start(
+    request: Request,
+    call: &Call,
+    claimed: Option<Claimed>,
+) -> Result<(), c_int> {
+    // SAFETY: the caller's promise, and as in `post`.
+    unsafe {
+        let to = call.buffer.in_place().map_or_else(|| request.stage_packed(call), Ok)?;
+        let mut lane = call.communicator().lane().lock();
+        match claimed {
+            Some(it) => request.note(lane.device.receive_claimed(it, to, request.context()), lane),
+            None => post(request, call, to, lane),
+        }
+    }
+    Ok(())
+}
+
+/// No sender is named, since a receive may be cancelled after its source has left.
+#[inline(always)]
+unsafe fn post(request: Request, call: &Call, to: Memory, mut lane: Guard<'_, Lane>) {
+    let pattern = call.communicator().pattern(call.rank, call.tag);
+    // SAFETY: the program keeps its buffer until the request is complete, and the request its staging.
+    unsafe { request.note(lane.device.post_receive(pattern, None, to, request.context()), lane) }
+}

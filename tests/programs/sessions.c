@@ -1,0 +1,74 @@
+/* MPI Sessions, one after another: communicators made from groups, which each rank numbers in its own
+ * way, and a partitioned send. Needs Open MPI 5 and an even number of ranks. */
+#include "exchange.h"
+
+#if OMPI_MAJOR_VERSION >= 5
+enum { PARTITIONS = 4, PARTITION = 50 * KIB };
+
+static MPI_Comm communicator_of(MPI_Session session, const char *set)
+{
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Group_from_session_pset(session, set, &group);
+    MPI_Comm_create_from_group(group, set, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Group_free(&group);
+    return comm;
+}
+
+static void send_in_partitions(MPI_Comm comm, int rank)
+{
+    static unsigned char bytes[PARTITIONS * PARTITION];
+    MPI_Request request;
+    write_pattern(bytes, sizeof bytes, rank / 2, rank % 2 ? UINT64_MAX : 0);
+    if (rank % 2)
+        MPI_Precv_init(bytes, PARTITIONS, PARTITION, MPI_BYTE, rank ^ 1, 1, comm, MPI_INFO_NULL,
+                       &request);
+    else
+        MPI_Psend_init(bytes, PARTITIONS, PARTITION, MPI_BYTE, rank ^ 1, 1, comm, MPI_INFO_NULL,
+                       &request);
+    MPI_Start(&request);
+    for (int i = 0; rank % 2 == 0 && i < PARTITIONS; i++)
+        MPI_Pready(i, request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Request_free(&request);
+    check_payload(bytes, sizeof bytes, rank / 2);
+}
+
+static void run_session(int round)
+{
+    MPI_Session session;
+    MPI_Comm own = MPI_COMM_NULL, copy;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    if (launcher_rank() % 2)
+        own = communicator_of(session, "mpi://SELF");
+    MPI_Comm all = communicator_of(session, "mpi://WORLD");
+    int rank = rank_in(all), sum;
+    SET_CONTEXT("session %d", round);
+    MPI_Comm_dup(all, &copy);
+    exchange_with(all, rank ^ 1, 8, rank, rank ^ 1);
+    exchange_with(copy, rank ^ 1, MIB, rank, rank ^ 1);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, copy);
+    CHECK(sum == size_of(all) * (size_of(all) - 1) / 2, "the sum is %d", sum);
+    MPI_Comm_free(&copy);
+    MPI_Comm_free(&all);
+    if (own != MPI_COMM_NULL)
+        MPI_Comm_free(&own);
+    MPI_Session_finalize(&session);
+}
+
+int main(void)
+{
+    run_session(0);
+    run_session(1);
+    int rank = join_job(MPI_THREAD_SINGLE);
+    run_session(2);
+    send_in_partitions(MPI_COMM_WORLD, rank);
+    MPI_Finalize();
+    return 0;
+}
+#else
+int main(void)
+{
+    CHECK(0, "this Open MPI has no sessions");
+}
+#endif
