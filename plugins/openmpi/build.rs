@@ -24,7 +24,7 @@ const ITEMS: &[&str] = &[
     "ompi_(communicator|group|message|proc|request)_t(_class)?|ompi_wait_sync_t",
     "ompi_(request|message)_f_to_c_table|ompi_request_(empty|functions|null)|ompi_message_null",
     "ompi_group_translate_ranks|ompi_mpi_abort|PMPI_Finalized|OMPI_GROUP_DENSE",
-    "MPI_(ANY_SOURCE|ANY_TAG|ERR_BUFFER|ERR_NO_MEM|ERR_REQUEST|ERR_TRUNCATE|UNDEFINED)",
+    "MPI_(ANY_SOURCE|ANY_TAG|ERR_BUFFER|ERR_NO_MEM|ERR_OTHER|ERR_REQUEST|ERR_TRUNCATE|UNDEFINED)",
     "opal_convertor_(create|prepare_for_send|prepare_for_recv|unpack)|opal_local_arch",
     "opal_pointer_array_(add|set_item)|opal_progress|opal_progress_yield_when_idle",
     "dt_elem_desc|opal_datatype_basicDatatypes",

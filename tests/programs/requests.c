@@ -1,4 +1,6 @@
 /* What the standard promises of each kind of send and request, between two ranks. */
+#include <unistd.h>
+
 #include "job.h"
 #include "payload.h"
 
@@ -120,6 +122,33 @@ static void a_freed_send_still_arrives(int size)
     await_peer();
 }
 
+static void a_freed_receive_is_filled_before_a_later_one(int size)
+{
+    if (size > 3000)
+        return;
+    if (rank == SENDER) {
+        await_peer();
+        MPI_Send(buffer, size, MPI_BYTE, RECEIVER, TAG, MPI_COMM_WORLD);
+        signal_peer();
+        return;
+    }
+    MPI_Request request;
+    MPI_Datatype every_other;
+    MPI_Type_create_resized(MPI_BYTE, 0, 2, &every_other);
+    MPI_Type_commit(&every_other);
+    memset(buffer, 0, 2 * size);
+    MPI_Irecv(buffer, size, every_other, SENDER, TAG, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+    MPI_Type_free(&every_other);
+    signal_peer();
+    /* Both messages come meanwhile. */
+    usleep(50000);
+    await_peer();
+    for (int i = 0; i < size; i++)
+        buffer[i] = buffer[2 * i];
+    check_payload(buffer, size, size);
+}
+
 static void a_cancelled_receive_takes_nothing(int size)
 {
     if (rank == SENDER) {
@@ -199,6 +228,7 @@ static const struct {
     CASE(a_ready_send_meets_its_receive),
     CASE(a_persistent_request_outlives_its_datatype_and_communicator),
     CASE(a_freed_send_still_arrives),
+    CASE(a_freed_receive_is_filled_before_a_later_one),
     CASE(a_cancelled_receive_takes_nothing),
     CASE(a_send_is_cancelled_or_received_but_not_both),
     CASE(handles_survive_fortran),

@@ -1,9 +1,11 @@
 /* MPI Sessions, one after another: communicators made from groups, which each rank numbers in its own
- * way, and a partitioned send. Needs Open MPI 5 and an even number of ranks. */
+ * way; threads that are asked for late; and a partitioned send. Needs Open MPI 5 and an even number of ranks. */
+#include <pthread.h>
+
 #include "exchange.h"
 
 #if OMPI_MAJOR_VERSION >= 5
-enum { PARTITIONS = 4, PARTITION = 50 * KIB };
+enum { THREADS = 3, PARTITIONS = 4, PARTITION = 50 * KIB };
 
 static MPI_Comm communicator_of(MPI_Session session, const char *set)
 {
@@ -56,12 +58,37 @@ static void run_session(int round)
     MPI_Session_finalize(&session);
 }
 
+static void *exchange_often(void *comm)
+{
+    int rank = rank_in(*(MPI_Comm *)comm);
+    for (int i = 0; i < 3000; i++)
+        exchange_with(*(MPI_Comm *)comm, rank ^ 1, 100, seed_of(rank, 0, i), seed_of(rank ^ 1, 0, i));
+    return NULL;
+}
+
+static void exchange_on_threads(void)
+{
+    MPI_Comm comms[THREADS];
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    for (int i = 0; i < THREADS; i++)
+        pthread_create(&threads[i], NULL, exchange_often, &comms[i]);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
 int main(void)
 {
     run_session(0);
     run_session(1);
-    int rank = join_job(MPI_THREAD_SINGLE);
+    /* This one starts the components, before anything has asked for threads. */
+    MPI_Session first;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &first);
+    int rank = join_job(MPI_THREAD_MULTIPLE);
+    MPI_Session_finalize(&first);
     run_session(2);
+    exchange_on_threads();
     send_in_partitions(MPI_COMM_WORLD, rank);
     MPI_Finalize();
     return 0;

@@ -197,8 +197,7 @@ impl Device {
     /// through their ring, which is faster than the kernel.
     ///
     /// # Safety
-    /// As for [`post`](Self::post). The peer must keep its memory until it has had a message that this
-    /// device sends after the get is complete.
+    /// As for [`post`](Self::post).
     pub unsafe fn fetch(
         &mut self,
         peer: Peer,

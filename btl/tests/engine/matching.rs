@@ -136,7 +136,8 @@ fn on_each_path(changes: Changes, test: fn(End, End)) {
 #[test]
 fn every_size_and_mode_arrives_whether_it_is_expected_or_not() {
     on_each_path(&[], |mut sender, mut receiver| {
-        let lens = [0, 1, 44, 45, 32 << 10, (32 << 10) + 1, LONG];
+        let thresholds = [32 << 10, 64 << 10, 128 << 10].map(|len| [len - 1, len, len + 1]);
+        let lens = [0, 1, 44, 45].into_iter().chain(thresholds.concat()).chain([LONG]);
         for (tag, len) in (0..).zip(lens) {
             for (mode, is_expected) in [Mode::Standard, Mode::Synchronous]
                 .into_iter()
@@ -173,6 +174,39 @@ fn a_truncated_receive_writes_only_its_buffer_and_frees_its_sender() {
             assert!(unsafe { &*whole }[capacity..].iter().all(|&byte| byte == 0xa5));
             sender.wait(send).result.unwrap();
         }
+    });
+}
+
+/// An MPI program may free its request, and then learn from a reply that it can free the memory.
+#[test]
+fn a_senders_memory_is_left_alone_once_its_message_has_been_received() {
+    const LEN: usize = 8 << 20;
+    on_each_path(&[], |mut sender, mut receiver| {
+        let receive = receiver.receive(ANY, LEN);
+        let send = sender.send(1, LEN, Mode::Standard);
+        // The sender begins on the pieces, and then computes.
+        for _ in 0..2 {
+            receiver.node.device.progress();
+            sender.node.device.progress();
+        }
+        receiver.expect(receive, 1, LEN);
+        let pages = (send.memory.bytes.addr() + (64 << 10)).next_multiple_of(4096);
+        // SAFETY: they lie within the bytes, which this test does not use again.
+        assert_eq!(unsafe { libc::mprotect(pages as _, LEN - (128 << 10), libc::PROT_NONE) }, 0);
+        sender.wait(send).result.unwrap();
+    });
+}
+
+#[test]
+fn discarding_a_contexts_messages_ends_their_sends() {
+    on_each_path(&[], |mut sender, mut receiver| {
+        let sends = [(1, 8), (2, LONG)].map(|(tag, len)| sender.send(tag, len, Mode::Synchronous));
+        wait_for("the last", || receiver.node.device.probe(tagged(2).into()));
+        receiver.node.device.discard_unexpected(Some(1));
+        assert_eq!(receiver.node.device.probe(ANY).unwrap().envelope, tagged(1));
+        receiver.node.device.discard_unexpected(Some(0));
+        assert!(receiver.node.device.probe(ANY).is_none());
+        sends.into_iter().for_each(|send| _ = sender.wait(send).result.unwrap());
     });
 }
 

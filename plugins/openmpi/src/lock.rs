@@ -4,9 +4,10 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::object::uses_threads;
+
 #[repr(align(128))]
 pub(crate) struct Lock<T> {
-    threaded: bool,
     held: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -16,15 +17,15 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     /// # Safety
-    /// Unless `threaded`, at most one guard may be asked for at a time.
-    pub(crate) unsafe fn new(value: T, threaded: bool) -> Self {
-        Self { threaded, held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    /// Unless Open MPI uses threads, at most one guard may be asked for at a time.
+    pub(crate) unsafe fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         // Acquire: pairs with the store in `Guard::drop`.
-        let taken = self.threaded && self.held.swap(true, Ordering::Acquire);
+        let taken = uses_threads() && self.held.swap(true, Ordering::Acquire);
         if taken { None } else { Some(Guard(self)) }
     }
 

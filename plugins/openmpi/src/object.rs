@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use crate::opal::*;
 
+/// On Open MPI 5, a later session can turn it on.
 #[inline(always)]
 pub(crate) fn uses_threads() -> bool {
-    // SAFETY: Open MPI sets this before it starts components.
+    // SAFETY: it changes only while a single thread is in MPI.
     unsafe { opal_uses_threads }
 }
 

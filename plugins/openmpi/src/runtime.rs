@@ -27,7 +27,6 @@ static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 pub(crate) struct Runtime {
     lanes: Box<[OnceLock<Lock<Lane>>]>,
     pub(crate) engine: Engine,
-    threaded: bool,
     pub(crate) directory: Directory,
     /// ob1's handler, and the module that it was registered with.
     pub(crate) error_handler: Mutex<(mca_btl_base_module_error_cb_fn_t, usize)>,
@@ -47,7 +46,7 @@ pub(crate) fn runtime_if_started() -> Option<&'static Runtime> {
 
 impl Runtime {
     /// # Safety
-    /// Unless `threaded`, only one thread at a time may be in the component.
+    /// Unless Open MPI uses threads, only one thread at a time may be in the component.
     pub(crate) unsafe fn start(settings: Settings, threaded: bool) -> Result<&'static Self> {
         // SAFETY: Open MPI fills this in before it starts components.
         let local_ranks: u32 = unsafe { opal_process_info.num_local_peers + 1 } as _;
@@ -63,7 +62,6 @@ impl Runtime {
             lanes: (0..devices).map(|_| OnceLock::new()).collect(),
             directory: Directory::open(engine.clone(), job_size() > local_ranks)?,
             engine,
-            threaded,
             error_handler: Mutex::default(),
         };
         RUNTIME.store(Box::into_raw(Box::new(started)), Ordering::Relaxed);
@@ -105,7 +103,7 @@ impl Runtime {
         self.lanes[index].get_or_init(|| {
             let device = self.engine.device(index as u16).unwrap_or_else(|error| self.fail(&error));
             // SAFETY: `start`'s caller vouches for the threads, and no guard spans a callback.
-            unsafe { Lock::new(Lane::new(device), self.threaded) }
+            unsafe { Lock::new(Lane::new(device)) }
         })
     }
 

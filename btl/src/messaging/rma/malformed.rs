@@ -2,7 +2,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::wire::{ATOMIC, DATA, DONE, GET, PUT, label};
+use super::wire::{ATOMIC, DATA, DONE, GET, PIECE, PIPELINED_GET, PUT, STOP, label};
 use crate::messaging::Owner;
 use crate::raw::{Event, Posted, State};
 use crate::transport::{Key, Label, Operation, Remote};
@@ -39,6 +39,7 @@ fn a_request_that_contradicts_itself_is_a_fault() {
             (ATOMIC, request(region.offset(1), 8, 0, &[])),
             (ATOMIC + 6, request(region, 8, 0, &[])),
             (DONE, vec![0; 16]),
+            (PIECE, vec![0; 15]),
         ] {
             sender.send(peer, label(tag), &bytes);
             victim.expect_fault("put, get or atomic from");
@@ -109,6 +110,9 @@ fn fuzzed_requests_touch_nothing_beside_the_region() {
             (PUT, request(region, LEN, LEN - 16, &[1; 16])),
             (PUT, request(region, 16, 0, &[1; 16])),
             (GET, request(last_word, 8, 0, &[])),
+            (PIPELINED_GET, request(last_word, 8, 0, &[])),
+            (STOP, request(last_word, 8, 0, &[])),
+            (PIECE, vec![0; 24]),
             (ATOMIC, request(last_word, 8, 1, &[])),
             (DATA, vec![0; 24]),
         ];

@@ -78,8 +78,7 @@ impl Rma {
     /// A get for the receiver of a rendezvous, which may go through a [`pipeline`].
     ///
     /// # Safety
-    /// As for [`post`](Self::post). The peer must keep its memory until it has had a message that this
-    /// device sends after the get has ended.
+    /// As for [`post`](Self::post).
     pub(crate) unsafe fn fetch(
         &mut self,
         messenger: &mut Messenger,

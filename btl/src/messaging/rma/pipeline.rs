@@ -2,8 +2,8 @@
 //!
 //! Two cores that copy through a ring are faster than the kernel's one copy, but a ring needs its
 //! sender. So the initiator asks for pieces, which come from the front, and while none comes it reads
-//! from the back by itself. The ends may overlap, since both have the same bytes, so they need share
-//! nothing. The initiator then tells the target to stop, before any message that frees the memory.
+//! from the back by itself. The ends may overlap, since both have the same bytes. The initiator then
+//! tells the target to stop, and the get ends once the target is not in the midst of a piece.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -40,12 +40,14 @@ pub(super) struct Pipelines {
     running: Vec<Pipeline>,
     /// The queues of those that have ended, so that the next allocates nothing.
     spare: Vec<VecDeque<RequestId>>,
+    /// Gets that have all their bytes, and wait for their target to finish a piece.
+    stopping: Vec<(Peer, RequestId)>,
 }
 
 impl Pipelines {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.running.is_empty()
+        self.running.is_empty() && self.stopping.is_empty()
     }
 
     /// Asks for the pieces of a transfer that has not started, if that is the best way and can be done.
@@ -95,7 +97,7 @@ impl Pipelines {
         if let Some(pipeline) = self.running.iter_mut().find(|it| it.peer == peer) {
             (pipeline.has_answered, pipeline.silent_since) = (true, None);
         }
-        if !messenger.requests.is_running(id) {
+        if !is_missing_bytes(messenger, id) {
             return Some(());
         }
         let request = &mut messenger.requests[id];
@@ -110,7 +112,7 @@ impl Pipelines {
         unsafe { sys::copy(piece.as_ptr(), to.cast::<u8>().add(*start), len) };
         *start += len;
         if start == end {
-            finish(messenger, id);
+            finish(messenger, id, &mut self.stopping);
             self.forget_ended(messenger);
         }
         Some(())
@@ -118,6 +120,9 @@ impl Pipelines {
 
     /// Reads from the targets that have fallen silent.
     pub(super) fn progress(&mut self, messenger: &mut Messenger) {
+        self.stopping.retain(|&(peer, id)| {
+            messenger.requests.is_running(id) && !try_end(messenger, peer, id)
+        });
         self.forget_ended(messenger);
         // Nothing would wake a sleeper when it is time to read.
         messenger.activity.moved = true;
@@ -128,7 +133,7 @@ impl Pipelines {
         for Pipeline { gets, has_answered, silent_since, .. } in &mut self.running {
             let patience = if *has_answered { PATIENCE } else { FIRST_PATIENCE };
             if now - *silent_since.get_or_insert(now) >= patience
-                && !read_from_back(messenger, gets[0])
+                && !read_from_back(messenger, gets[0], &mut self.stopping)
             {
                 gets.clear();
             }
@@ -138,7 +143,7 @@ impl Pipelines {
 
     fn forget_ended(&mut self, messenger: &Messenger) {
         let ended = self.running.extract_if(.., |Pipeline { gets, .. }| {
-            while gets.front().is_some_and(|&id| !messenger.requests.is_running(id)) {
+            while gets.front().is_some_and(|&id| !is_missing_bytes(messenger, id)) {
                 gets.pop_front();
             }
             gets.is_empty()
@@ -148,7 +153,11 @@ impl Pipelines {
 }
 
 /// False if the kernel refuses, which leaves the target's gets to its pieces.
-fn read_from_back(messenger: &mut Messenger, id: RequestId) -> bool {
+fn read_from_back(
+    messenger: &mut Messenger,
+    id: RequestId,
+    stopping: &mut Vec<(Peer, RequestId)>,
+) -> bool {
     let (peer, Operation::Get { from, to, .. }, Stage::Pipelined { start, end }) =
         messenger.requests[id].transfer()
     else {
@@ -165,17 +174,35 @@ fn read_from_back(messenger: &mut Messenger, id: RequestId) -> bool {
     *end = offset;
     messenger.peers[peer].reminder.reset();
     if start == end {
-        finish(messenger, id);
+        finish(messenger, id, stopping);
     }
     true
 }
 
-fn finish(messenger: &mut Messenger, id: RequestId) {
+fn is_missing_bytes(messenger: &Messenger, id: RequestId) -> bool {
+    messenger.requests.is_running(id)
+        && !matches!(messenger.requests[id].work,
+            Work::Transfer(_, Stage::Pipelined { start, end }) if start == end)
+}
+
+fn finish(messenger: &mut Messenger, id: RequestId, stopping: &mut Vec<(Peer, RequestId)>) {
     let (peer, operation, &mut stage) = messenger.requests[id].transfer();
-    if !matches!(stage, Stage::Pipelined { end, .. } if end == operation.target().1) {
-        let command = Command::new(id, &operation, Default::default());
-        // A target that has gone needs none.
-        _ = messenger.post_control(peer, label(wire::STOP), command.as_bytes());
+    if matches!(stage, Stage::Pipelined { end, .. } if end == operation.target().1) {
+        return messenger.end(id, Ok(0), None);
     }
-    messenger.end(id, Ok(0), None);
+    messenger.transports.shm.stops_to(peer).inspect(|stops| stops.announce());
+    let command = Command::new(id, &operation, Default::default());
+    // A target that has gone needs none.
+    _ = messenger.post_control(peer, label(wire::STOP), command.as_bytes());
+    if !try_end(messenger, peer, id) {
+        stopping.push((peer, id));
+    }
+}
+
+fn try_end(messenger: &mut Messenger, peer: Peer, id: RequestId) -> bool {
+    let is_copying = messenger.transports.shm.stops_to(peer).is_some_and(|it| it.is_copying());
+    if !is_copying {
+        messenger.end(id, Ok(0), None);
+    }
+    !is_copying
 }

@@ -44,6 +44,10 @@ impl Reply {
     pub(super) fn refusal(id: U64, tag: u16, reason: impl Display) -> Self {
         Self::Refusal { id, tag, reason: reason.to_string() }
     }
+
+    fn is_pipelined(&self) -> bool {
+        matches!(self, Self::Data { tag: wire::PIECE, .. })
+    }
 }
 
 /// Works on this process's regions for its peers.
@@ -77,6 +81,7 @@ impl Target {
             wire::GET => Reply::Data { id, from: at, len, sent: 0, tag: wire::DATA },
             // It waits for the next poll, since a stop may be right behind it.
             wire::PIPELINED_GET => {
+                messenger.transports.shm.stops_from(peer)?;
                 let reply = Reply::Data { id, from: at, len, sent: 0, tag: wire::PIECE };
                 messenger.peers[peer].replies.push_back(reply);
                 messenger.peers.list(peer);
@@ -85,6 +90,7 @@ impl Target {
             wire::STOP => {
                 let is_it = |it: &Reply| matches!(*it, Reply::Data { id: its, .. } if its == id);
                 messenger.peers[peer].replies.retain(|reply| !is_it(reply));
+                messenger.transports.shm.stops_from(peer)?.acknowledge();
                 return Some(());
             }
             _ => {
@@ -110,19 +116,33 @@ impl Target {
 
     /// True if none is left.
     pub(super) fn drain_replies(&self, messenger: &mut Messenger, peer: Peer) -> bool {
-        let is_pipelined = matches!(
-            messenger.peers[peer].replies.front(),
-            Some(Reply::Data { tag: wire::PIECE, .. })
-        );
+        let is_pipelined = messenger.peers[peer].replies.front().is_some_and(Reply::is_pipelined);
         for _ in 0..if is_pipelined { PIECES_PER_TURN } else { BATCH } {
             let Some(reply) = messenger.peers[peer].replies.front().cloned() else { return true };
-            let Some(rest) = self.send_reply(messenger, peer, reply) else { break };
+            let sent = match reply.is_pipelined() {
+                true => self.send_unless_stopped(messenger, peer, reply),
+                false => self.send_reply(messenger, peer, reply),
+            };
+            let Some(rest) = sent else { break };
             match rest {
                 Some(rest) => messenger.peers[peer].replies[0] = rest,
                 None => _ = messenger.peers[peer].replies.pop_front(),
             }
         }
         false
+    }
+
+    /// As [`send_reply`](Self::send_reply), for memory that may be freed once a stop is announced.
+    fn send_unless_stopped(
+        &self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        reply: Reply,
+    ) -> Option<Option<Reply>> {
+        messenger.transports.shm.stops_from(peer)?.begin_copy().then_some(())?;
+        let sent = self.send_reply(messenger, peer, reply);
+        messenger.transports.shm.stops_from(peer)?.end_copy();
+        sent
     }
 
     /// Sends one message of `reply`, and returns what is left of it; or nothing if there is no room.

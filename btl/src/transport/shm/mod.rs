@@ -23,6 +23,7 @@ mod reach;
 mod ring;
 mod segment;
 mod shared_copy;
+mod stops;
 mod streaming;
 mod writers;
 

@@ -14,6 +14,7 @@ use std::ptr::slice_from_raw_parts;
 
 use super::Shm;
 use super::cma::Direction;
+use super::stops::Stops;
 use crate::Peer;
 use crate::transport::{Outgoing, Remote};
 
@@ -58,6 +59,16 @@ impl Shm {
                 let reach = &mut outbound.reach;
                 !reach.maps(from, len) && reach.allows(Direction::Read, from, len)
             })
+    }
+
+    /// Nothing if the peer has gone.
+    pub(crate) fn stops_to(&self, peer: Peer) -> Option<&Stops> {
+        Some(&self.links.get(peer)?.outbound.as_ref()?.entry().stops)
+    }
+
+    /// Nothing if it has gone, or is not local.
+    pub(crate) fn stops_from(&self, peer: Peer) -> Option<&Stops> {
+        Some(&self.inbound.segment.writers.entry(self.links.get(peer)?.source?).stops)
     }
 
     /// Copies from a peer's memory, or returns false.

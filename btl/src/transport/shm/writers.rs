@@ -1,21 +1,22 @@
 //! The table in a device's segment in which its peers enter themselves, in place of a handshake. A
 //! peer's place in it is the source number on its messages.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::node::Contact;
+use super::stops::Stops;
 use crate::base::address::PackedName;
 
 /// How many peers on its node a device can have at a time.
 pub(super) const MAX_WRITERS: usize = 8192;
 
-const FREE: u32 = 0;
-const CLAIMED: u32 = 1;
-const ENTERED: u32 = 2;
+const FREE: u16 = 0;
+const CLAIMED: u16 = 1;
+const ENTERED: u16 = 2;
 /// The reader could not open the way back.
-const REFUSED: u32 = 3;
+const REFUSED: u16 = 3;
 
 /// Who a writer is.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -42,8 +43,10 @@ pub(super) enum Grant {
 
 #[repr(C, align(64))]
 pub(super) struct Entry {
-    state: AtomicU32,
-    has_left: AtomicU32,
+    state: AtomicU16,
+    has_left: AtomicU16,
+    /// Those that the writer sends.
+    pub(super) stops: Stops,
     grant: AtomicU64,
     identity: [AtomicU64; 6],
 }
@@ -99,6 +102,7 @@ impl Entry {
     /// Once its writer has gone, and all its messages have been read.
     pub(super) fn free(&self) {
         self.has_left.store(0, Ordering::Relaxed);
+        self.stops.reset();
         self.set_grant(Grant::None);
         // Release: pairs with the exchange in `Writers::enter`.
         self.state.store(FREE, Ordering::Release);

@@ -43,8 +43,7 @@ unsafe extern "C" fn init(
     mpi_threads: bool,
 ) -> *mut *mut mca_btl_base_module_t {
     log::forward_tracing();
-    // SAFETY: Open MPI sets this before it starts components.
-    let threaded = mpi_threads || unsafe { opal_uses_threads };
+    let threaded = mpi_threads || crate::object::uses_threads();
     // SAFETY: Open MPI initialises components once, from one thread.
     let start = |settings| unsafe { Runtime::start(settings, threaded) };
     let modules = match cuda::start().and_then(|()| parameters::settings()).and_then(start) {

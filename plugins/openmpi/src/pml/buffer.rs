@@ -98,9 +98,10 @@ impl Buffer {
     pub(super) unsafe fn pack(&self, to: *mut u8) {
         // SAFETY: the caller's promise, and `new`'s.
         unsafe {
-            match self.strided() {
-                Some(strided) => strided.gather(self.base, to),
-                None => {
+            match (self.on_host(), self.strided()) {
+                (Some(bytes), _) => to.copy_from_nonoverlapping(bytes.cast(), self.len),
+                (_, Some(strided)) => strided.gather(self.base, to),
+                _ => {
                     self.convert(opal_convertor_prepare_for_send, opal_convertor_pack, to, self.len)
                 }
             }

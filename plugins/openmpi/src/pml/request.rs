@@ -209,7 +209,8 @@ impl Request {
             match started {
                 Started::Pending(name) => (*self.0.as_ptr()).started = Some(name),
                 Started::Done(Completion { result, status, .. }) => {
-                    drop(lane);
+                    // An earlier message may wait to be unpacked, and the program take this as news of it.
+                    finish_without_callbacks(lane);
                     self.end(result, status);
                 }
             }
@@ -231,7 +232,7 @@ impl Request {
                 outcome._ucount = len;
             }
             if let Err(error) = result {
-                note_error(outcome, error);
+                note_error(outcome, error, status.is_none());
             }
             if !matches!((*fields).staging, Staging::InPlace) {
                 self.unstage();
@@ -320,15 +321,16 @@ impl Fields {
 }
 
 #[cold]
-fn note_error(outcome: &mut ompi_status_public_t, error: Error) {
+fn note_error(outcome: &mut ompi_status_public_t, error: Error, is_send: bool) {
     match error {
         Error::Truncated { limit, .. } => {
             (outcome.MPI_ERROR, outcome._ucount) = (MPI_ERR_TRUNCATE as c_int, limit)
         }
         Error::Cancelled => outcome._cancelled = 1,
         error if !finalize::has_begun() => runtime().fail(&error),
-        // Peers leave while this rank still polls.
-        _ => outcome._ucount = 0,
+        // Peers leave while this rank still polls. But a session may outlive `MPI_Finalize`.
+        _ if is_send => {}
+        _ => (outcome.MPI_ERROR, outcome._ucount) = (MPI_ERR_OTHER as c_int, 0),
     }
 }
 
@@ -342,17 +344,24 @@ pub(crate) unsafe fn finish(Completion { context, result, status, .. }: Completi
 
 /// Finishes requests that have ended, up to the first that has a callback. Open MPI may hold a lock
 /// during a call that does not wait, which the callback of another request would need.
-pub(super) fn finish_without_callbacks<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) {
+#[inline(always)]
+pub(super) fn finish_without_callbacks(mut lane: Guard<'_, Lane>) {
     let is_quiet = |&Completion { context, .. }: &Completion| {
         // SAFETY: the engine holds the request until it is finished.
         owns(context) && !unsafe { Request::from_ompi((context & !MARK) as _).has_callback() }
     };
     while let Some(completion) = lane.device.take_completion(is_quiet) {
-        drop(lane);
-        // SAFETY: it is a request's, and the lane is unlocked.
-        unsafe { finish(completion) };
-        lane = lock.lock();
+        lane = finish_unlocked(lane, completion);
     }
+}
+
+#[inline(never)]
+fn finish_unlocked(lane: Guard<'_, Lane>, completion: Completion) -> Guard<'_, Lane> {
+    let lock = Guard::lock_of(&lane);
+    drop(lane);
+    // SAFETY: it is a request's, and the lane is unlocked.
+    unsafe { finish(completion) };
+    lock.lock()
 }
 
 /// Makes a request, and has `start` start it. The error is MPI's code.
@@ -448,11 +457,10 @@ unsafe extern "C" fn cancel(request: *mut ompi_request_t, _: c_int) -> c_int {
     let fields = request.cast::<Fields>();
     // SAFETY: Open MPI passes one of our requests, which the program holds.
     unsafe {
-        let lock = (*fields).lane;
-        let mut lane = lock.lock();
+        let mut lane = (*fields).lane.lock();
         (*fields).started.inspect(|&name| lane.device.cancel(name));
         // As on ob1, a receive is complete on return.
-        finish_without_callbacks(lock, lane);
+        finish_without_callbacks(lane);
     }
     OPAL_SUCCESS
 }

@@ -159,6 +159,6 @@ unsafe fn post(request: Request, call: &Call, from: Memory) {
     if route.is_own {
         let mut lane = lock.lock();
         lane.device.progress();
-        request::finish_without_callbacks(lock, lane);
+        request::finish_without_callbacks(lane);
     }
 }
