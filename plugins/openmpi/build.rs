@@ -32,7 +32,7 @@ const ITEMS: &[&str] = &[
     "opal_pmix|opal_pmix_pdata_t|OPAL_PMIX_GLOBAL|TYPE_(BOOL|BYTES|SIZE|STRING|U32)",
     // Open MPI 5
     "opal_accelerator|opal_accelerator_base_selected_component|opal_pmix_convert_jobid",
-    "ompi_comm_get_remote_cid_from_pmix|OMPI_COMM_GLOBAL_INDEX",
+    "OMPI_COMM_GLOBAL_INDEX",
     "MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID",
     "PMIx_(Put|Get|Publish|Lookup)|PMIX_(GLOBAL|BOOL|BYTE_OBJECT|SIZE|STRING|UINT32)",
 ];
@@ -126,11 +126,6 @@ fn generate() -> Result<()> {
     };
     println!("cargo::rustc-check-cfg=cfg(open_mpi, values(\"4\", \"5\"))");
     println!("cargo::rustc-cfg=open_mpi=\"{major}\"");
-    // From 5.0.7, Open MPI can tell by which number another process knows a communicator.
-    println!("cargo::rustc-check-cfg=cfg(remote_contexts)");
-    if version.strip_prefix("5.0.").and_then(|release| release.parse::<u32>().ok()) >= Some(7) {
-        println!("cargo::rustc-cfg=remote_contexts");
-    }
 
     for folder in &mpi.libraries {
         println!("cargo::rustc-link-search=native={}", folder.display());

@@ -36,6 +36,20 @@ static void send_in_partitions(MPI_Comm comm, int rank)
     check_payload(bytes, sizeof bytes, rank / 2);
 }
 
+static void join_evens_and_odds(MPI_Comm all)
+{
+    int rank = rank_in(all), last = size_of(all) - 1;
+    MPI_Group everyone, sides[2];
+    MPI_Comm between;
+    MPI_Comm_group(all, &everyone);
+    for (int side = 0; side < 2; side++)
+        MPI_Group_range_incl(everyone, 1, (int[][3]){{side, last, 2}}, &sides[side]);
+    MPI_Intercomm_create_from_groups(sides[rank % 2], 0, sides[!(rank % 2)], 0, "sides",
+                                     MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &between);
+    exchange_with(between, rank / 2, 100 * KIB, rank, rank ^ 1);
+    MPI_Comm_free(&between);
+}
+
 static void run_session(int round)
 {
     MPI_Session session;
@@ -51,6 +65,7 @@ static void run_session(int round)
     exchange_with(copy, rank ^ 1, MIB, rank, rank ^ 1);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, copy);
     CHECK(sum == size_of(all) * (size_of(all) - 1) / 2, "the sum is %d", sum);
+    join_evens_and_odds(all);
     MPI_Comm_free(&copy);
     MPI_Comm_free(&all);
     if (own != MPI_COMM_NULL)

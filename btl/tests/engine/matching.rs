@@ -180,19 +180,20 @@ fn a_truncated_receive_writes_only_its_buffer_and_frees_its_sender() {
 /// An MPI program may free its request, and then learn from a reply that it can free the memory.
 #[test]
 fn a_senders_memory_is_left_alone_once_its_message_has_been_received() {
-    const LEN: usize = 8 << 20;
+    const LEN: usize = 1 << 20;
     on_each_path(&[], |mut sender, mut receiver| {
-        let receive = receiver.receive(ANY, LEN);
-        let send = sender.send(1, LEN, Mode::Standard);
-        // The sender begins on the pieces, and then computes.
-        for _ in 0..2 {
-            receiver.node.device.progress();
-            sender.node.device.progress();
-        }
-        receiver.expect(receive, 1, LEN);
-        let pages = (send.memory.bytes.addr() + (64 << 10)).next_multiple_of(4096);
+        let greeting = (sender.send(0, 8, Mode::Synchronous), receiver.receive(ANY, 8));
+        receiver.expect(greeting.1, 0, 8);
+        sender.wait(greeting.0).result.unwrap();
+        let (receive, send) = (receiver.receive(ANY, LEN), sender.send(1, LEN, Mode::Standard));
+        // The sender takes the request for pieces, and then computes.
+        receiver.node.device.progress();
+        sender.node.device.progress();
+        receiver.wait(receive).result.unwrap();
+        let pages = send.memory.bytes.addr().next_multiple_of(4096);
         // SAFETY: they lie within the bytes, which this test does not use again.
-        assert_eq!(unsafe { libc::mprotect(pages as _, LEN - (128 << 10), libc::PROT_NONE) }, 0);
+        assert_eq!(unsafe { libc::mprotect(pages as _, LEN - 4096, libc::PROT_NONE) }, 0);
+        sender.node.device.progress();
         sender.wait(send).result.unwrap();
     });
 }

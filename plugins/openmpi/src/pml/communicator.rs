@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytelane::modex::ProcessName;
 use bytelane::raw::{Envelope, Pattern};
-use bytelane::{Error, Peer, Result};
+use bytelane::{Peer, Result};
 
 use crate::lane::Lane;
 use crate::lock::Lock;
@@ -17,8 +17,6 @@ use crate::version;
 /// The way to one rank of the remote group.
 pub(super) struct Route {
     pub(super) peer: Peer,
-    /// The number by which that rank knows the communicator.
-    context: u32,
     pub(super) is_own: bool,
 }
 
@@ -63,7 +61,7 @@ impl Communicator {
     #[inline(always)]
     pub(super) fn address(&self, rank: c_int, tag: c_int) -> (&Route, Envelope) {
         let route = self.routes[rank as usize].get().unwrap_or_else(|| self.find_route(rank));
-        (route, Envelope { context: route.context, source: self.rank, tag })
+        (route, Envelope { context: self.context, source: self.rank, tag })
     }
 
     #[cold]
@@ -74,14 +72,9 @@ impl Communicator {
 
     fn connect(&self, rank: c_int) -> Result<Route> {
         // SAFETY: the communicator is live, and has a route for each rank of its remote group.
-        let (name, context) = unsafe {
-            (name_in((*self.comm).c_remote_group, rank), version::context_at(self.comm, rank))
-        };
-        let unknown =
-            || Error::Invalid(format!("{name} has not published its id for a communicator"));
-        let context = context.ok_or_else(unknown)?;
-        let (peer, _) = runtime().connect(self.lane_index(), name, context)?;
-        Ok(Route { peer, context, is_own: name == runtime().engine.record().name })
+        let name = unsafe { name_in((*self.comm).c_remote_group, rank) };
+        let (peer, _) = runtime().connect(self.lane_index(), name, self.context)?;
+        Ok(Route { peer, is_own: name == runtime().engine.record().name })
     }
 }
 
@@ -113,7 +106,7 @@ pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
     unsafe {
         let communicator = Communicator {
             comm,
-            context: version::own_context(comm),
+            context: version::context_of(comm),
             rank: (*comm).c_my_rank as u32,
             lane: OnceLock::new(),
             routes: (0..(*(*comm).c_remote_group).grp_proc_count)

@@ -99,7 +99,7 @@ unsafe fn answer(
     unsafe {
         *has_come = found.is_some().into();
         match (found, status.as_mut()) {
-            (None, _) => opal_progress(),
+            (None, _) => _ = opal_progress(),
             (Some(Status { envelope, len, .. }), Some(status)) => {
                 (status.MPI_SOURCE, status.MPI_TAG) = (envelope.source as c_int, envelope.tag);
                 (status._ucount, status._cancelled) = (len, 0);

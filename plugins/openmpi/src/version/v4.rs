@@ -207,20 +207,11 @@ pub(crate) fn obstacle_to_pml() -> Option<&'static str> {
     None
 }
 
-/// The number by which this process knows a communicator.
+/// A number that all of a communicator's ranks know it by, and that none knows another by.
 ///
 /// # Safety
 /// `comm` must be live.
-pub(crate) unsafe fn own_context(comm: *mut ompi_communicator_t) -> u32 {
+pub(crate) unsafe fn context_of(comm: *mut ompi_communicator_t) -> u32 {
     // SAFETY: the caller's promise.
     unsafe { (*comm).c_contextid }
-}
-
-/// The number by which one of its ranks does.
-///
-/// # Safety
-/// `comm` must be live, and have that rank in its remote group.
-pub(crate) unsafe fn context_at(comm: *mut ompi_communicator_t, _rank: c_int) -> Option<u32> {
-    // SAFETY: the caller's promise.
-    Some(unsafe { (*comm).c_contextid })
 }

@@ -179,36 +179,22 @@ pub(crate) fn is_on_other_accelerator(buffer: *const u8) -> bool {
 
 /// Why the PML cannot serve, among the reasons that are particular to this version.
 pub(crate) fn obstacle_to_pml() -> Option<&'static str> {
-    if parameters::is_true(c"ompi", c"mpi", c"ft_enable") {
-        return Some("fault tolerance (ULFM) is on");
-    }
-    (!cfg!(remote_contexts)).then_some("MPI Sessions need Open MPI 5.0.7 or later")
+    parameters::is_true(c"ompi", c"mpi", c"ft_enable").then_some("fault tolerance (ULFM) is on")
 }
 
-/// The number by which this process knows a communicator.
+/// A number that all of a communicator's ranks know it by, and that none knows another by.
 ///
 /// # Safety
 /// `comm` must be live.
-pub(crate) unsafe fn own_context(comm: *mut ompi_communicator_t) -> u32 {
+pub(crate) unsafe fn context_of(comm: *mut ompi_communicator_t) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { (*comm).c_index }
-}
-
-/// The number by which one of its ranks does. That differs if it was made from a group.
-///
-/// # Safety
-/// `comm` must be live, and have that rank in its remote group.
-pub(crate) unsafe fn context_at(comm: *mut ompi_communicator_t, rank: c_int) -> Option<u32> {
-    // SAFETY: the caller's promise. Such a communicator has a place for each rank's number.
-    unsafe {
-        #[cfg(remote_contexts)]
-        if (*comm).c_flags & OMPI_COMM_GLOBAL_INDEX == 0 {
-            let mut context = *(*comm).c_index_vec.add(rank as usize);
-            let is_known = context != 0
-                || ompi_comm_get_remote_cid_from_pmix(comm, rank, &mut context) == OPAL_SUCCESS;
-            return is_known.then_some(context);
-        }
-        _ = rank;
-        Some((*comm).c_index)
+    let (flags, index, id) = unsafe { ((*comm).c_flags, (*comm).c_index, (*comm).c_contextid) };
+    if flags & OMPI_COMM_GLOBAL_INDEX != 0 {
+        return index;
     }
+    // One that was made from a group has an index of each process's choosing, below 2^31. But the
+    // launcher has numbered it in turn. Up to 5.0.6, an inter-communicator shares its leaders' number.
+    // SAFETY: both fields of the union are plain bytes.
+    let is_shared = unsafe { id.cid_sub.u64_ } != 0;
+    1 << 31 | u32::from(is_shared) << 30 | id.cid_base as u32 & ((1 << 30) - 1)
 }
