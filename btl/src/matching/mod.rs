@@ -173,7 +173,7 @@ impl<P> Matcher<P> {
     }
 
     /// The messages that a receive could match, of one context or of all.
-    pub(crate) fn unexpected(&self, context: Option<u32>) -> Vec<MessageId> {
+    pub(crate) fn unexpected(&mut self, context: Option<u32>) -> Vec<MessageId> {
         self.unexpected.matchable(context)
     }
 

@@ -9,7 +9,7 @@ use std::ops::{Index as Get, IndexMut};
 use super::pattern::{Packed, SHAPES};
 use super::queues::{FEW, Index, Queue};
 use super::table::{Slot, Table};
-use super::{MessageId, Receive};
+use super::{MessageId, Pattern, Receive};
 use crate::base::envelope::Status;
 use crate::memory::Remote;
 use crate::{Error, Peer};
@@ -60,6 +60,8 @@ pub(super) struct Unexpected<P> {
     matchable: Queue,
     by_shape: [Index; SHAPES],
     is_filed: [bool; SHAPES],
+    /// How many of them have a negative tag, which no wildcard finds.
+    negative: usize,
     /// Those whose payloads are with senders who would rather not wait.
     fetchable: Queue,
     weight: usize,
@@ -67,8 +69,8 @@ pub(super) struct Unexpected<P> {
 
 impl<P> Default for Unexpected<P> {
     fn default() -> Self {
-        let (messages, matchable, by_shape, is_filed, fetchable, weight) = Default::default();
-        Self { messages, matchable, by_shape, is_filed, fetchable, weight }
+        let (messages, matchable, by_shape, is_filed, negative, fetchable, weight) = Default::default();
+        Self { messages, matchable, by_shape, is_filed, negative, fetchable, weight }
     }
 }
 
@@ -104,6 +106,7 @@ impl<P> Unexpected<P> {
             self.fetchable.push(id.slot());
         }
         if message.is_matchable {
+            self.negative += usize::from(message.status.envelope.tag < 0);
             self.matchable.push(id.slot());
             self.each_index(id, Index::push);
         }
@@ -135,7 +138,14 @@ impl<P> Unexpected<P> {
     }
 
     /// Those that a receive could match, of one context or of all.
-    pub(super) fn matchable(&self, context: Option<u32>) -> Vec<MessageId> {
+    pub(super) fn matchable(&mut self, context: Option<u32>) -> Vec<MessageId> {
+        // A context seldom has any, and the others may have many.
+        if let Some(context) = context
+            && self.negative == 0
+            && self.find(Pattern { context, source: None, tag: None }.into()).is_none()
+        {
+            return Vec::new();
+        }
         let is_its =
             |&id: &MessageId| context.is_none_or(|it| it == self[id].status.envelope.context);
         self.matchable.iter().map(|slot| self.messages.id_of(slot)).filter(is_its).collect()
@@ -144,7 +154,9 @@ impl<P> Unexpected<P> {
     /// Hides a message from [`find`](Self::find).
     #[inline(always)]
     pub(super) fn claim(&mut self, id: MessageId) {
-        if mem::take(&mut self.messages[id.slot()].is_matchable) {
+        let message = &mut self.messages[id.slot()];
+        if mem::take(&mut message.is_matchable) {
+            self.negative -= usize::from(message.status.envelope.tag < 0);
             self.matchable.remove(id.slot());
             self.each_index(id, Index::remove);
         }

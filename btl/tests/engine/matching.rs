@@ -208,6 +208,11 @@ fn discarding_a_contexts_messages_ends_their_sends() {
         receiver.node.device.discard_unexpected(Some(0));
         assert!(receiver.node.device.probe(ANY).is_none());
         sends.into_iter().for_each(|send| _ = sender.wait(send).result.unwrap());
+
+        let negative = sender.send(-2, 8, Mode::Synchronous);
+        wait_for("a negative tag", || receiver.node.device.probe(tagged(-2).into()));
+        receiver.node.device.discard_unexpected(Some(0));
+        sender.wait(negative).result.unwrap();
     });
 }
 

@@ -1,6 +1,7 @@
 //! Open MPI's own modex. Going through it works whichever PMIx it was built with, and across jobs.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytelane::modex::{Error, Modex, ProcessName, Result};
 
@@ -9,6 +10,16 @@ use crate::version::{self, Value, Wait};
 
 /// The same in every version, so that a mismatch is reported and not taken for absence.
 const KEY: &CStr = c"btl.bytelane";
+
+/// Open MPI 5 starts the components again for a session that follows the last, on all of a job's ranks.
+/// Relaxed: it changes only then.
+static STARTS: AtomicU32 = AtomicU32::new(0);
+
+/// PMIx keeps a key's first value on other hosts, so each later start has a key of its own.
+fn key_of_this_start() -> Option<CString> {
+    let starts = Some(STARTS.load(Ordering::Relaxed)).filter(|&starts| starts > 1)?;
+    CString::new(format!("btl.bytelane.{starts}")).ok()
+}
 
 /// `OPAL_VPID_WILDCARD`.
 pub(crate) const WHOLE_JOB: u32 = u32::MAX - 1;
@@ -27,11 +38,17 @@ impl Modex for OpenMpiModex {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        check_put(version::put(KEY, bytes))
+        STARTS.fetch_add(1, Ordering::Relaxed);
+        let later = key_of_this_start();
+        [KEY]
+            .into_iter()
+            .chain(later.as_deref())
+            .try_for_each(|key| check_put(version::put(key, bytes)))
     }
 
     fn get(&mut self, name: ProcessName) -> Result<Vec<u8>> {
-        match version::get(name, KEY, Wait::ForOwner) {
+        let later = key_of_this_start().filter(|_| name.job == self.name().job);
+        match version::get(name, later.as_deref().unwrap_or(KEY), Wait::ForOwner) {
             Some(Value::Bytes(bytes)) => Ok(bytes),
             _ => Err(Error::NotPublished(name)),
         }
