@@ -14,6 +14,15 @@ pub struct Pattern {
     pub tag: Option<i32>,
 }
 
+impl Pattern {
+    #[inline(always)]
+    pub(crate) fn accepts(self, envelope: Envelope) -> bool {
+        self.context == envelope.context
+            && self.source.is_none_or(|source| source == envelope.source)
+            && self.tag.map_or(envelope.tag >= 0, |tag| tag == envelope.tag)
+    }
+}
+
 /// The number of ways to use wildcards: none, the source, the tag, or both.
 pub(super) const SHAPES: usize = 4;
 
@@ -22,7 +31,7 @@ const ANY_TAG: usize = 2;
 
 /// A pattern in two words, which pass in registers and are quick to hash and to compare: its context
 /// and source, and its shape and tag. A wildcard's part is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Packed(u64, u64);
 
 impl Packed {
@@ -31,6 +40,11 @@ impl Packed {
         let source = if shape & ANY_SOURCE == 0 { source } else { 0 };
         let tag = if shape & ANY_TAG == 0 { tag as u32 } else { 0 };
         Self(u64::from(source) << 32 | u64::from(context), (shape as u64) << 32 | u64::from(tag))
+    }
+
+    #[inline(always)]
+    pub(super) fn to_bits(self) -> u128 {
+        u128::from(self.1) << 64 | u128::from(self.0)
     }
 
     #[inline(always)]

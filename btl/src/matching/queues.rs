@@ -1,8 +1,8 @@
 //! Queues of a table's slots, which any slot can leave in constant time.
 
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
 
 use super::pattern::Packed;
 use super::table::Slot;
@@ -46,6 +46,15 @@ impl Links {
         self.0.resize(slot as usize + 1, Link::default());
     }
 
+    #[inline(always)]
+    fn iter(&self, ends: Link) -> impl Iterator<Item = Slot> {
+        let mut next = ends.next;
+        std::iter::from_fn(move || {
+            let link = self.0.get(next as usize)?;
+            Some(std::mem::replace(&mut next, link.next))
+        })
+    }
+
     /// `slot` must be in that queue.
     #[inline(always)]
     fn remove(&mut self, ends: &mut Link, slot: Slot) {
@@ -87,38 +96,58 @@ impl Queue {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Slot> {
-        let next = |&slot: &Slot| Some(self.links.0[slot as usize].next).filter(|&it| it != NONE);
-        std::iter::successors(self.front(), next)
+        self.links.iter(self.ends)
     }
 }
 
-/// A queue for each pattern.
+/// A queue for each pattern. Patterns with the same hash share one, which is rare, since there are twice
+/// as many queues as slots. So an entry comes and goes with no search.
 #[derive(Default)]
 pub(super) struct Index {
     links: Links,
-    /// Of those that are not empty.
-    ends: HashMap<Packed, Link>,
+    /// By slot.
+    patterns: Vec<Packed>,
+    /// By hash. Their number is a power of two.
+    ends: Vec<Link>,
+    hasher: RandomState,
 }
 
 impl Index {
     #[inline(always)]
+    fn bucket(&self, pattern: Packed) -> usize {
+        self.hasher.hash_one(pattern.to_bits()) as usize & self.ends.len().wrapping_sub(1)
+    }
+
+    #[inline(always)]
     pub(super) fn push(&mut self, pattern: Packed, slot: Slot) {
-        self.links.push(self.ends.entry(pattern).or_default(), slot);
+        if slot as usize >= self.patterns.len() {
+            self.grow(slot);
+        }
+        self.patterns[slot as usize] = pattern;
+        let bucket = self.bucket(pattern);
+        self.links.push(&mut self.ends[bucket], slot);
+    }
+
+    /// Each queue is divided in its own order, so each pattern's stays as it was.
+    #[cold]
+    fn grow(&mut self, slot: Slot) {
+        let filed = Vec::from_iter(self.ends.iter().flat_map(|ends| self.links.iter(*ends)));
+        let slots = (slot as usize + 1).next_power_of_two();
+        self.patterns.resize(slots, Packed::default());
+        self.ends = vec![Link::default(); 2 * slots];
+        filed.into_iter().for_each(|slot| self.push(self.patterns[slot as usize], slot));
     }
 
     /// `slot` must be in the pattern's queue.
     #[inline(always)]
     pub(super) fn remove(&mut self, pattern: Packed, slot: Slot) {
-        if let Entry::Occupied(mut ends) = self.ends.entry(pattern) {
-            self.links.remove(ends.get_mut(), slot);
-            if ends.get().next == NONE {
-                ends.remove();
-            }
-        }
+        let bucket = self.bucket(pattern);
+        self.links.remove(&mut self.ends[bucket], slot);
     }
 
     #[inline(always)]
     pub(super) fn front(&self, pattern: Packed) -> Option<Slot> {
-        self.ends.get(&pattern).map(|ends| ends.next)
+        let ends = *self.ends.get(self.bucket(pattern))?;
+        self.links.iter(ends).find(|&slot| self.patterns[slot as usize] == pattern)
     }
 }

@@ -69,7 +69,8 @@ pub(super) struct Unexpected<P> {
 
 impl<P> Default for Unexpected<P> {
     fn default() -> Self {
-        let (messages, matchable, by_shape, is_filed, negative, fetchable, weight) = Default::default();
+        let (messages, matchable, by_shape, is_filed, negative, fetchable, weight) =
+            Default::default();
         Self { messages, matchable, by_shape, is_filed, negative, fetchable, weight }
     }
 }

@@ -1,5 +1,7 @@
 //! Sends and receives that are paired by their envelopes, as MPI's are.
 
+use std::mem::MaybeUninit;
+
 use super::device::Device;
 use super::event::Glance;
 use super::state::State;
@@ -24,13 +26,15 @@ pub struct MatchedSend {
     pub mode: Mode,
     /// Any number, for the receiver's [`Status`]. Unless it is 0, it takes 4 bytes.
     pub fingerprint: u32,
+    /// The sender will wait for it at once, so it is not held back to share a frame with later ones.
+    pub is_blocking: bool,
 }
 
 impl MatchedSend {
     /// A standard send, with no fingerprint.
     #[inline]
     pub fn new(envelope: Envelope, from: Memory) -> Self {
-        Self { envelope, from, mode: Mode::Standard, fingerprint: 0 }
+        Self { envelope, from, mode: Mode::Standard, fingerprint: 0, is_blocking: false }
     }
 }
 
@@ -90,6 +94,17 @@ impl Device {
             || state.send_after_receiving(peer, &message.spill())
     }
 
+    /// Receives a short matched message from a local peer at once, in the usual case. After `Nothing` it
+    /// is worth trying again. `Poll` means that it is for [`post_receive`](Self::post_receive).
+    #[inline(always)]
+    pub fn receive_matched(
+        &mut self,
+        pattern: Pattern,
+        to: &mut [MaybeUninit<u8>],
+    ) -> Glance<Status> {
+        self.fast_path().receive_from_ring(pattern, to)
+    }
+
     /// [`glance`](Self::glance), for an owner whose commonest event is a receive that has had a short
     /// message.
     #[inline(always)]
@@ -113,7 +128,7 @@ impl Device {
         send: MatchedSend,
         context: u64,
     ) -> Result<Started> {
-        let MatchedSend { envelope, from, mode, fingerprint } = send;
+        let MatchedSend { envelope, from, mode, fingerprint, is_blocking } = send;
         let len = from.bytes.len();
         let eager_limit = self.engine.settings().matched_eager_limit();
         let in_pieces =
@@ -140,6 +155,16 @@ impl Device {
                  register the memory, or expose the address space"
                     .into(),
             ));
+        }
+        if is_blocking && protocol == Protocol::Eager {
+            let head = header.encode();
+            // SAFETY: the caller's promise.
+            let message = unsafe {
+                Outgoing::from_raw(header.label(Channel::Matched), head.bytes(), from.bytes)
+            };
+            if state.messenger.send(peer, &message).is_ok() {
+                return Ok(Started::Done(Completion { context, result: Ok(0), status: None }));
+            }
         }
         // SAFETY: the caller's promise.
         Ok(
@@ -185,9 +210,7 @@ impl Device {
     /// Makes progress, and describes the message that a receive with `pattern` would get now.
     #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        let mut state = self.fast_path();
-        let message = state.look_for(pattern)?;
-        state.matcher.status(message)
+        self.fast_path().describe_next(pattern)
     }
 
     /// A matched probe: like [`probe`](Self::probe), but no other receive or probe sees the message.

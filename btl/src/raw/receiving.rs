@@ -4,6 +4,7 @@
 //! or to the store, and from there to their receive, with no request and no action of the matcher's.
 
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use super::event::Glance;
 use super::matched::{Request, Started};
@@ -24,6 +25,18 @@ enum Step {
     Handled,
     /// Only a full poll can tell.
     Poll,
+}
+
+/// The status and the payload of a whole message that needs no answer.
+///
+/// # Safety
+/// The arrival must not be released during `'a`.
+#[inline(always)]
+unsafe fn open<'a>(&Arrival { peer, label, bytes, .. }: &Arrival) -> Option<(Status, &'a [u8])> {
+    (label == Channel::Matched.label(Header::BARE)).then_some(())?;
+    // SAFETY: the caller's promise.
+    let (envelope, payload) = Header::decode_bare(unsafe { &*bytes })?;
+    Some((Status { peer, envelope, fingerprint: 0, len: payload.len() }, payload))
 }
 
 impl State {
@@ -53,6 +66,70 @@ impl State {
             }
         }
         Glance::Poll
+    }
+
+    /// Receives the next message in the rings, with no receive posted for it.
+    #[inline(always)]
+    pub(super) fn receive_from_ring(
+        &mut self,
+        pattern: Pattern,
+        to: &mut [MaybeUninit<u8>],
+    ) -> Glance<Status> {
+        if self.messenger.requests.has_completions() || !self.is_first_in_line(pattern) {
+            return Glance::Poll;
+        }
+        let mut found = None;
+        let peek = self.peek(
+            #[inline(always)]
+            |arrival| {
+                // SAFETY: it is released below, after the last use.
+                found = unsafe { open(arrival) };
+                found.is_some_and(|(it, _)| it.len <= to.len() && pattern.accepts(it.envelope))
+            },
+        );
+        match (peek, found) {
+            (Peek::Message(Arrival { peer, bytes, slot, .. }), Some((status, payload))) => {
+                // SAFETY: it fits.
+                unsafe { sys::copy(payload.as_ptr(), to.as_mut_ptr().cast(), payload.len()) };
+                self.messenger.transports.shm.release(slot);
+                self.count_passing(peer, bytes.len());
+                Glance::Message(status)
+            }
+            (Peek::Nothing, _) => Glance::Nothing,
+            _ => Glance::Poll,
+        }
+    }
+
+    /// Describes the message that a receive would get. If that is the next in the rings, it stays there,
+    /// which saves a copy.
+    #[inline(always)]
+    pub(super) fn describe_next(&mut self, pattern: Pattern) -> Option<Status> {
+        let mut next = None;
+        if self.is_first_in_line(pattern) {
+            let peek = self.peek(
+                #[inline(always)]
+                |arrival| {
+                    // SAFETY: the payload is not used.
+                    next = unsafe { open(arrival) }.map(|(status, _)| status);
+                    false
+                },
+            );
+            if let Peek::Nothing = peek {
+                return None;
+            }
+        }
+        next.filter(|it| pattern.accepts(it.envelope)).or_else(|| self.describe_slowly(pattern))
+    }
+
+    #[inline(never)]
+    fn describe_slowly(&mut self, pattern: Pattern) -> Option<Status> {
+        self.look_for(pattern).and_then(|message| self.matcher.status(message))
+    }
+
+    /// Whether no older receive or message stands between `pattern` and the rings.
+    #[inline(always)]
+    fn is_first_in_line(&mut self, pattern: Pattern) -> bool {
+        !self.matcher.has_posted() && self.matcher.probe(pattern).is_none()
     }
 
     /// The message that a receive would get, after as much progress as it takes to find one.
@@ -102,7 +179,7 @@ impl State {
 
     #[inline(always)]
     fn step(&mut self) -> Step {
-        let is_ours = |label: Label| {
+        let is_ours = |&Arrival { label, .. }: &Arrival| {
             label == Channel::Piece.label(0) || Channel::of(label) == Some(Channel::Matched)
         };
         let Arrival { peer, label, bytes, slot } = match self.peek(is_ours) {
@@ -111,16 +188,13 @@ impl State {
             Peek::Other => return Step::Poll,
         };
         // SAFETY: the arrival has not been released.
-        let whole = Header::decode_bare(unsafe { &*bytes });
-        let Some((envelope, payload)) =
-            whole.filter(|_| label == Channel::Matched.label(Header::BARE))
+        let Some((status, payload)) = (unsafe { open(&Arrival::new(peer, label, bytes, slot)) })
         else {
             return self.take_slowly(peer, label, bytes, slot);
         };
-        let status = Status { peer, envelope, fingerprint: 0, len: payload.len() };
         let suits =
             |Receive { to, .. }: &Receive| payload.len() <= to.bytes.len() && !to.key.is_gpu();
-        let step = match self.matcher.take_receive(envelope, suits) {
+        let step = match self.matcher.take_receive(status.envelope, suits) {
             Some(Some(Receive { recipient: Recipient::Program(context), to })) => {
                 // SAFETY: it fits, and the receive's poster keeps the buffer valid.
                 unsafe { sys::copy(payload.as_ptr(), to.bytes.cast(), payload.len()) };

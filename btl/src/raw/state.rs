@@ -12,7 +12,7 @@ use crate::matching::{Arrivals, Item, Matcher};
 use crate::memory::buffer::Pool;
 use crate::messaging::{BATCH, Messenger, PIECES_PER_TURN, Rma};
 use crate::transport::shm::Peek;
-use crate::transport::{Arrival, Label, Notice, TransportId};
+use crate::transport::{Arrival, Notice, TransportId};
 use crate::{DeviceName, Peer};
 
 /// So that a huge transfer does not keep the owner from everything else.
@@ -74,7 +74,10 @@ impl State {
         if self.messenger.requests.has_completions() {
             return Glance::Poll;
         }
-        match self.peek(Label::is_plain) {
+        match self.peek(
+            #[inline(always)]
+            |it| it.label.is_plain(),
+        ) {
             Peek::Nothing => Glance::Nothing,
             Peek::Message(Arrival { peer, label, bytes, slot }) => {
                 let sender = self.messenger.peers[peer].name;
@@ -91,7 +94,7 @@ impl State {
 
     /// Takes the next message, if it `is_wanted` and nothing else needs doing. Completions may wait.
     #[inline(always)]
-    pub(super) fn peek(&mut self, is_wanted: impl FnOnce(Label) -> bool) -> Peek {
+    pub(super) fn peek(&mut self, is_wanted: impl FnOnce(&Arrival) -> bool) -> Peek {
         if !self.is_calm {
             if !self.arrivals.is_empty() || self.needs_progress() {
                 return Peek::Other;

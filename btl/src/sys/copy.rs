@@ -3,6 +3,27 @@
 use std::arch::asm;
 use std::ffi::c_void;
 use std::hint::black_box;
+use std::sync::LazyLock;
+
+/// glibc copies up to this length with vector moves. Beyond it, it uses `rep movsb`.
+const BY_VECTORS: usize = 2 << 10;
+
+/// From the size of those processors' second-level cache, it uses vector moves again.
+const BY_VECTORS_AGAIN: usize = 512 << 10;
+
+/// On AMD's Zen 3 and 4, `rep movsb` can be several times slower than vector moves. On Zen 5 it is faster.
+static HAS_SLOW_STRING_MOVES: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: every x86-64 processor has this leaf.
+        #[allow(unused_unsafe, reason = "it is safe only in newer versions of Rust")]
+        let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
+        let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+        is_x86_feature_detected!("sse4a") && family == 0x19
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+});
 
 /// Copies `len` bytes in a way that the compiler can draw no conclusions from, so that a race with
 /// another process gives unspecified bytes and nothing worse. The ranges may overlap.
@@ -11,19 +32,44 @@ use std::hint::black_box;
 /// `from` must be readable and `to` writable for `len` bytes.
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
     // SAFETY: each arm touches only the first `len` bytes, which the caller vouches for.
     unsafe {
         match len {
             8..=16 => copy_ends::<u64>(from, to, len),
             17..=32 => copy_ends::<u128>(from, to, len),
             33..=64 => copy_ends::<[u128; 2]>(from, to, len),
-            65.. => _ = black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len),
+            65..=BY_VECTORS => memmove(from, to, len),
+            65.. => copy_long(from, to, len, || *HAS_SLOW_STRING_MOVES),
             4.. => copy_ends::<u32>(from, to, len),
             2.. => copy_ends::<u16>(from, to, len),
             1 => copy_ends::<u8>(from, to, len),
             0 => {}
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
+    type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    // SAFETY: as for `copy`.
+    unsafe { black_box(libc::memmove as Memmove)(to.cast(), from.cast(), len) };
+}
+
+#[inline(never)]
+unsafe fn copy_long(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+    avoids_string_moves: impl Fn() -> bool,
+) {
+    let is_apart = from.addr().abs_diff(to.addr()) >= len;
+    let step =
+        if avoids_string_moves() && is_apart && len < BY_VECTORS_AGAIN { BY_VECTORS } else { len };
+    let mut offset = 0;
+    while offset < len {
+        // SAFETY: as for `copy`, and each step lies within the ranges.
+        unsafe { memmove(from.add(offset), to.add(offset), step.min(len - offset)) };
+        offset += step;
     }
 }
 
@@ -80,6 +126,21 @@ mod tests {
                 // SAFETY: both ranges end before byte 200.
                 unsafe { super::copy(base.add(from), base.add(to), len) };
                 assert_eq!(bytes, expected, "{len} bytes from {from} to {to}");
+            }
+        }
+    }
+
+    #[test]
+    fn so_does_a_long_copy_in_steps() {
+        for len in [2049, 4096, 5000] {
+            for (from, to) in [(1, 6000), (3, 5), (5, 3)] {
+                let mut bytes = Vec::from_iter((0..12_000).map(|it| (it % 251) as u8));
+                let mut expected = bytes.clone();
+                expected.copy_within(from..from + len, to);
+                let base = bytes.as_mut_ptr();
+                // SAFETY: both ranges end before the last byte.
+                unsafe { super::copy_long(base.add(from), base.add(to), len, || true) };
+                assert!(bytes == expected, "{len} bytes from {from} to {to}");
             }
         }
     }

@@ -94,6 +94,12 @@ impl Inbound {
     }
 
     #[inline(always)]
+    pub(super) fn preview(&self, Found { ring, header, .. }: Found) -> Record {
+        let Queue { ring, reader } = self.queue(ring);
+        reader.record(ring, header)
+    }
+
+    #[inline(always)]
     pub(super) fn read(&mut self, Found { ring, header, position }: Found) -> Record {
         self.in_turn += 1;
         if position != 0 || self.in_turn == TURN {

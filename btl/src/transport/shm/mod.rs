@@ -147,14 +147,15 @@ impl Shm {
 
     /// The next message if it `is_wanted`, and in a private ring.
     #[inline(always)]
-    pub(crate) fn glance(&mut self, is_wanted: impl FnOnce(Label) -> bool) -> Peek {
+    pub(crate) fn glance(&mut self, is_wanted: impl FnOnce(&Arrival) -> bool) -> Peek {
         if self.inbound.has_new_writers() {
             return Peek::Other;
         }
         let Some(found) = self.inbound.peek() else { return Peek::Nothing };
         match self.links.heeded(found.header.source) {
             Some(peer)
-                if found.ring >= INBOXES && is_wanted(Label::from_bits(found.header.label)) =>
+                if found.ring >= INBOXES
+                    && is_wanted(&arrival(peer, found.ring, &self.inbound.preview(found))) =>
             {
                 self.streaming = false;
                 Peek::Message(arrival(peer, found.ring, &self.inbound.read(found)))

@@ -98,16 +98,27 @@ unsafe fn answer(
     // SAFETY: `has_come` is writable, and so is `status` unless it is null. No lane is locked.
     unsafe {
         *has_come = found.is_some().into();
-        match (found, status.as_mut()) {
-            (None, _) => _ = opal_progress(),
-            (Some(Status { envelope, len, .. }), Some(status)) => {
-                (status.MPI_SOURCE, status.MPI_TAG) = (envelope.source as c_int, envelope.tag);
-                (status._ucount, status._cancelled) = (len, 0);
-            }
-            (Some(_), None) => {}
+        if let Some(found) = found {
+            describe(found, status);
+        } else {
+            opal_progress();
         }
     }
     OPAL_SUCCESS
+}
+
+/// # Safety
+/// `status` must be null or writable.
+#[inline(always)]
+pub(super) unsafe fn describe(
+    Status { envelope, len, .. }: Status,
+    status: *mut ompi_status_public_t,
+) {
+    // SAFETY: the caller's promise.
+    if let Some(status) = unsafe { status.as_mut() } {
+        (status.MPI_SOURCE, status.MPI_TAG) = (envelope.source as c_int, envelope.tag);
+        (status._ucount, status._cancelled) = (len, 0);
+    }
 }
 
 unsafe fn hand_out(comm: *mut ompi_communicator_t, claimed: Claimed) -> *mut ompi_message_t {

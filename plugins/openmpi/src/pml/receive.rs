@@ -1,8 +1,9 @@
 //! Receives, by pattern or of a message that a matched probe has claimed.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 
-use bytelane::raw::{Claimed, Memory};
+use bytelane::raw::{Claimed, Glance, Memory, Status};
 
 use super::buffer::Buffer;
 use super::request::{self, Call, Request};
@@ -11,6 +12,9 @@ use crate::lane::Lane;
 use crate::lock::Guard;
 use crate::object;
 use crate::opal::*;
+
+/// They take about a microsecond. After a longer wait, the cost of a request hardly shows.
+const LOOKS_BEFORE_POSTING: u32 = 256;
 
 pub(super) unsafe extern "C" fn recv(
     base: *mut c_void,
@@ -24,6 +28,38 @@ pub(super) unsafe extern "C" fn recv(
     // SAFETY: this is Open MPI's call.
     unsafe {
         let call = Call { buffer: Buffer::new(base, count, datatype), comm, rank, tag, mode: None };
+        match receive_at_once(&call) {
+            Some(received) => probe::describe(received, status),
+            None => return receive_by_request(call.spill(), status),
+        }
+    }
+    OPAL_SUCCESS
+}
+
+/// The usual case, which needs no request.
+#[inline(always)]
+unsafe fn receive_at_once(call: &Call) -> Option<Status> {
+    // SAFETY: the program leaves the bytes alone during the call, and the flag is a plain one.
+    let (to, is_crowded) = unsafe {
+        (&mut *(call.buffer.on_host()? as *mut [MaybeUninit<u8>]), opal_progress_yield_when_idle)
+    };
+    let communicator = call.communicator();
+    let (pattern, mut lane) =
+        (communicator.pattern(call.rank, call.tag), communicator.lane().lock());
+    for _ in 0..if is_crowded || object::uses_threads() { 1 } else { LOOKS_BEFORE_POSTING } {
+        match lane.device.receive_matched(pattern, to) {
+            Glance::Message(status) => return Some(status),
+            Glance::Nothing => {}
+            Glance::Poll => break,
+        }
+    }
+    None
+}
+
+#[inline(never)]
+unsafe fn receive_by_request(call: Call, status: *mut ompi_status_public_t) -> c_int {
+    // SAFETY: Open MPI is making the call.
+    unsafe {
         begin(&call).map_or_else(|code| code, |request| wait::until_complete(request, status))
     }
 }

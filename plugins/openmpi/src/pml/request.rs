@@ -428,7 +428,7 @@ pub(super) unsafe extern "C" fn start_all(
             object::add(&(*request.0.as_ptr()).holders, 1);
             request.activate(&call);
             let started = match call.mode {
-                Some(_) => send::start(request, &call),
+                Some(_) => send::start(request, &call, false),
                 None => receive::start(request, &call, None),
             };
             started.unwrap_or_else(|code| request.refuse(code));

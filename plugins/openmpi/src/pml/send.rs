@@ -30,7 +30,7 @@ pub(super) unsafe extern "C" fn send(
         if send_at_once(&call) {
             return OPAL_SUCCESS;
         }
-        begin(call.spill())
+        begin(call.spill(), true)
             .map_or_else(|code| code, |request| wait::until_complete(request, ptr::null_mut()))
     }
 }
@@ -53,7 +53,7 @@ pub(super) unsafe extern "C" fn isend(
             *handle = &raw mut ompi_request_empty;
             return OPAL_SUCCESS;
         }
-        request::hand_out(begin(call.spill()), handle)
+        request::hand_out(begin(call.spill(), false), handle)
     }
 }
 
@@ -86,29 +86,31 @@ unsafe fn send_at_once(call: &Call) -> bool {
 }
 
 #[inline(never)]
-unsafe fn begin(call: Call) -> Result<Request, c_int> {
+unsafe fn begin(call: Call, is_blocking: bool) -> Result<Request, c_int> {
     // SAFETY: Open MPI is making the call.
-    unsafe { request::begin(&call, |request| start(request, &call)) }
+    unsafe { request::begin(&call, |request| start(request, &call, is_blocking)) }
 }
 
 /// The error is MPI's code, and leaves the request active.
 ///
 /// # Safety
 /// `request` must have just been activated for `call`, and no lane may be locked.
-pub(super) unsafe fn start(request: Request, call: &Call) -> Result<(), c_int> {
+pub(super) unsafe fn start(request: Request, call: &Call, is_blocking: bool) -> Result<(), c_int> {
     // SAFETY: the caller's promise.
     unsafe {
         if request.is_persistent() && send_at_once(call) {
             request.end(Ok(0), None);
         } else if call.mode == Some(MCA_PML_BASE_SEND_BUFFERED) {
             // The copy goes by a request of its own, which the program never sees.
-            request::begin(call, |copy| buffer(copy, call).map(|from| post(copy, call, from)))?
-                .let_go();
+            request::begin(call, |copy| {
+                buffer(copy, call).map(|from| post(copy, call, from, is_blocking))
+            })?
+            .let_go();
             request.end(Ok(0), None);
         } else {
             let is_copied = |it: &Memory| it.key.is_gpu() && call.buffer.len <= OB1_EAGER_LIMIT;
             let in_place = call.buffer.in_place().filter(|it| !is_copied(it));
-            post(request, call, in_place.map_or_else(|| pack(request, call), Ok)?);
+            post(request, call, in_place.map_or_else(|| pack(request, call), Ok)?, is_blocking);
         }
     }
     Ok(())
@@ -136,10 +138,11 @@ unsafe fn buffer(request: Request, call: &Call) -> Result<Memory, c_int> {
     }
 }
 
-unsafe fn post(request: Request, call: &Call, from: Memory) {
+unsafe fn post(request: Request, call: &Call, from: Memory, is_blocking: bool) {
     let communicator = call.communicator();
     let (route, envelope) = communicator.address(call.rank, call.tag);
     let mut send = MatchedSend::new(envelope, from);
+    send.is_blocking = is_blocking;
     if call.mode == Some(MCA_PML_BASE_SEND_SYNCHRONOUS) {
         send.mode = Mode::Synchronous;
     }

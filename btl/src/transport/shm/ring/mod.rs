@@ -344,6 +344,14 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
     /// Takes the message that [`peek`](Self::peek) found. Its bytes stay put until it is released.
     #[inline(always)]
     pub(crate) fn read(&mut self, ring: &Ring<SLOTS, BYTES>, header: Header) -> Record {
+        let record = self.record(ring, header);
+        self.cursor = record.after;
+        record
+    }
+
+    /// Likewise, but it stays the next.
+    #[inline(always)]
+    pub(crate) fn record(&self, ring: &Ring<SLOTS, BYTES>, header: Header) -> Record {
         let len = usize::from(header.len).min(Ring::<SLOTS, BYTES>::MAX_MESSAGE);
         let (start, after) = Ring::<SLOTS, BYTES>::place(self.cursor, len);
         let first = if len <= INLINE {
@@ -351,7 +359,6 @@ impl<const SLOTS: usize, const BYTES: usize> Reader<SLOTS, BYTES> {
         } else {
             ring.data.reading(start, len)
         };
-        self.cursor = after;
         Record { header, bytes: std::ptr::slice_from_raw_parts(first, len), after }
     }
 
