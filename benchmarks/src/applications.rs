@@ -1,7 +1,9 @@
-//! The parts of hpcc that spend their time on communication.
+//! LAMMPS, and the parts of hpcc that spend their time on communication.
 
 use std::fs;
 use std::path::Path;
+
+use tempfile::TempDir;
 
 use crate::comparison::Quartiles;
 use crate::contender::{Contender, OpenMpi};
@@ -16,11 +18,16 @@ const PARTS: [(&str, &str, &str, f64); 3] = [
 
 pub fn compare(subject: &OpenMpi, baseline: &OpenMpi, pairs: u32) -> Result<(), String> {
     let hpcc = which::which("hpcc").map_err(|_| "hpcc is missing; install it")?;
-    let rounds = Rounds::run(2, pairs, |index| measure([subject, baseline][index], &hpcc))?;
+    let lammps = which::which("lmp").map_err(|_| "lmp is missing; install lammps")?;
+    let rounds = Rounds::run(2, pairs, |index| {
+        let mpi = [subject, baseline][index];
+        Ok([run_hpcc(mpi, &hpcc)?, vec![run_lammps(mpi, &lammps)?]].concat())
+    })?;
 
     let (subject, baseline) = (subject.name(), baseline.name());
     println!("application         unit    {subject:>10} {baseline:>10}   ratio  quartiles");
-    for (index, (name, _, unit, _)) in PARTS.iter().enumerate() {
+    let figures = PARTS.iter().map(|&(name, _, unit, _)| (name, unit)).chain([("LAMMPS", "s")]);
+    for (index, (name, unit)) in figures.enumerate() {
         let [ours, theirs] = [0, 1].map(|contender| rounds.quartiles(contender, index).median);
         let Quartiles { lower, median, upper } = Quartiles::of_ratios(&rounds.pairs(1, index));
         println!(
@@ -30,11 +37,24 @@ pub fn compare(subject: &OpenMpi, baseline: &OpenMpi, pairs: u32) -> Result<(), 
     Ok(())
 }
 
-fn measure(mpi: &OpenMpi, hpcc: &Path) -> Result<Vec<f64>, String> {
+fn folder_with(file: &str, text: &str) -> Result<TempDir, String> {
     let unwritable = |error| format!("cannot write in the temporary folder: {error}");
     let folder = tempfile::tempdir().map_err(unwritable)?;
-    fs::write(folder.path().join("hpccinf.txt"), include_str!("../hpccinf.txt"))
-        .map_err(unwritable)?;
+    fs::write(folder.path().join(file), text).map_err(unwritable)?;
+    Ok(folder)
+}
+
+/// The seconds that its time steps take.
+fn run_lammps(mpi: &OpenMpi, lammps: &Path) -> Result<f64, String> {
+    let folder = folder_with("input", include_str!("../liquid.lmp"))?;
+    let outcome = mpi.job(lammps).args(["-in", "input"]).working_dir(folder.path()).run();
+    let rest = outcome.stdout.split_once("Loop time of ").filter(|_| outcome.succeeded());
+    let seconds = rest.and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    seconds.ok_or_else(|| format!("LAMMPS failed on {}:\n{outcome}", mpi.name()))
+}
+
+fn run_hpcc(mpi: &OpenMpi, hpcc: &Path) -> Result<Vec<f64>, String> {
+    let folder = folder_with("hpccinf.txt", include_str!("../hpccinf.txt"))?;
     let outcome = mpi.job(hpcc).working_dir(folder.path()).run();
     let report = fs::read_to_string(folder.path().join("hpccoutf.txt")).unwrap_or_default();
     let values = read_summary(&report).filter(|_| outcome.succeeded());

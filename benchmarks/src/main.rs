@@ -74,7 +74,7 @@ struct Options {
     /// Measure the bandwidth of an rsmpi program that sends plain Vecs
     #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "threads"])]
     allocator: bool,
-    /// Measure hpcc's PTRANS, MPIFFT and MPIRandomAccess
+    /// Measure hpcc's PTRANS, MPIFFT and MPIRandomAccess, and LAMMPS
     #[arg(long, group = "mode", conflicts_with_all = ["series", "touch", "threads", "time"])]
     applications: bool,
     /// Crowd two cores: all-reduce among 8 ranks, and start-up and the idle poll among 64
