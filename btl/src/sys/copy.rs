@@ -3,7 +3,6 @@
 use std::arch::asm;
 use std::ffi::c_void;
 use std::hint::black_box;
-use std::sync::LazyLock;
 
 /// glibc copies up to this length with vector moves. Beyond it, it uses `rep movsb`.
 const BY_VECTORS: usize = 2 << 10;
@@ -12,18 +11,25 @@ const BY_VECTORS: usize = 2 << 10;
 const BY_VECTORS_AGAIN: usize = 512 << 10;
 
 /// On AMD's Zen 3 and 4, `rep movsb` can be several times slower than vector moves. On Zen 5 it is faster.
-static HAS_SLOW_STRING_MOVES: LazyLock<bool> = LazyLock::new(|| {
-    #[cfg(target_arch = "x86_64")]
-    {
+#[cfg(target_arch = "x86_64")]
+fn has_slow_string_moves() -> bool {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    // Relaxed: every thread finds the same. A lock could be left held in a forked child.
+    static FAMILY: AtomicU32 = AtomicU32::new(0);
+    if FAMILY.load(Ordering::Relaxed) == 0 {
         // SAFETY: every x86-64 processor has this leaf.
         #[allow(unused_unsafe, reason = "it is safe only in newer versions of Rust")]
         let signature = unsafe { std::arch::x86_64::__cpuid(1) }.eax;
-        let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-        is_x86_feature_detected!("sse4a") && family == 0x19
+        FAMILY.store((signature >> 8 & 0xf) + (signature >> 20 & 0xff), Ordering::Relaxed);
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    FAMILY.load(Ordering::Relaxed) == 0x19
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_slow_string_moves() -> bool {
     false
-});
+}
 
 /// Copies `len` bytes in a way that the compiler can draw no conclusions from, so that a race with
 /// another process gives unspecified bytes and nothing worse. The ranges may overlap.
@@ -39,11 +45,11 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             17..=32 => copy_ends::<u128>(from, to, len),
             33..=64 => copy_ends::<[u128; 2]>(from, to, len),
             65..=BY_VECTORS => memmove(from, to, len),
-            65.. => copy_long(from, to, len, || *HAS_SLOW_STRING_MOVES),
-            4.. => copy_ends::<u32>(from, to, len),
-            2.. => copy_ends::<u16>(from, to, len),
+            4..=7 => copy_ends::<u32>(from, to, len),
+            2..=3 => copy_ends::<u16>(from, to, len),
             1 => copy_ends::<u8>(from, to, len),
             0 => {}
+            _ => copy_long(from, to, len, has_slow_string_moves),
         }
     }
 }
