@@ -11,9 +11,9 @@ const COMPONENT: &str = "mca_btl_bytelane.so";
 /// It lies beside the component.
 const PARAMETERS: &str = "bytelane.conf";
 
-const PATH: &str = "OMPI_MCA_mca_base_component_path";
-/// The same parameter. This name wins, and Open MPI 5's mpirun does not hand it on to PMIx.
-const FULL_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+/// Open MPI 5 would hand the parameter on to PMIx under its short name. The full one wins.
+const PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+const SHORT_PATH: &str = "OMPI_MCA_mca_base_component_path";
 
 /// Files that come before all others, as those of `--tune` do. The first has the last word.
 const FIRST_FILES: &str = "OMPI_MCA_mca_base_envar_file_prefix";
@@ -25,8 +25,8 @@ const DEFAULT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
 /// Variables and their values. The error is a warning that the component is not installed.
 pub fn selection() -> Result<Vec<(&'static str, String)>, String> {
     let files = users_files();
-    let name = if env::var_os(FULL_PATH).is_some() { FULL_PATH } else { PATH };
-    let path = env::var(name).ok().filter(|path| !path.is_empty());
+    let path =
+        env::var(PATH).or_else(|_| env::var(SHORT_PATH)).ok().filter(|path| !path.is_empty());
     let has_component = |folder: &PathBuf| folder.join(COMPONENT).is_file();
     let mut variables = Vec::new();
     let folder = if let Some(folder) = path.iter().flat_map(env::split_paths).find(has_component) {
@@ -35,7 +35,7 @@ pub fn selection() -> Result<Vec<(&'static str, String)>, String> {
         // A variable would override a path that is in a file.
         if path.is_some() || !files.iter().any(|file| sets_path(file)) {
             let rest = path.as_deref().unwrap_or(DEFAULT_PATH);
-            variables.push((name, format!("{}:{rest}", folder.display())));
+            variables.push((PATH, format!("{}:{rest}", folder.display())));
         }
         folder
     } else {
@@ -43,7 +43,7 @@ pub fn selection() -> Result<Vec<(&'static str, String)>, String> {
         in_home.filter(|folder| path.is_none() && has_component(folder)).ok_or(format!(
             "warning: an MPI program will not use bytelane, as there is no \
              ../lib/openmpi/{COMPONENT} beside this command; use the one that \
-             scripts/install PREFIX installs, or set {FULL_PATH}"
+             scripts/install PREFIX installs, or set {PATH}"
         ))?
     };
     if let Some(own) = Some(folder.join(PARAMETERS)).filter(|own| own.is_file()) {
