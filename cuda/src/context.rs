@@ -1,5 +1,7 @@
 //! Borrows the program's contexts, on any thread.
 
+use antidote::Mutex;
+
 use crate::sys::{self, Driver, Handle};
 use crate::witness::Witness;
 use crate::{Code, Error, Gpu, Result, initialize, library};
@@ -74,7 +76,17 @@ impl Context {
         if owner != 0 {
             return Some(Self::new(gpu, owner));
         }
-        Self::current().filter(|current| current.gpu == gpu).or_else(|| Self::active_primary(gpu))
+        // For the service thread, which has no current context.
+        static LAST_USED: Mutex<Vec<Context>> = Mutex::new(Vec::new());
+        if let Some(current) = Self::current().filter(|current| current.gpu == gpu) {
+            let mut last_used = LAST_USED.lock();
+            last_used.retain(|it| it.gpu != gpu);
+            last_used.push(current);
+            return Some(current);
+        }
+        let last_used =
+            || LAST_USED.lock().iter().copied().find(|it| it.gpu == gpu && it.is_alive());
+        Self::active_primary(gpu).or_else(last_used)
     }
 
     /// Retaining a primary context that is not active would create it.

@@ -110,7 +110,8 @@ impl Allocation {
     }
 
     /// The context that owns it. Memory from a pool or from `cuMemCreate` has none, and gets the
-    /// locating thread's if that is on its GPU, or else the primary context if that is in use.
+    /// locating thread's if that is on its GPU, or else the primary context if that is in use, or else
+    /// the last that a thread had when it located such memory.
     pub fn context(&self) -> Result<Context> {
         self.context.ok_or(Error::NoContext { ordinal: self.gpu.ordinal() })
     }

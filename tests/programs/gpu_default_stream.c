@@ -1,9 +1,11 @@
 /* Hands GPU memory to MPI while the default stream still has work to do on it.
  *
- *   gpu_default_stream messages | windows | kernels
+ *   gpu_default_stream messages | windows | kernels | overlap
  *
- * "kernels" checks that MPI waits for no more than Open MPI's own copies do. */
+ * "kernels" checks that MPI waits for no more than Open MPI's own copies do, and "overlap" that a
+ * kernel which is launched after a send or a receive holds up no other message. */
 #include <stdbool.h>
+#include <unistd.h>
 
 #include "gpu.h"
 #include "job.h"
@@ -137,17 +139,68 @@ static void send_beside_another_streams_kernel(struct buffer buffer)
     *may_end = 1;
 }
 
+/* The kernel stands for one that needs the receiver, such as NCCL's. */
+static void launch_a_kernel_after_a_send(struct buffer buffer)
+{
+    MPI_Request request;
+    if (rank == 0) {
+        MPI_Isend(buffer.bytes, buffer.size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &request);
+        volatile uint32_t *may_end = launch_kernel(NULL);
+        MPI_Send(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        *may_end = 1;
+    } else {
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        by_message(buffer, true);
+    }
+}
+
+/* The message comes while the receiver computes, and must not keep it from its next call. */
+static void launch_a_kernel_after_a_receive(struct buffer buffer)
+{
+    MPI_Request request;
+    if (rank == 0) {
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Isend(buffer.bytes, buffer.size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &request);
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    } else {
+        MPI_Irecv(buffer.bytes, buffer.size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &request);
+        volatile uint32_t *may_end = launch_kernel(NULL);
+        MPI_Send(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD);
+        usleep(100000);
+        MPI_Ssend(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD);
+        *may_end = 1;
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void run_step(void (*step)(struct buffer), int size)
+{
+    static int sequence;
+    uint64_t seed = seed_of(0, 1, ++sequence);
+    struct buffer buffer = new_buffer(DEVICE, size);
+    (rank == 0 ? fill_buffer : spoil_buffer)(buffer, seed);
+    step(buffer);
+    check_buffer(buffer, seed);
+    free_buffer(buffer);
+}
+
 static void run_beside_kernels(void)
 {
-    void (*const steps[])(struct buffer) = {overtake_a_waiting_send, post_a_receive_behind_a_kernel,
-                                            send_beside_another_streams_kernel};
-    struct buffer buffer = new_buffer(DEVICE, LONG);
-    for (int step = 0; step < LENGTH(steps); step++) {
-        (rank == 0 ? fill_buffer : spoil_buffer)(buffer, seed_of(0, 1, step));
-        steps[step](buffer);
-        check_buffer(buffer, seed_of(0, 1, step));
+    run_step(overtake_a_waiting_send, LONG);
+    run_step(post_a_receive_behind_a_kernel, LONG);
+    run_step(send_beside_another_streams_kernel, LONG);
+}
+
+static void overlap_with_kernels(void)
+{
+    /* The first few messages get a private ring, which the later ones need to go in pieces. */
+    const int sizes[] = {200, 200, 200, 200, 200, 200, 200, 200, 50 * KIB, 50 * KIB, LONG};
+    for (int i = 0; i < LENGTH(sizes); i++) {
+        SET_CONTEXT("%d bytes", sizes[i]);
+        run_step(launch_a_kernel_after_a_send, sizes[i]);
+        run_step(launch_a_kernel_after_a_receive, sizes[i]);
     }
-    free_buffer(buffer);
 }
 
 static void move_late_in_every_way(move *move)
@@ -162,11 +215,13 @@ static void move_late_in_every_way(move *move)
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 2, "usage: gpu_default_stream messages | windows | kernels");
+    CHECK(argc == 2, "usage: gpu_default_stream messages | windows | kernels | overlap");
     start_cuda();
     rank = join_job(MPI_THREAD_SINGLE), peer = 1 - rank;
     if (strcmp(argv[1], "kernels") == 0)
         run_beside_kernels();
+    else if (strcmp(argv[1], "overlap") == 0)
+        overlap_with_kernels();
     else
         move_late_in_every_way(strcmp(argv[1], "windows") == 0 ? by_window : by_message);
     MPI_Finalize();

@@ -57,17 +57,19 @@ impl Receive {
     }
 }
 
+/// Fill `to` from the start of `payload`, or else from that of the message that has just arrived. Then
+/// end the receive.
+pub(crate) struct Delivery<P> {
+    pub(crate) payload: Option<P>,
+    pub(crate) to: Memory,
+    pub(crate) recipient: Recipient,
+    pub(crate) status: Status,
+    pub(crate) result: Result<()>,
+}
+
 /// What the matcher needs done, in order.
 pub(crate) enum Action<P> {
-    /// Fill `to` from the start of `payload`, or else from that of the message that has just
-    /// arrived. Then end the receive.
-    Deliver {
-        payload: Option<P>,
-        to: Memory,
-        recipient: Recipient,
-        status: Status,
-        result: Result<()>,
-    },
+    Deliver(Delivery<P>),
     /// Get the bytes from their sender, or else collect their pieces. Then call [`Matcher::fetched`].
     Fetch {
         message: MessageId,
@@ -124,7 +126,7 @@ impl<P> Matcher<P> {
 
     /// A message or a request to send has come. `keep` copies its payload, if that must wait.
     ///
-    /// Returns the message if no receive has taken it. A plain one is not matched, so the caller
+    /// Returns the message if it needs room here. A plain one is not matched, so the caller
     /// must keep that for [`receive`](Self::receive). One in pieces must be fetched ahead at once.
     pub(crate) fn arrive(
         &mut self,
@@ -147,11 +149,15 @@ impl<P> Matcher<P> {
             true => (Body::Here(keep()), if channel == Channel::Note { 0 } else { weight(len) }),
         };
         let id = self.unexpected.insert(Message::new(status, body, send, is_plain), weight);
-        if let Some(receive) = receive {
-            self.receive(id, receive);
-            return None;
+        match receive {
+            None => self.unexpected.enqueue(id, is_buffered),
+            // Pieces cannot wait for a GPU, so they are collected on the host.
+            Some(it) if is_in_pieces && it.to.key.is_gpu() => self.unexpected[id].receive = receive,
+            Some(receive) => {
+                self.receive(id, receive);
+                return None;
+            }
         }
-        self.unexpected.enqueue(id, is_buffered);
         Some(id)
     }
 
@@ -345,7 +351,13 @@ impl<P> Matcher<P> {
     #[inline]
     fn deliver(&mut self, payload: Option<P>, receive: Receive, status: Status, send: Option<u64>) {
         let ((to, result), recipient) = (receive.fit(status.len), receive.recipient);
-        self.actions.push_back(Action::Deliver { payload, to, recipient, status, result });
+        self.actions.push_back(Action::Deliver(Delivery {
+            payload,
+            to,
+            recipient,
+            status,
+            result,
+        }));
         self.actions.extend(send.map(|send| Action::Finish(status.peer, Finish::Done(send))));
     }
 

@@ -7,7 +7,7 @@ use super::event::{Message, Place};
 use super::payloads::Payload;
 use super::state::State;
 use crate::base::envelope::{Envelope, Status};
-use crate::matching::{Action, Arrivals, Finish, Header, Item, MessageId, Recipient};
+use crate::matching::{Action, Arrivals, Delivery, Finish, Header, Item, MessageId, Recipient};
 use crate::memory::Memory;
 use crate::messaging::{Channel, Completion, Issued, Messenger, Owner, RequestId, Work};
 use crate::transport::{Arrival, Locality, TransportId};
@@ -155,6 +155,9 @@ impl State {
                 self.act(action, arrived);
             } else if let Some((id, result)) = self.messenger.requests.ended_fetches.pop_front() {
                 self.matcher.fetched(MessageId::from_bits(id), result);
+            } else if let Some((mark, waited)) = self.rma.gpu.passed_marks.pop_front() {
+                let delivery = self.held_deliveries.remove(&mark).expect("each mark has one");
+                self.deliver(delivery, &[], waited);
             } else if !self.start_fetching_ahead(false) {
                 break;
             }
@@ -166,14 +169,14 @@ impl State {
 
     fn act(&mut self, action: Action<Payload>, arrived: &[u8]) {
         match action {
-            Action::Deliver { payload, to, recipient, status, result } => {
-                let from = payload.as_ref().map_or(arrived as _, |it| self.payloads.bytes(it));
-                let from = Memory::on_host(slice_from_raw_parts(from.cast(), to.bytes.len()));
-                // SAFETY: the matcher has cut `to` to the payload, and its poster keeps it valid.
-                let copied = unsafe { self.rma.gpu.copy_now(from, to) };
-                payload.into_iter().for_each(|payload| self.payloads.discard(payload));
-                self.end_receive(recipient, copied.and(result), Some(status));
+            Action::Deliver(delivery)
+                if self.rma.gpu.follows_default_stream
+                    && delivery.to.key.is_gpu()
+                    && !delivery.to.bytes.is_empty() =>
+            {
+                self.hold_for_default_stream(delivery, arrived)
             }
+            Action::Deliver(delivery) => self.deliver(delivery, arrived, Ok(())),
             Action::Fetch { message, peer, from: None, to } => {
                 self.begin_collecting(peer, message, to)
             }
@@ -199,6 +202,29 @@ impl State {
             }
             Action::Discard(payload) => self.payloads.discard(payload),
         }
+    }
+
+    /// Kernels may still be using the buffer, and may be waiting for other messages.
+    fn hold_for_default_stream(&mut self, mut delivery: Delivery<Payload>, arrived: &[u8]) {
+        match self.rma.gpu.mark(delivery.to) {
+            Ok(mark) => {
+                delivery.payload.get_or_insert_with(|| self.payloads.copy(arrived));
+                self.held_deliveries.insert(mark, delivery);
+                self.messenger.watch.unfinished();
+            }
+            Err(error) => self.deliver(delivery, arrived, Err(error)),
+        }
+    }
+
+    /// Copies nothing if `ready` is an error.
+    fn deliver(&mut self, delivery: Delivery<Payload>, arrived: &[u8], ready: Result<()>) {
+        let Delivery { payload, to, recipient, status, result } = delivery;
+        let from = payload.as_ref().map_or(arrived as _, |it| self.payloads.bytes(it));
+        let from = Memory::on_host(slice_from_raw_parts(from.cast(), to.bytes.len()));
+        // SAFETY: the matcher has cut `to` to the payload, and its poster keeps it valid.
+        let copied = ready.and_then(|()| unsafe { self.rma.gpu.copy_now(from, to) });
+        payload.into_iter().for_each(|payload| self.payloads.discard(payload));
+        self.end_receive(recipient, copied.and(result), Some(status));
     }
 
     fn end_receive(&mut self, recipient: Recipient, result: Result<()>, status: Option<Status>) {

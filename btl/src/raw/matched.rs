@@ -167,15 +167,16 @@ impl Device {
             }
         }
         // SAFETY: the caller's promise.
-        Ok(
-            match unsafe { state.post_by(protocol, (peer, Channel::Matched), header, from, owner) }?
-            {
-                Issued::Done(_) => {
-                    Started::Done(Completion { context, result: Ok(0), status: None })
-                }
-                Issued::Pending(request) => Started::Pending(Request::in_table(request)),
-            },
-        )
+        let issued =
+            unsafe { state.post_by(protocol, (peer, Channel::Matched), header, from, owner) };
+        let Issued::Pending(request) = issued? else {
+            return Ok(Started::Done(Completion { context, result: Ok(0), status: None }));
+        };
+        let State { rma, messenger, .. } = &mut *state;
+        if from.key.is_gpu() && len > 0 && rma.gpu.follows_default_stream {
+            rma.gpu.mark_send(messenger, (peer, request), from);
+        }
+        Ok(Started::Pending(Request::in_table(request)))
     }
 
     /// Starts a receive of the oldest message that `pattern` accepts, or else of the next. Any number

@@ -1,27 +1,24 @@
 //! Collects the pieces of eager messages. A sender writes all of one's at once, so they are its next
 //! messages, and need no header.
 
-use std::ptr::slice_from_raw_parts;
-
 use super::state::State;
 use crate::matching::MessageId;
 use crate::memory::Memory;
-use crate::{Error, Peer, Result};
+use crate::{Error, Peer, sys};
 
 /// A message whose pieces are coming.
 pub(super) struct Collection {
     peer: Peer,
     message: MessageId,
-    /// What is left of its buffer, which may be too short.
+    /// What is left of its buffer on the host, which may be too short.
     to: Memory,
     missing: usize,
-    result: Result<()>,
 }
 
 impl State {
     pub(super) fn begin_collecting(&mut self, peer: Peer, message: MessageId, to: Memory) {
         let missing = self.matcher.status(message).expect("it is being fetched").len;
-        self.collections.push(Collection { peer, message, to, missing, result: Ok(()) });
+        self.collections.push(Collection { peer, message, to, missing });
     }
 
     /// Nothing if no such piece is due.
@@ -33,16 +30,11 @@ impl State {
         let len = piece.len().min(room);
         collection.to = to.part(len..room).expect("it lies within the buffer");
         // SAFETY: it is cut to the buffer, which its poster keeps valid until the fetch has ended.
-        let copied = unsafe {
-            self.rma.gpu.copy_now(Memory::on_host(slice_from_raw_parts(piece.as_ptr(), len)), to)
-        };
-        if copied.is_err() {
-            collection.result = copied;
-        }
+        unsafe { sys::copy(piece.as_ptr(), to.bytes.cast(), len) };
         self.messenger.activity.moved = true;
         if collection.missing == 0 {
-            let Collection { message, result, .. } = self.collections.swap_remove(position);
-            self.matcher.fetched(message, result);
+            let Collection { message, .. } = self.collections.swap_remove(position);
+            self.matcher.fetched(message, Ok(()));
             self.run_matcher(&[]);
         }
         Some(())

@@ -1,5 +1,6 @@
 //! Everything that one device owns, and how polling moves it along.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use super::deadlock::Detector;
 use super::event::{Glance, Message, Place};
 use super::payloads::{Payload, Payloads};
 use super::pieces::Collection;
-use crate::matching::{Arrivals, Item, Matcher};
+use crate::matching::{Arrivals, Delivery, Item, Matcher};
 use crate::memory::buffer::Pool;
 use crate::messaging::{BATCH, Messenger, PIECES_PER_TURN, Rma};
 use crate::transport::shm::Peek;
@@ -28,6 +29,8 @@ pub(crate) struct State {
     pub(crate) arrivals: Arrivals,
     pub(super) payloads: Payloads,
     pub(super) collections: Vec<Collection>,
+    /// By their marks: those to GPU memory that wait for the default stream.
+    pub(super) held_deliveries: HashMap<u64, Delivery<Payload>>,
     pub(super) detector: Detector,
     pub(super) bursts: Bursts,
     /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
@@ -46,8 +49,16 @@ impl State {
         pool: Option<Arc<Pool>>,
     ) -> Self {
         let (matcher, payloads) = (Matcher::new(set_aside), Payloads::new(pool));
-        let (arrivals, collections, detector, bursts, passed_over, is_closing, is_calm) =
-            Default::default();
+        let (
+            arrivals,
+            collections,
+            held_deliveries,
+            detector,
+            bursts,
+            passed_over,
+            is_closing,
+            is_calm,
+        ) = Default::default();
         Self {
             messenger,
             rma,
@@ -55,6 +66,7 @@ impl State {
             arrivals,
             payloads,
             collections,
+            held_deliveries,
             detector,
             bursts,
             passed_over,

@@ -47,8 +47,9 @@ fn no_primary_context_is_created_for_pooled_memory() {
         program::create_context();
         let pooled = program::allocate_from_pool(64) as usize;
         let context = move || Location::of(pooled as *const u8)?.allocation().unwrap().context();
-        assert_eq!(context().ok(), Context::current());
         assert_eq!(thread::spawn(context).join().unwrap(), Err(Error::NoContext { ordinal: 0 }));
+        assert_eq!(context().ok(), Context::current());
+        assert_eq!(thread::spawn(context).join().unwrap().ok(), Context::current());
         assert_count(|counts| counts.contexts_created, 1);
     });
 }

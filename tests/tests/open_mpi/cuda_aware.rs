@@ -126,6 +126,16 @@ fn no_call_waits_for_a_kernel_that_it_would_not_on_the_tcp_btl() {
     }
 }
 
+#[test]
+#[ignore = "downloads Open MPI"]
+fn on_our_pml_a_later_kernel_holds_up_no_other_message() {
+    let Some(prefix) = cuda_aware_open_mpi() else { return };
+    let job = job(&prefix, c_program("gpu_default_stream")).arg("overlap").pml("bytelane");
+    job.assert_passes();
+    job.clone().env("CUDA_STAND_IN_FAIL", "ipc-open").assert_passes();
+    TwoHosts::or_skip().inspect(|&hosts| job.across(hosts).assert_passes());
+}
+
 /// Open MPI turns its support off on such a rank, as the tcp BTL starts.
 #[test]
 #[ignore = "downloads Open MPI"]

@@ -69,7 +69,7 @@ fn cost(depth: usize, is_unexpected: bool, shape: usize) -> u64 {
         if !is_unexpected {
             arrive(&mut matcher, envelope);
         }
-        assert!(matches!(matcher.next_action(), Some(Action::Deliver { .. })));
+        assert!(matches!(matcher.next_action(), Some(Action::Deliver(_))));
     };
     // The tables reach their sizes.
     (0..2).for_each(|_| match_one());

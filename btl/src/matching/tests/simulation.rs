@@ -236,7 +236,13 @@ impl Group {
     fn act(&mut self, rank: usize, arrived: &[u8]) {
         while let Some(action) = self.ranks[rank].matcher.next_action() {
             match action {
-                Action::Deliver { payload, to, recipient, status, result } => {
+                Action::Deliver(crate::matching::Delivery {
+                    payload,
+                    to,
+                    recipient,
+                    status,
+                    result,
+                }) => {
                     let from =
                         payload.map_or(arrived.to_vec(), |it| self.store[it].take().unwrap());
                     self.receives[to.bytes.addr()].bytes = from[..to.bytes.len()].to_vec();

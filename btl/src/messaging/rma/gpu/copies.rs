@@ -14,7 +14,7 @@ pub(super) enum Flow {
     Out,
     /// Short copies that someone is waiting for.
     Urgent,
-    /// Events, and short copies, that follow the program's default stream.
+    /// Events that follow the program's default stream.
     Marks,
 }
 
@@ -74,11 +74,11 @@ impl Copies {
     /// Both ranges must be valid.
     pub(super) unsafe fn copy_now(
         &mut self,
-        (context, flow): (Context, Flow),
+        context: Context,
         from: *const [u8],
         to: *mut u8,
     ) -> Result<()> {
-        let stream = &self.queue(context, flow)?.stream;
+        let stream = &self.queue(context, Flow::Urgent)?.stream;
         // SAFETY: the caller's promise, and the copy is waited for.
         unsafe { stream.copy(to, from.cast(), from.len()) }?;
         Ok(stream.wait()?)

@@ -10,7 +10,6 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::copies::Flow;
-use super::ordering::Waiter;
 use super::{GpuWork, Job, JobId, context_of, post_part};
 use crate::memory::regions::Hold;
 use crate::messaging::requests::Stage;
@@ -23,10 +22,10 @@ use crate::{Error, Peer, Result};
 /// A peer's operation, which this end is carrying out.
 pub(super) struct Delegated {
     id: U64,
-    own: Remote,
+    pub(super) own: Remote,
     far: Remote,
-    len: usize,
-    is_put: bool,
+    pub(super) len: usize,
+    pub(super) is_put: bool,
     token: Option<IpcToken>,
     _region: Hold,
     _mapping: Option<Mapping>,
@@ -104,7 +103,7 @@ impl GpuWork {
         let delegated =
             Delegated { id, own, far, len, is_put, token, _region: region, _mapping: None };
         match self.follows_default_stream {
-            true => self.follow_stream(messenger, peer, (own, len), Waiter::Delegated(delegated)),
+            true => self.serve_in_order(messenger, peer, delegated),
             false => self.start_delegated(messenger, peer, delegated),
         }
         Some(())

@@ -18,13 +18,13 @@ mod ordering;
 mod slabs;
 mod staging;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytelane_cuda::{Context, Exporter, Location};
 
-use self::copies::{Copies, Flow};
+use self::copies::Copies;
 use self::delegation::Delegated;
-use self::ordering::Waiter;
+use self::ordering::{MarkedSend, Waiter};
 use self::staging::{Piece, Staging};
 use super::target::Target;
 use super::{Advance, enqueue, open};
@@ -63,21 +63,36 @@ pub(crate) struct GpuWork {
     staging: Staging,
     paths: HashMap<Peer, Paths>,
     target: Target,
-    pub(super) follows_default_stream: bool,
+    pub(crate) follows_default_stream: bool,
+    sends: Vec<MarkedSend>,
+    /// The marks of [`mark`](Self::mark) that have yet to pass, and those that have.
+    marks: HashSet<JobId>,
+    pub(crate) passed_marks: VecDeque<(JobId, Result<()>)>,
 }
 
 impl GpuWork {
     pub(super) fn new(target: Target, follows_default_stream: bool) -> Self {
-        let (copies, jobs, last_job, staging, paths) = Default::default();
-        Self { copies, jobs, last_job, staging, paths, target, follows_default_stream }
+        let (copies, jobs, last_job, staging, paths, sends, marks, passed_marks) =
+            Default::default();
+        Self {
+            copies,
+            jobs,
+            last_job,
+            staging,
+            paths,
+            target,
+            follows_default_stream,
+            sends,
+            marks,
+            passed_marks,
+        }
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.jobs.is_empty() && self.staging.is_idle()
+        self.jobs.is_empty() && self.marks.is_empty() && self.staging.is_idle()
     }
 
     /// Copies all of `from` to the start of `to`, and waits. At most one of them is GPU memory.
-    /// If the default stream is followed, this waits for that too.
     ///
     /// # Safety
     /// Both must be valid and otherwise unused, and `to` at least as long.
@@ -89,8 +104,7 @@ impl GpuWork {
             match [from, to].into_iter().find(|end| end.key.is_gpu() && len > 0) {
                 Some(gpu) => {
                     let context = context_of(gpu.bytes.cast(), len)?;
-                    let flow = if self.follows_default_stream { Flow::Marks } else { Flow::Urgent };
-                    return self.copies.copy_now((context, flow), from.bytes, to.bytes.cast());
+                    return self.copies.copy_now(context, from.bytes, to.bytes.cast());
                 }
                 None => sys::copy(from.bytes.cast(), to.bytes.cast(), len),
             }
@@ -100,6 +114,7 @@ impl GpuWork {
 
     /// Drops all work for a peer that has gone. Its memory is then no longer being copied.
     pub(crate) fn forget(&mut self, peer: Peer, requests: &Requests) {
+        self.sends.retain(|send| send.peer != peer);
         if !self.is_idle() {
             self.copies.wait();
             for (_, (_, job)) in self.jobs.extract_if(|_, (owner, _)| *owner == peer) {
@@ -164,7 +179,7 @@ impl GpuWork {
                     self.finish_delegated(messenger, peer, delegated, result)
                 }
                 Some((peer, Job::Waiter(waiter))) => self.resume(messenger, peer, waiter, result),
-                None => {}
+                None => self.passed_marks.extend(self.marks.take(&id).map(|id| (id, result))),
             }
         }
         self.start_pieces(messenger);

@@ -7,8 +7,11 @@
 //! A NIC would reach the target's memory without its owner's knowledge. So a transfer to or from
 //! another's GPU is always delegated, and it is the owner that uses the NIC.
 
+use std::ops::Range;
+
 use super::delegation::Delegated;
-use super::{GpuWork, Job, context_of};
+use super::{GpuWork, Job, JobId, context_of};
+use crate::memory::Memory;
 use crate::messaging::rma::{enqueue, initiator};
 use crate::messaging::{Messenger, RequestId};
 use crate::transport::{Operation, Remote};
@@ -19,6 +22,16 @@ pub(super) enum Waiter {
     /// This end has posted it.
     Posted(RequestId, Operation),
     Delegated(Delegated),
+    Send(RequestId),
+}
+
+/// A send that follows the work before its posting. Later kernels may be waiting for its receiver.
+pub(super) struct MarkedSend {
+    request: RequestId,
+    pub(super) peer: Peer,
+    addresses: Range<u64>,
+    /// The receiver's gets, until that work is done.
+    held: Option<Vec<Delegated>>,
 }
 
 impl GpuWork {
@@ -37,8 +50,56 @@ impl GpuWork {
         }
     }
 
+    /// For a send of GPU memory that has just been posted.
+    pub(crate) fn mark_send(
+        &mut self,
+        messenger: &mut Messenger,
+        (peer, request): (Peer, RequestId),
+        from: Memory,
+    ) {
+        self.forget_ended_sends(messenger);
+        let (start, len) = (from.start(), from.bytes.len());
+        let addresses = start.address..start.address + len as u64;
+        self.sends.push(MarkedSend { request, peer, addresses, held: Some(Vec::new()) });
+        self.follow_stream(messenger, peer, (start, len), Waiter::Send(request));
+    }
+
+    fn forget_ended_sends(&mut self, messenger: &Messenger) {
+        self.sends
+            .retain(|send| send.held.is_some() || messenger.requests.is_running(send.request));
+    }
+
+    pub(super) fn serve_in_order(
+        &mut self,
+        messenger: &mut Messenger,
+        peer: Peer,
+        delegated: Delegated,
+    ) {
+        let Delegated { own, len, is_put, .. } = delegated;
+        let holds_it = |send: &&mut MarkedSend| {
+            (send.peer == peer && messenger.requests.is_running(send.request))
+                && (send.addresses.start <= own.address
+                    && own.address + len as u64 <= send.addresses.end)
+        };
+        match self.sends.iter_mut().find(holds_it).filter(|_| !is_put) {
+            Some(MarkedSend { held: Some(held), .. }) => held.push(delegated),
+            Some(_) => self.start_delegated(messenger, peer, delegated),
+            None => self.follow_stream(messenger, peer, (own, len), Waiter::Delegated(delegated)),
+        }
+    }
+
+    /// Returns a number, which comes to `passed_marks` once the default stream of this memory's GPU has
+    /// done what it has now.
+    pub(crate) fn mark(&mut self, memory: Memory) -> Result<JobId> {
+        let job = self.new_job_id();
+        self.copies
+            .mark_default_stream(context_of(memory.bytes.cast(), memory.bytes.len())?, job)?;
+        self.marks.insert(job);
+        Ok(job)
+    }
+
     /// Resumes `waiter` once the default stream of this range's GPU has done what it has now.
-    pub(super) fn follow_stream(
+    fn follow_stream(
         &mut self,
         messenger: &mut Messenger,
         peer: Peer,
@@ -73,6 +134,15 @@ impl GpuWork {
             }
             (Waiter::Delegated(delegated), failed) => {
                 self.finish_delegated(messenger, peer, delegated, failed)
+            }
+            (Waiter::Send(request), waited) => {
+                let send = self.sends.iter_mut().find(|send| send.request == request);
+                let held = send.and_then(|send| send.held.take());
+                // After a failure, a later get takes a mark of its own, and meets the error.
+                self.sends.retain(|send| waited.is_ok() || send.request != request);
+                for delegated in held.into_iter().flatten() {
+                    self.resume(messenger, peer, Waiter::Delegated(delegated), waited.clone());
+                }
             }
         }
     }
