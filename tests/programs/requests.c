@@ -196,6 +196,33 @@ static void a_send_is_cancelled_or_received_but_not_both(int size)
     CHECK(has_come != is_cancelled, "cancelled and received are both %d", has_come);
 }
 
+/* The receiver is the slower, so its messages are always there. */
+static void a_collective_advances_during_receives_that_never_wait(int size)
+{
+    enum { MESSAGES = 400 };
+    if (size != 8)
+        return;
+    MPI_Request request;
+    MPI_Comm copy;
+    int is_done = 0, rounds = 0;
+    MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+    do {
+        if (rank == SENDER)
+            MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+        else
+            usleep(2000);
+        for (int i = 0; i < MESSAGES; i++) {
+            if (rank == SENDER)
+                MPI_Send(&is_done, 1, MPI_INT, RECEIVER, TAG, MPI_COMM_WORLD);
+            else
+                MPI_Recv(&is_done, 1, MPI_INT, SENDER, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
+        CHECK(rank == SENDER || ++rounds < 5000, "the collective stands still");
+    } while (!is_done);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&copy);
+}
+
 static void handles_survive_fortran(int size)
 {
     if (rank == SENDER) {
@@ -231,6 +258,7 @@ static const struct {
     CASE(a_freed_receive_is_filled_before_a_later_one),
     CASE(a_cancelled_receive_takes_nothing),
     CASE(a_send_is_cancelled_or_received_but_not_both),
+    CASE(a_collective_advances_during_receives_that_never_wait),
     CASE(handles_survive_fortran),
 };
 

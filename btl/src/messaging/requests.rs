@@ -337,6 +337,17 @@ impl Requests {
         self.used.completions -= usize::from(is_counted);
         Some(completion)
     }
+
+    #[inline(always)]
+    pub(crate) fn take_completion(
+        &mut self,
+        is_wanted: impl Fn(&Completion) -> bool,
+    ) -> Option<Completion> {
+        let position = self.completions.iter().position(|(it, _)| is_wanted(it))?;
+        let (completion, is_counted) = self.completions.remove(position)?;
+        self.used.completions -= usize::from(is_counted);
+        Some(completion)
+    }
 }
 
 impl Index<RequestId> for Requests {

@@ -213,14 +213,13 @@ impl Device {
         Ok(issued.into())
     }
 
-    /// The completion that [`poll`](Self::poll) would give with no further work, if it `is_wanted`.
+    /// The oldest completion that `is_wanted`, among those that wait for [`poll`](Self::poll).
     #[inline(always)]
     pub fn take_completion(
         &mut self,
-        is_wanted: impl FnOnce(&Completion) -> bool,
+        is_wanted: impl Fn(&Completion) -> bool,
     ) -> Option<Completion> {
-        let requests = &mut self.fast_path().messenger.requests;
-        requests.peek_completion().is_some_and(is_wanted).then(|| requests.next_completion())?
+        self.fast_path().messenger.requests.take_completion(is_wanted)
     }
 
     /// Makes progress. Events wait for [`poll`](Self::poll), as under [`flush`](Self::flush).

@@ -24,6 +24,8 @@ pub(crate) struct Lane {
     pub(crate) free_requests: FreeRequests,
     /// Counts the polls that Open MPI has not made.
     pub(crate) own_polls: u32,
+    /// Counts the blocking receives.
+    pub(crate) receives: u32,
     /// The last poll found nothing.
     pub(crate) was_idle: bool,
 }
@@ -41,6 +43,7 @@ impl Lane {
             transfers: Slab::new(),
             free_requests: FreeRequests::default(),
             own_polls: 0,
+            receives: 0,
             was_idle: false,
         }
     }

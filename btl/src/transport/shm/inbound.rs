@@ -114,6 +114,14 @@ impl Inbound {
         record
     }
 
+    /// Has a message that was left where it is be found again, whatever comes meanwhile.
+    #[inline(always)]
+    pub(super) fn keep_first(&mut self, Found { position, .. }: Found) {
+        if position != 0 {
+            self.take_turns(position);
+        }
+    }
+
     /// Lets the other rings go first, if this one would.
     pub(super) fn yield_turn(&mut self, ring: usize) {
         if self.polled.len() > 1 && self.polled[0] == ring {

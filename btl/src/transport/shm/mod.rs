@@ -160,7 +160,10 @@ impl Shm {
                 self.streaming = false;
                 Peek::Message(arrival(peer, found.ring, &self.inbound.read(found)))
             }
-            _ => Peek::Other,
+            _ => {
+                self.inbound.keep_first(found);
+                Peek::Other
+            }
         }
     }
 

@@ -16,6 +16,9 @@ use crate::opal::*;
 /// They take about a microsecond. After a longer wait, the cost of a request hardly shows.
 const LOOKS_BEFORE_POSTING: u32 = 256;
 
+/// A rank whose receives never wait must still advance its windows and nonblocking collectives.
+const RECEIVES_PER_PROGRESS: u32 = 128;
+
 pub(super) unsafe extern "C" fn recv(
     base: *mut c_void,
     count: usize,
@@ -28,24 +31,33 @@ pub(super) unsafe extern "C" fn recv(
     // SAFETY: this is Open MPI's call.
     unsafe {
         let call = Call { buffer: Buffer::new(base, count, datatype), comm, rank, tag, mode: None };
-        match receive_at_once(&call) {
-            Some(received) => probe::describe(received, status),
-            None => return receive_by_request(call.spill(), status),
+        let mut is_progress_due = false;
+        let code = match receive_at_once(&call, &mut is_progress_due) {
+            Some(received) => {
+                probe::describe(received, status);
+                OPAL_SUCCESS
+            }
+            None => receive_by_request(call.spill(), status),
+        };
+        if is_progress_due {
+            opal_progress();
         }
+        code
     }
-    OPAL_SUCCESS
 }
 
 /// The usual case, which needs no request.
 #[inline(always)]
-unsafe fn receive_at_once(call: &Call) -> Option<Status> {
-    // SAFETY: the program leaves the bytes alone during the call, and the flag is a plain one.
-    let (to, is_crowded) = unsafe {
-        (&mut *(call.buffer.on_host()? as *mut [MaybeUninit<u8>]), opal_progress_yield_when_idle)
-    };
+unsafe fn receive_at_once(call: &Call, is_progress_due: &mut bool) -> Option<Status> {
     let communicator = call.communicator();
+    let to = call.buffer.on_host();
     let (pattern, mut lane) =
         (communicator.pattern(call.rank, call.tag), communicator.lane().lock());
+    lane.receives = lane.receives.wrapping_add(1);
+    *is_progress_due = lane.receives.is_multiple_of(RECEIVES_PER_PROGRESS);
+    // SAFETY: the program leaves the bytes alone during the call, and the flag is a plain one.
+    let (to, is_crowded) =
+        unsafe { (&mut *(to? as *mut [MaybeUninit<u8>]), opal_progress_yield_when_idle) };
     for _ in 0..if is_crowded || object::uses_threads() { 1 } else { LOOKS_BEFORE_POSTING } {
         match lane.device.receive_matched(pattern, to) {
             Glance::Message(status) => return Some(status),

@@ -342,7 +342,7 @@ pub(crate) unsafe fn finish(Completion { context, result, status, .. }: Completi
     unsafe { Request::from_ompi((context & !MARK) as _).end(result, status) }
 }
 
-/// Finishes requests that have ended, up to the first that has a callback. Open MPI may hold a lock
+/// Finishes the requests that have ended and have no callback. Open MPI may hold a lock
 /// during a call that does not wait, which the callback of another request would need.
 #[inline(always)]
 pub(super) fn finish_without_callbacks(mut lane: Guard<'_, Lane>) {
