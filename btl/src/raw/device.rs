@@ -222,6 +222,12 @@ impl Device {
         self.fast_path().messenger.requests.take_completion(is_wanted)
     }
 
+    /// The cheapest poll, for an owner that mostly finds nothing. False means only that it must poll.
+    #[inline(always)]
+    pub fn is_idle(&mut self) -> bool {
+        self.fast_path().is_idle()
+    }
+
     /// Makes progress. Events wait for [`poll`](Self::poll), as under [`flush`](Self::flush).
     pub fn progress(&mut self) {
         self.state().progress_without_receiving();

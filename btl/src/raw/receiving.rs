@@ -57,10 +57,7 @@ impl State {
                 Step::Handled => {}
                 Step::Poll => break,
                 Step::Nothing => {
-                    if self.awaits_messages() {
-                        // The owner is attending to them.
-                        self.messenger.watch.unfinished();
-                    }
+                    self.attend_to_receives();
                     return Glance::Nothing;
                 }
             }

@@ -104,6 +104,26 @@ impl State {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is_idle(&mut self) -> bool {
+        let is_idle = self.is_calm
+            && !self.messenger.requests.has_completions()
+            && !self.matcher.is_full()
+            && !self.messenger.transports.shm.has_message();
+        if is_idle {
+            self.attend_to_receives();
+        }
+        is_idle
+    }
+
+    /// Tells the service thread that the owner has just looked for their messages.
+    #[inline(always)]
+    pub(super) fn attend_to_receives(&mut self) {
+        if self.awaits_messages() {
+            self.messenger.watch.unfinished();
+        }
+    }
+
     /// Takes the next message, if it `is_wanted` and nothing else needs doing. Completions may wait.
     #[inline(always)]
     pub(super) fn peek(&mut self, is_wanted: impl FnOnce(&Arrival) -> bool) -> Peek {

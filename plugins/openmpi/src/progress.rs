@@ -21,6 +21,16 @@ const BURST: c_int = 32;
 ///
 /// Both components give Open MPI this one function, which then calls it once.
 pub(crate) extern "C" fn progress() -> c_int {
+    // Programs call `MPI_Test` in their inner loops, and nearly always find nothing.
+    let is_idle = runtime().only_lane().and_then(Lock::try_lock).is_some_and(
+        #[inline(always)]
+        |mut lane| lane.was_idle && lane.sent.is_empty() && lane.device.is_idle(),
+    );
+    if is_idle { 0 } else { poll_lanes() }
+}
+
+#[inline(never)]
+fn poll_lanes() -> c_int {
     // Another thread that holds a lane will be back to poll it, and so will this one.
     let mut events = 0;
     for lock in runtime().open_lanes() {

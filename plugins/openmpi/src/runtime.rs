@@ -98,6 +98,12 @@ impl Runtime {
         self.lanes.len()
     }
 
+    /// Nothing if there are several, or it has yet to be used.
+    #[inline(always)]
+    pub(crate) fn only_lane(&self) -> Option<&Lock<Lane>> {
+        if let [lane] = &*self.lanes { lane.get() } else { None }
+    }
+
     #[inline(always)]
     pub(crate) fn lane(&self, index: usize) -> &Lock<Lane> {
         self.lanes[index].get_or_init(|| {

@@ -79,7 +79,13 @@ impl Inbound {
     /// Finds the next message, and leaves it where it is.
     #[inline(always)]
     pub(super) fn peek(&self) -> Option<Found> {
-        self.polled.iter().enumerate().find_map(|(position, &ring)| self.peek_at(position, ring))
+        // `find_map` is not always inlined.
+        for (position, &ring) in self.polled.iter().enumerate() {
+            if let found @ Some(_) = self.peek_at(position, ring) {
+                return found;
+            }
+        }
+        None
     }
 
     /// Likewise in one ring, if that is polled.

@@ -141,6 +141,7 @@ impl Shm {
     }
 
     /// Whether [`Transport::receive`] has anything to do.
+    #[inline(always)]
     pub(crate) fn has_message(&self) -> bool {
         self.inbound.has_new_writers() || self.inbound.peek().is_some()
     }
