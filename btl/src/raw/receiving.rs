@@ -92,7 +92,10 @@ impl State {
                 self.count_passing(peer, bytes.len());
                 Glance::Message(status)
             }
-            (Peek::Nothing, _) => Glance::Nothing,
+            (Peek::Nothing, _) => {
+                self.messenger.transports.shm.let_writer_get_ahead();
+                Glance::Nothing
+            }
             _ => Glance::Poll,
         }
     }

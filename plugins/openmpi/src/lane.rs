@@ -26,6 +26,8 @@ pub(crate) struct Lane {
     pub(crate) own_polls: u32,
     /// Counts the blocking receives.
     pub(crate) receives: u32,
+    /// Open MPI's progress passes it by for the moment.
+    pub(crate) skips_polls: bool,
     /// The last poll found nothing.
     pub(crate) was_idle: bool,
 }
@@ -44,6 +46,7 @@ impl Lane {
             free_requests: FreeRequests::default(),
             own_polls: 0,
             receives: 0,
+            skips_polls: false,
             was_idle: false,
         }
     }

@@ -34,7 +34,7 @@ fn poll_lanes() -> c_int {
     // Another thread that holds a lane will be back to poll it, and so will this one.
     let mut events = 0;
     for lock in runtime().open_lanes() {
-        let Some(lane) = lock.try_lock() else { continue };
+        let Some(lane) = lock.try_lock().filter(|lane| !lane.skips_polls) else { continue };
         events +=
             if pml::is_serving() { poll_for_pml(lock, lane) } else { poll_for_ob1(lock, lane) };
     }

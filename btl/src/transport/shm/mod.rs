@@ -79,6 +79,9 @@ pub(crate) enum Peek {
     Other,
 }
 
+/// Time for a writer to fill several slots.
+const PAUSES: usize = 8;
+
 pub(crate) struct Shm {
     inbound: Inbound,
     links: Links,
@@ -165,6 +168,15 @@ impl Shm {
                 self.inbound.keep_first(found);
                 Peek::Other
             }
+        }
+    }
+
+    /// For a reader that has caught up with a stream. Each look takes the line that is being written, which
+    /// slows the writer. One that has sent since its last message awaits an answer, and does not pause.
+    #[inline(always)]
+    pub(crate) fn let_writer_get_ahead(&self) {
+        if !self.streaming {
+            (0..PAUSES).for_each(|_| std::hint::spin_loop());
         }
     }
 

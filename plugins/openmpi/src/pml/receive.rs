@@ -9,7 +9,7 @@ use super::buffer::Buffer;
 use super::request::{self, Call, Request};
 use super::{probe, wait};
 use crate::lane::Lane;
-use crate::lock::Guard;
+use crate::lock::{Guard, Lock};
 use crate::object;
 use crate::opal::*;
 
@@ -31,7 +31,7 @@ pub(super) unsafe extern "C" fn recv(
     // SAFETY: this is Open MPI's call.
     unsafe {
         let call = Call { buffer: Buffer::new(base, count, datatype), comm, rank, tag, mode: None };
-        let mut is_progress_due = false;
+        let (lane, mut is_progress_due) = (call.communicator().lane(), false);
         let code = match receive_at_once(&call, &mut is_progress_due) {
             Some(received) => {
                 probe::describe(received, status);
@@ -40,10 +40,19 @@ pub(super) unsafe extern "C" fn recv(
             None => receive_by_request(call.spill(), status),
         };
         if is_progress_due {
-            opal_progress();
+            progress_elsewhere(lane);
         }
         code
     }
+}
+
+/// A poll of this lane would copy the messages of the next receives from their ring to the store.
+#[cold]
+fn progress_elsewhere(lane: &Lock<Lane>) {
+    lane.lock().skips_polls = true;
+    // SAFETY: no lane is locked.
+    unsafe { opal_progress() };
+    lane.lock().skips_polls = false;
 }
 
 /// The usual case, which needs no request.
