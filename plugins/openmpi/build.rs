@@ -19,7 +19,7 @@ const ITEMS: &[&str] = &[
     "OPAL_(SUCCESS|DATATYPE_FLAG_.*|.*_VERSION)",
     "CONVERTOR_.*",
     // The PML
-    "mca_pml_base_(component_t|module_t|pml|pml_check_selected|selected_component)",
+    "mca_pml_base_(component_t|module_t|pml|pml_check_selected)",
     "mca_pml_base_bsend_request_(alloc_buf|free)|mca_bml_base_init|mca_base_var_find",
     "ompi_(communicator|group|message|proc|request)_t(_class)?|ompi_wait_sync_t",
     "ompi_(request|message)_f_to_c_table|ompi_request_(empty|functions|null)|ompi_message_null",
@@ -27,7 +27,7 @@ const ITEMS: &[&str] = &[
     "MPI_(ANY_SOURCE|ANY_TAG|ERR_BUFFER|ERR_NO_MEM|ERR_OTHER|ERR_REQUEST|ERR_TRUNCATE|UNDEFINED)",
     "opal_convertor_(create|prepare_for_send|prepare_for_recv|unpack)|opal_local_arch",
     "opal_pointer_array_(add|set_item)|opal_progress|opal_progress_yield_when_idle",
-    "dt_elem_desc|opal_datatype_basicDatatypes",
+    "dt_elem_desc",
     // Open MPI 4.1
     "opal_pmix|opal_pmix_pdata_t|OPAL_PMIX_GLOBAL|TYPE_(BOOL|BYTES|SIZE|STRING|U32)",
     // Open MPI 5

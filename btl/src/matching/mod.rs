@@ -183,7 +183,7 @@ impl<P> Matcher<P> {
         self.unexpected.matchable(context)
     }
 
-    /// Likewise for such a message that no receive awaits.
+    /// In place of [`arrive`](Self::arrive), for a whole message that needs no answer and has no receive.
     #[inline(always)]
     pub(crate) fn set_aside(&mut self, status: Status, payload: P) {
         let message = Message::new(status, Body::Here(payload), None, false);

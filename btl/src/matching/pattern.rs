@@ -17,9 +17,7 @@ pub struct Pattern {
 impl Pattern {
     #[inline(always)]
     pub(crate) fn accepts(self, envelope: Envelope) -> bool {
-        self.context == envelope.context
-            && self.source.is_none_or(|source| source == envelope.source)
-            && self.tag.map_or(envelope.tag >= 0, |tag| tag == envelope.tag)
+        Packed::from(self).accepts(envelope.into())
     }
 }
 

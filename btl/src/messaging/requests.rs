@@ -155,7 +155,7 @@ pub(crate) struct Request {
     /// The range whose key the transport has shared with the peer.
     pub(super) shared: Option<(Remote, usize)>,
     pub(crate) is_matched: bool,
-    /// It is a get whose target keeps its memory until it has had a later message from here.
+    /// It is a get whose target is likely to be polling for its end, and so can help with the copy.
     pub(super) is_awaited: bool,
     /// It counts towards the limits, which receives and the engine's own work do not.
     is_limited: bool,

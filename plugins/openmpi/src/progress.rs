@@ -51,8 +51,9 @@ pub(crate) fn poll_for_pml<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>) 
         lane,
         #[inline(always)]
         |device| device.glance_matched(),
+        // SAFETY: only the PML posts receives.
         #[inline(always)]
-        |lane, completion| finish_request(lock, lane, completion),
+        |lane, completion| unsafe { pml::finish(lane, completion) },
     )
 }
 
@@ -96,32 +97,15 @@ fn poll_slowly<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, budget: c_in
     let mut events = 0;
     loop {
         // What has ended already costs nothing to find, and one `MPI_Test` should see all of it.
-        lane = match lane.device.take_completion(|it| it.result.is_ok()) {
-            Some(completion) if pml::owns(completion.context) => {
-                finish_request(lock, lane, completion)
-            }
-            Some(completion) => handle(lock, lane, Event::Completion(completion)),
-            None => match (events < budget).then(|| lane.device.poll()).flatten() {
-                Some(event) => handle(lock, lane, event),
-                None => break,
-            },
+        let ended = lane.device.take_completion(|it| it.result.is_ok()).map(Event::Completion);
+        let Some(event) = ended.or_else(|| (events < budget).then(|| lane.device.poll())?) else {
+            break;
         };
+        lane = handle(lock, lane, event);
         events += 1;
     }
     lane.was_idle = events == 0;
     events + finish_sent(lock, lane)
-}
-
-#[inline(always)]
-fn finish_request<'a>(
-    lock: &'a Lock<Lane>,
-    lane: Guard<'a, Lane>,
-    completion: Completion,
-) -> Guard<'a, Lane> {
-    drop(lane);
-    // SAFETY: the completion is a request's, and the lane is unlocked.
-    unsafe { pml::finish(completion) };
-    lock.lock()
 }
 
 #[inline(always)]
@@ -149,7 +133,8 @@ fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> 
     let error = match event {
         Event::Message(message) => return deliver(lock, lane, message),
         Event::Completion(completion) if pml::owns(completion.context) => {
-            return finish_request(lock, lane, completion);
+            // SAFETY: the PML owns it.
+            return unsafe { pml::finish(lane, completion) };
         }
         // It never completes, since a session that outlives `MPI_Finalize` would trust its bytes.
         Event::Completion(Completion { context, result: Err(_), .. })

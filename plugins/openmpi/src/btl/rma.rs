@@ -72,8 +72,7 @@ impl Transfer {
         let hidden_bits = own_lock::bits_to_hide(&operation, self.fetched.is_some());
         self.fetched = self.fetched.map(|fetch| Fetch { hidden_bits, ..fetch });
         let context = (lane.transfers.vacant_key() as u64) << 1 | TRANSFER_MARK;
-        // SAFETY: Open MPI keeps both ends' memory valid until the callback. ob1's sender keeps its
-        // own until the message that the callback sends, on this lane.
+        // SAFETY: Open MPI keeps both ends' memory valid until the callback.
         let posted = unsafe {
             match operation {
                 Operation::Get { from, to, local_key: key } if is_ob1s_get => {

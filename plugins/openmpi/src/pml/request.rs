@@ -334,12 +334,20 @@ fn note_error(outcome: &mut ompi_status_public_t, error: Error, is_send: bool) {
     }
 }
 
+/// Ends a request, with its lane unlocked meanwhile.
+///
 /// # Safety
-/// The completion must be one that the PML [`owns`], and no lane may be locked.
+/// The completion must be one that the PML [`owns`].
 #[inline(always)]
-pub(crate) unsafe fn finish(Completion { context, result, status, .. }: Completion) {
-    // SAFETY: the caller's promise, so the engine held this request.
-    unsafe { Request::from_ompi((context & !MARK) as _).end(result, status) }
+pub(crate) unsafe fn finish(
+    lane: Guard<'_, Lane>,
+    Completion { context, result, status, .. }: Completion,
+) -> Guard<'_, Lane> {
+    let lock = Guard::lock_of(&lane);
+    drop(lane);
+    // SAFETY: the caller's promise, so the engine held this request. The lane is unlocked.
+    unsafe { Request::from_ompi((context & !MARK) as _).end(result, status) };
+    lock.lock()
 }
 
 /// Finishes the requests that have ended and have no callback. Open MPI may hold a lock
@@ -351,17 +359,16 @@ pub(super) fn finish_without_callbacks(mut lane: Guard<'_, Lane>) {
         owns(context) && !unsafe { Request::from_ompi((context & !MARK) as _).has_callback() }
     };
     while let Some(completion) = lane.device.take_completion(is_quiet) {
-        lane = finish_unlocked(lane, completion);
+        // SAFETY: the PML owns it.
+        lane = unsafe { finish_out_of_line(lane, completion) };
     }
 }
 
+/// Keeps the paths that seldom have one to finish short.
 #[inline(never)]
-fn finish_unlocked(lane: Guard<'_, Lane>, completion: Completion) -> Guard<'_, Lane> {
-    let lock = Guard::lock_of(&lane);
-    drop(lane);
-    // SAFETY: it is a request's, and the lane is unlocked.
-    unsafe { finish(completion) };
-    lock.lock()
+unsafe fn finish_out_of_line(lane: Guard<'_, Lane>, completion: Completion) -> Guard<'_, Lane> {
+    // SAFETY: as for `finish`.
+    unsafe { finish(lane, completion) }
 }
 
 /// Makes a request, and has `start` start it. The error is MPI's code.
