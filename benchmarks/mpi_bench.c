@@ -1,4 +1,4 @@
-/* Point-to-point figures between two ranks of any MPI library.
+/* Figures of any MPI library: between two ranks, or of collectives among any number.
  *
  *   mpi_bench [--touch] [--threads] [--time SECONDS] METRIC:BYTES...
  *
@@ -6,7 +6,7 @@
  *
  * By default every message reuses one untouched buffer, as is customary, which flatters every
  * copy. With --touch the sender writes each payload and the receiver reads it, as they always do in
- * the patterns of mpi_patterns.h.
+ * mpi_patterns.h and mpi_collectives.h.
  * --threads asks for MPI_THREAD_MULTIPLE, so that the library takes its locks.
  * --time is how long each figure is measured for, after warming up.
  */
@@ -18,11 +18,12 @@
 #include <string.h>
 
 #include "crossing.h"
+#include "mpi_collectives.h"
 #include "mpi_patterns.h"
 #include "timing.h"
 #include "traffic.h"
 
-enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64 };
+enum { WINDOW = 64, PAGE = 4096, CACHE_LINE = 64, EACH_RANK = 0 };
 
 /* A stream's window shrinks to fit in this, so that rounds stay short and touched buffers few. */
 static const size_t WINDOW_BYTES = 64 << 20;
@@ -109,6 +110,14 @@ static const struct metric {
     {"deep", deep, DEPTH, 1, MICROSECONDS, true},
     {"busy", busy, 1, 0, MICROSECONDS, true},
     {"blocking", blocking, 1, 0, MICROSECONDS, true},
+    {"barrier", barrier, EACH_RANK, 0, MICROSECONDS, true},
+    {"all-reduce", all_reduce, EACH_RANK, 0, MICROSECONDS, true},
+    {"broadcast", broadcast, EACH_RANK, 0, MICROSECONDS, true},
+    {"all-gather", all_gather, EACH_RANK, 0, MICROSECONDS, true},
+    {"all-to-all", all_to_all, EACH_RANK, 0, MICROSECONDS, true},
+    {"reduce", reduce, EACH_RANK, 0, MICROSECONDS, true},
+    {"reduce-scatter", reduce_scatter, EACH_RANK, 0, MICROSECONDS, true},
+    {"scan", scan, EACH_RANK, 0, MICROSECONDS, true},
 };
 
 static size_t round_up(size_t bytes, size_t unit)
@@ -126,7 +135,7 @@ static unsigned char *resident_buffer(size_t bytes)
 
 static struct traffic prepare_traffic(const struct metric *metric, int size)
 {
-    int window = metric->window;
+    int window = metric->window == EACH_RANK ? ranks : metric->window;
     bool touches = touch || metric->is_pattern;
     size_t stride = touches ? round_up(size, CACHE_LINE) : 0;
     while (!metric->is_pattern && window > 1 && (size_t)window * size > WINDOW_BYTES)
@@ -198,6 +207,8 @@ static void measure(const char *figure)
         return;
     }
     const struct metric *metric = find_metric(name);
+    if (ranks != 2 && metric->window != EACH_RANK)
+        fail("this metric takes two ranks", name);
     double seconds = seconds_per_message(metric, size);
     if (rank == 0)
         print_figure(metric, size, seconds);
@@ -217,13 +228,13 @@ int main(int argc, char **argv)
             break;
     }
 
-    int provided_threads, ranks;
+    int provided_threads;
     MPI_Init_thread(NULL, NULL, wanted_threads, &provided_threads);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     peer = 1 - rank;
-    if (ranks != 2 || first_figure == argc || !(measured_seconds > 0))
-        fail("usage", "mpirun -n 2 mpi_bench [--touch] [--threads] [--time SECONDS] METRIC:BYTES...");
+    if (first_figure == argc || !(measured_seconds > 0))
+        fail("usage", "mpirun -n RANKS mpi_bench [--touch] [--threads] [--time SECONDS] METRIC:BYTES...");
     if (provided_threads < wanted_threads)
         fail("this MPI library lacks MPI_THREAD_MULTIPLE", "leave out --threads");
 

@@ -4,13 +4,12 @@
  *
  * Prints one line per figure: METRIC BYTES VALUE UNIT.
  *
- *   all-reduce   one MPI_Allreduce of BYTES
  *   start-up     from the first rank's start until every rank has sent BYTES to every other, so
  *                that connecting late gains nothing. It must be the first figure
  *   idle-poll    rank 0's processor time for a probe that finds nothing, once all ranks have
  *                exchanged enough messages of BYTES to be given queues of their own
  *   init         from the first rank's start until the last has returned from MPI_Init
- *   all-to-all   until every rank has sent BYTES to every other. The first one pays for connecting
+ *   exchange     until every rank has sent BYTES to every other. The first one pays for connecting
  *   descriptors  the most that a rank holds, after as many exchanges as for idle-poll
  *   memory       the ranks' mean proportional set size, after as many more
  *   addresses    the most address space that a rank has had, which `ulimit -v` limits
@@ -27,9 +26,6 @@
 #include <unistd.h>
 
 enum { WARM_UP_ROUNDS = 20, POLLS = 200000, NAP_MICROSECONDS = 100000 };
-
-static const double WARM_UP_SECONDS = 0.05;
-static const double MEASURED_SECONDS = 0.2;
 
 static int rank, ranks;
 static double started, initialised;
@@ -52,27 +48,6 @@ static double over_all_ranks(MPI_Op op, double value)
 {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, op, MPI_COMM_WORLD);
     return value;
-}
-
-static double time_all_reduces(unsigned char *buffer, int size, long rounds)
-{
-    MPI_Barrier(MPI_COMM_WORLD);
-    double start = seconds_on(CLOCK_MONOTONIC);
-    for (long i = 0; i < rounds; i++)
-        MPI_Allreduce(MPI_IN_PLACE, buffer, size, MPI_UNSIGNED_CHAR, MPI_BOR, MPI_COMM_WORLD);
-    return over_all_ranks(MPI_MAX, seconds_on(CLOCK_MONOTONIC) - start);
-}
-
-static double all_reduce(unsigned char *buffer, int size)
-{
-    /* The first rounds pay for connecting, and so say nothing about the pace. */
-    time_all_reduces(buffer, size, WARM_UP_ROUNDS);
-    long rounds = 1;
-    double seconds;
-    while ((seconds = time_all_reduces(buffer, size, rounds)) < WARM_UP_SECONDS)
-        rounds *= 2;
-    rounds = 1 + (long)(rounds * MEASURED_SECONDS / seconds);
-    return time_all_reduces(buffer, size, rounds) / rounds;
 }
 
 /* MPI_Alltoall would pass short messages along a few links. */
@@ -104,7 +79,7 @@ static double init(unsigned char *buffer, int size)
     return first_to_last(started, initialised);
 }
 
-static double all_to_all(unsigned char *buffer, int size)
+static double exchange(unsigned char *buffer, int size)
 {
     MPI_Barrier(MPI_COMM_WORLD);
     double start = seconds_on(CLOCK_MONOTONIC);
@@ -190,11 +165,10 @@ static const struct metric {
     const char *unit;
     double scale;
 } METRICS[] = {
-    {"all-reduce", all_reduce, "us", 1e6},
     {"start-up", start_up, "s", 1},
     {"idle-poll", idle_poll, "ns", 1e9},
     {"init", init, "s", 1},
-    {"all-to-all", all_to_all, "ms", 1e3},
+    {"exchange", exchange, "ms", 1e3},
     {"descriptors", descriptors, "files", 1},
     {"memory", memory, "MB", 1e-6},
     {"addresses", addresses, "MB", 1e-6},

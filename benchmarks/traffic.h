@@ -9,7 +9,7 @@
 
 enum { PAYLOAD_TAG = 1, ACK_TAG = 2 };
 
-static int rank, peer;
+static int rank, ranks, peer;
 
 struct traffic {
     void (*round)(struct traffic *);

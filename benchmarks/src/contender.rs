@@ -34,6 +34,9 @@ pub struct Conditions {
     /// Turn single copy (CMA) off for both contenders
     #[arg(long)]
     pub no_cma: bool,
+    /// Crowd so many ranks onto two cores, for collectives [default: 2, with a core each]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(2..=512))]
+    pub ranks: Option<u16>,
     /// How long to measure each figure; warming up nearly doubles it [default: 40ms, or 15ms with
     /// --peers]
     #[arg(long, value_parser = parse_time)]
@@ -47,6 +50,14 @@ fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 impl Conditions {
+    pub fn ranks(self) -> usize {
+        self.ranks.unwrap_or(2).into()
+    }
+
+    pub fn is_crowded(self) -> bool {
+        self.ranks() > 2
+    }
+
     /// What asks `mpi_bench.c` for `figures`.
     pub fn arguments(self, figures: &[Figure]) -> Vec<String> {
         let switches = [self.touch.then_some("--touch"), self.threads.then_some("--threads")];
@@ -92,9 +103,11 @@ impl OpenMpi {
         Self { program, ..self }
     }
 
-    /// Two bound ranks of any MPI program.
+    /// Any MPI program.
     pub fn job(&self, program: &Path) -> Job {
-        let job = Job::on(self.btl, program).bind_to_cores();
+        let job = Job::on(self.btl, program).ranks(self.conditions.ranks());
+        let job =
+            if self.conditions.is_crowded() { job.yielding().alone() } else { job.bind_to_cores() };
         let job = self.hosts.into_iter().fold(job, Job::across);
         if self.conditions.no_cma { job.cma(Cma::SwitchedOff) } else { job }
     }

@@ -18,7 +18,7 @@ pub fn compare<'a>(
     pairs: u32,
     noise: bool,
 ) -> Result<(), String> {
-    keep_to_two_cores().map_err(|error| format!("cannot keep to two cores: {error}"))?;
+    keep_to_two_cores()?;
     for (ranks, targets) in crowds {
         let [subject, baseline] = [if noise { Btl::Vader } else { Btl::Bytelane }, Btl::Vader]
             .map(|btl| Crowd::new(btl, ranks));
@@ -64,11 +64,12 @@ impl Contender for Crowd {
 }
 
 /// Confines every job that this thread starts from now on.
-fn keep_to_two_cores() -> std::io::Result<()> {
-    let (allowed, mut kept) = (sched_getaffinity(None)?, CpuSet::new());
+pub fn keep_to_two_cores() -> Result<(), String> {
+    let failed = |error| format!("cannot keep to two cores: {error}");
+    let (allowed, mut kept) = (sched_getaffinity(None).map_err(failed)?, CpuSet::new());
     (0..CpuSet::MAX_CPU)
         .filter(|&cpu| allowed.is_set(cpu))
         .take(CORES)
         .for_each(|cpu| kept.set(cpu));
-    Ok(sched_setaffinity(None, &kept)?)
+    sched_setaffinity(None, &kept).map_err(failed)
 }

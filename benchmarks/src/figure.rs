@@ -23,12 +23,19 @@ pub enum Metric {
     Deep,
     Busy,
     Blocking,
-    Crossing,
+    Barrier,
     AllReduce,
+    Broadcast,
+    AllGather,
+    AllToAll,
+    Reduce,
+    ReduceScatter,
+    Scan,
+    Crossing,
     StartUp,
     IdlePoll,
     Init,
-    AllToAll,
+    Exchange,
     Descriptors,
     Memory,
     Addresses,
@@ -43,6 +50,12 @@ impl Metric {
             Latency, Bandwidth, TwoWay, Rate, Halo, Strided, Transpose, Dot, Updates, Deep, Busy,
             Blocking,
         ]
+    };
+
+    /// Those among any number, likewise.
+    const COLLECTIVES: [Self; 8] = {
+        use Metric::*;
+        [Barrier, AllReduce, Broadcast, AllGather, AllToAll, Reduce, ReduceScatter, Scan]
     };
 
     pub fn name(self) -> &'static str {
@@ -60,11 +73,18 @@ impl Metric {
             Self::Busy => "busy",
             Self::Blocking => "blocking",
             Self::Crossing => "crossing",
+            Self::Barrier => "barrier",
             Self::AllReduce => "all-reduce",
+            Self::Broadcast => "broadcast",
+            Self::AllGather => "all-gather",
+            Self::AllToAll => "all-to-all",
+            Self::Reduce => "reduce",
+            Self::ReduceScatter => "reduce-scatter",
+            Self::Scan => "scan",
             Self::StartUp => "start-up",
             Self::IdlePoll => "idle-poll",
             Self::Init => "init",
-            Self::AllToAll => "all-to-all",
+            Self::Exchange => "exchange",
             Self::Descriptors => "descriptors",
             Self::Memory => "memory",
             Self::Addresses => "addresses",
@@ -74,29 +94,24 @@ impl Metric {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Latency
-            | Self::AllReduce
-            | Self::Halo
-            | Self::Strided
-            | Self::Transpose
-            | Self::Dot
-            | Self::Updates
-            | Self::Deep
-            | Self::Busy
-            | Self::Blocking => "us",
             Self::Bandwidth | Self::TwoWay => "GB/s",
             Self::Rate => "Mmsg/s",
             Self::StartUp | Self::Init => "s",
-            Self::AllToAll | Self::Launch => "ms",
+            Self::Exchange | Self::Launch => "ms",
             Self::Descriptors => "files",
             Self::Memory | Self::Addresses => "MB",
             Self::IdlePoll | Self::Crossing => "ns",
+            _ => "us",
         }
     }
 
     /// Whether more is better.
     pub fn is_speed(self) -> bool {
         matches!(self, Self::Bandwidth | Self::TwoWay | Self::Rate)
+    }
+
+    pub fn is_collective(self) -> bool {
+        Self::COLLECTIVES.contains(&self)
     }
 
     /// Whether it is one of `mpi_patterns.h`.
@@ -109,8 +124,9 @@ impl FromStr for Metric {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::OF_PAIRS.into_iter().find(|metric| metric.name() == name).ok_or_else(|| {
-            let names = Self::OF_PAIRS.map(Self::name).join(", ");
+        let metrics = || Self::OF_PAIRS.into_iter().chain(Self::COLLECTIVES);
+        metrics().find(|metric| metric.name() == name).ok_or_else(|| {
+            let names = Vec::from_iter(metrics().map(Self::name)).join(", ");
             format!("`{name}` is not a metric; choose from {names}")
         })
     }

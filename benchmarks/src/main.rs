@@ -37,8 +37,9 @@ use crate::suite::Suite;
 #[derive(Parser)]
 #[command(bin_name = "scripts/compare")]
 struct Options {
-    /// latency, bandwidth, two-way or rate, or one of the patterns halo, strided, transpose, dot,
-    /// updates, deep, busy and blocking, with sizes as in `latency:8,64k,1MiB`. Without sizes, every
+    /// latency, bandwidth, two-way or rate; one of the patterns halo, strided, transpose, dot, updates,
+    /// deep, busy and blocking; or one of the collectives barrier, all-reduce, broadcast, all-gather,
+    /// all-to-all, reduce, reduce-scatter and scan. Sizes are as in `latency:8,64k,1MiB`, or else every
     /// power of two from 8 B to 4 MiB [default: the figures that have a target]
     #[arg(value_name = "METRIC[:SIZES]")]
     series: Vec<Series>,
@@ -66,6 +67,9 @@ struct Options {
     /// Measure the patterns of applications, at the sizes that have a target
     #[arg(long, conflicts_with = "series")]
     patterns: bool,
+    /// Measure the collectives that have a target
+    #[arg(long, conflicts_with_all = ["series", "patterns"])]
+    collectives: bool,
     /// Measure two threads of one rank, each exchanging with itself, against two such ranks
     #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
     own_threads: bool,
@@ -77,7 +81,7 @@ struct Options {
     /// Measure hpcc's PTRANS, MPIFFT and MPIRandomAccess, and LAMMPS
     #[arg(long, group = "mode", conflicts_with_all = ["series", "touch", "threads", "time"])]
     applications: bool,
-    /// Crowd two cores: all-reduce among 8 ranks, and start-up and the idle poll among 64
+    /// Crowd two cores: start-up and the idle poll among 64 ranks
     #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "Conditions"])]
     crowd: bool,
     /// Measure what a rank costs among so many: descriptors, memory, MPI_Init and the first all-to-all
@@ -91,7 +95,7 @@ struct Options {
     /// Measure with NetPIPE
     #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
     netpipe: bool,
-    /// Measure with the OSU micro-benchmarks in DIR: osu_latency, osu_bw, osu_bibw and osu_mbw_mr
+    /// Measure with the OSU micro-benchmarks in DIR, such as osu_latency or osu_allreduce
     #[arg(long, group = "mode", conflicts_with_all = ["touch", "threads", "time"])]
     #[arg(value_name = "DIR")]
     osu: Option<PathBuf>,
@@ -104,6 +108,11 @@ impl Options {
         if self.patterns {
             return Some([&target::APPLICATION_PATTERNS[..], &target::HARD_PATTERNS].concat());
         }
+        if self.collectives
+            || (self.conditions.is_crowded() && !self.hosts && self.series.is_empty())
+        {
+            return Some(target::collectives());
+        }
         let figures = self.series.iter().flat_map(|series| &series.0);
         (!self.series.is_empty()).then(|| figures.copied().collect())
     }
@@ -111,10 +120,10 @@ impl Options {
 
 fn compare_btls(options: &Options) -> Result<(), String> {
     let hosts = options.hosts.then(TwoHosts::new).transpose()?;
-    let (peer, targets) = if options.hosts {
-        (Btl::Tcp, target::AGAINST_TCP)
-    } else {
-        (Btl::Vader, target::AGAINST_VADER)
+    let (peer, targets) = match (options.hosts, options.conditions.is_crowded()) {
+        (true, true) => (Btl::Vader, target::against_open_mpi(options.conditions, true)),
+        (true, false) => (Btl::Tcp, target::AGAINST_TCP),
+        (false, _) => (Btl::Vader, target::AGAINST_VADER),
     };
     let [subject, baseline] = [if options.noise { peer } else { Btl::Bytelane }, peer]
         .map(|btl| OpenMpi::new(btl, options.conditions).across(hosts));
@@ -144,9 +153,9 @@ fn compare_nccl(pairs: u32) -> Result<(), String> {
     Ok(())
 }
 
-fn main() -> ExitCode {
-    let options = Options::parse();
-    let result = match options {
+fn compare(options: Options) -> Result<(), String> {
+    options.conditions.is_crowded().then(crowd::keep_to_two_cores).transpose()?;
+    match options {
         Options { peers: false, ref files, .. } if files.paths().next().is_some() => {
             Err("--plot and --csv keep the results of --peers; add that".into())
         }
@@ -157,7 +166,7 @@ fn main() -> ExitCode {
             peers::compare(options.chosen_figures(), conditions, hosts, pairs, files)
         }
         Options { nccl: true, pairs, .. } => compare_nccl(pairs),
-        Options { crowd: true, pairs, noise, .. } => crowd::compare(target::CROWDS, pairs, noise),
+        Options { crowd: true, pairs, noise, .. } => crowd::compare([target::CROWD], pairs, noise),
         Options { scale: Some(ref sizes), pairs, noise, .. } => crowd::compare(
             sizes.iter().map(|&ranks| (ranks.into(), target::FULL_NODE)),
             pairs,
@@ -166,8 +175,11 @@ fn main() -> ExitCode {
         Options { launch: true, pairs, .. } => launch::compare(pairs),
         Options { own_threads: true, pairs, .. } => threads::compare(pairs),
         _ => compare_btls(&options),
-    };
-    match result {
+    }
+}
+
+fn main() -> ExitCode {
+    match compare(Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("compare: {error}");

@@ -30,15 +30,15 @@ impl Suite {
         } else if let Some(folder) = osu {
             let mut programs = figures.iter().map(|figure| folder.join(osu_program(figure.metric)));
             if let Some(missing) = programs.find(|program| !program.is_file()) {
-                let remedy =
-                    "give the folder of the OSU point-to-point programs, built for Open MPI";
+                let remedy = "give the folder that has those OSU programs, built for Open MPI";
                 return Err(format!("{} is missing; {remedy}", missing.display()));
             }
             Ok(Some(Self::Osu(path::absolute(folder).map_err(|error| error.to_string())?)))
         } else if !netpipe {
             Ok(None)
-        } else if figures.iter().any(|figure| figure.metric == Metric::TwoWay) {
-            Err("--netpipe measures latency, bandwidth and rate; --osu has two-way".into())
+        } else if figures.iter().any(|it| it.metric == Metric::TwoWay || it.metric.is_collective())
+        {
+            Err("--netpipe measures latency, bandwidth and rate; --osu has the others".into())
         } else {
             let program = which::which("NPopenmpi");
             let program = program.map_err(|_| "NPopenmpi is missing; install netpipe-openmpi")?;
@@ -115,6 +115,14 @@ fn osu_program(metric: Metric) -> &'static str {
         Metric::Latency => "osu_latency",
         Metric::TwoWay => "osu_bibw",
         Metric::Rate => "osu_mbw_mr",
+        Metric::Barrier => "osu_barrier",
+        Metric::AllReduce => "osu_allreduce",
+        Metric::Broadcast => "osu_bcast",
+        Metric::AllGather => "osu_allgather",
+        Metric::AllToAll => "osu_alltoall",
+        Metric::Reduce => "osu_reduce",
+        Metric::ReduceScatter => "osu_reduce_scatter",
+        Metric::Scan => "osu_scan",
         _ => "osu_bw",
     }
 }
@@ -124,14 +132,21 @@ fn osu(mpi: &OpenMpi, folder: &Path, figure: Figure) -> Result<f64, String> {
     let (iterations, column, scale) = match figure.metric {
         Metric::Latency => (messages(figure), 1, 1.0),
         Metric::Rate => (windows, 2, 1e-6),
+        metric if metric.is_collective() => (messages(figure).div_ceil(16), 1, 1.0),
         _ => (windows, 1, 1e-3),
     };
+    let has_sizes = figure.metric != Metric::Barrier;
+    let sizes = has_sizes.then(|| ["-m".into(), format!("{0}:{0}", figure.size.0)]);
     let outcome = mpi
         .job(&folder.join(osu_program(figure.metric)))
-        .args(["-m", &format!("{0}:{0}", figure.size.0)])
+        .args(sizes.into_iter().flatten())
         .args(["-i", &iterations.to_string(), "-x", &iterations.div_ceil(4).to_string()])
         .run();
-    let value = read_row(&outcome.stdout, figure, column).filter(|_| outcome.succeeded());
+    let value = match has_sizes {
+        true => read_row(&outcome.stdout, figure, column),
+        false => outcome.stdout.split_whitespace().last().and_then(|time| time.parse().ok()),
+    };
+    let value = value.filter(|_| outcome.succeeded());
     value.map(|value| value * scale).ok_or_else(|| format!("OSU gave no {figure}:\n{outcome}"))
 }
 

@@ -27,14 +27,12 @@ pub const WITH_ALLOCATOR: &[(Figure, Target)] =
     &[(Figure::new(Bandwidth, MIB), Target::AtLeast(3.0))];
 
 /// On two cores, to vader: how many ranks there are, and their targets.
-pub const CROWDS: [(usize, &[(Figure, Target)]); 2] = [
-    (8, &[(Figure::new(AllReduce, 8), NO_SLOWER), (Figure::new(AllReduce, 64 * KIB), NO_SLOWER)]),
-    (64, &[(Figure::new(StartUp, 8), NO_SLOWER), (Figure::new(IdlePoll, 8), NO_SLOWER)]),
-];
+pub const CROWD: (usize, &[(Figure, Target)]) =
+    (64, &[(Figure::new(StartUp, 8), NO_SLOWER), (Figure::new(IdlePoll, 8), NO_SLOWER)]);
 
 /// Likewise, at each size of a node. vader holds 15 descriptors, and the limit is 42.
 pub const FULL_NODE: &[(Figure, Target)] = &[
-    (Figure::new(AllToAll, 8), Target::AtMost(1.1)),
+    (Figure::new(Exchange, 8), Target::AtMost(1.1)),
     (Figure::new(Init, 8), Target::AtMost(1.1)),
     (Figure::new(Descriptors, 8), Target::AtMost(42.0 / 15.0)),
     (Figure::new(Memory, 8), Target::AtMost(1.1)),
@@ -52,6 +50,12 @@ pub const AGAINST_TCP: &[(Figure, Target)] = &[
     (Figure::new(Rate, 8), Target::AtLeast(5.0)),
     (Figure::new(Blocking, 8), NO_SLOWER),
     (Figure::new(Bandwidth, MIB), Target::AtLeast(1.0)),
+];
+
+/// Likewise with several ranks on each, which stock Open MPI connects by vader.
+const COLLECTIVES_AGAINST_TCP: &[(Figure, Target)] = &[
+    (Figure::new(AllReduce, 8), Target::AtMost(0.6)),
+    (Figure::new(AllToAll, 8), Target::AtMost(0.6)),
 ];
 
 /// `bytelane bench` to `ucx_perftest`.
@@ -89,7 +93,8 @@ pub const MPI_THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
 /// Those against vader, or on two hosts the tcp BTL, that hold under `conditions`.
 pub fn against_open_mpi(conditions: Conditions, hosts: bool) -> &'static [(Figure, Target)] {
     match (conditions, hosts) {
-        (Conditions { touch: true, .. }, _) => &[],
+        (Conditions { ranks: Some(3..), .. }, true) => COLLECTIVES_AGAINST_TCP,
+        (Conditions { touch: true, .. } | Conditions { ranks: Some(3..), .. }, _) => &[],
         (Conditions { threads: false, no_cma: false, .. }, false) => AGAINST_VADER,
         (Conditions { threads: false, no_cma: false, .. }, true) => AGAINST_TCP,
         (Conditions { threads: true, no_cma: false, .. }, false) => WITH_THREADS,
@@ -116,14 +121,27 @@ pub const HARD_PATTERNS: [Figure; 2] = [Figure::new(Deep, 8), Figure::new(Busy, 
 pub const MEAN_OF_SWEEPS: Target = Target::AtMost(0.7);
 pub const MEAN_OF_APPLICATION_PATTERNS: Target = Target::AtMost(0.82);
 
+pub fn mean_of_collectives(conditions: Conditions) -> Target {
+    Target::AtMost(if conditions.is_crowded() { 0.75 } else { 0.7 })
+}
+
+/// A barrier, and sweeps from 8 B to 1 MiB.
+pub fn collectives() -> Vec<Figure> {
+    let sweep = |metric| (3..=20).map(move |exponent| Figure::new(metric, 1 << exponent));
+    let sweeps = [AllReduce, Broadcast, AllGather, AllToAll].into_iter().flat_map(sweep);
+    [Figure::new(Barrier, 0)].into_iter().chain(sweeps).collect()
+}
+
 /// For the time over the best peer's.
-pub fn against_best_peer(Figure { metric, size }: Figure, is_touched: bool) -> Target {
+pub fn against_best_peer(Figure { metric, size }: Figure, conditions: Conditions) -> Target {
     Target::AtMost(match (metric, size.0) {
+        (Barrier, _) | (AllReduce, 8) => 0.55,
+        _ if conditions.is_crowded() => 1.15,
         (Latency, 8) => 0.85,
         (Latency, bytes) if bytes == 4 * KIB => 0.75,
         (Latency, bytes) if bytes == 64 * KIB => 0.9,
         (Rate | Bandwidth, 8) => 0.75,
-        (TwoWay, bytes) if bytes >= 64 * KIB && !is_touched => 1.25,
+        (TwoWay, bytes) if bytes >= 64 * KIB && !conditions.touch => 1.25,
         (Deep, _) => 0.5,
         (Busy, _) => 1.25,
         _ => 1.05,

@@ -41,6 +41,8 @@ mod messaging;
 
 mod matching;
 
+mod collective;
+
 pub mod raw;
 
 mod api;

@@ -9,8 +9,18 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// The folders of `src`, lowest first. `lib.rs` lies above them all.
-const LAYERS: [&str; 9] =
-    ["base", "sys", "memory", "transport", "messaging", "matching", "raw", "conformance", "api"];
+const LAYERS: [&str; 10] = [
+    "base",
+    "sys",
+    "memory",
+    "transport",
+    "messaging",
+    "matching",
+    "collective",
+    "raw",
+    "conformance",
+    "api",
+];
 
 /// An absolute path, without the leading `crate`.
 type Name = Vec<String>;

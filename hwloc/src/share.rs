@@ -1,6 +1,6 @@
 //! How many cores one rank can count on.
 
-use crate::{IndexSet, Level, Result, Topology, binding, source};
+use crate::{IndexSet, Level, Result, Topology, binding};
 
 /// One rank's share of its node's cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct CoreShare {
 ///
 /// The topology is loaded once per process, and the binding is read at each call.
 pub fn core_share(local_ranks: u32) -> Result<CoreShare> {
-    Ok(share_of(source::current_cpus()?, &binding()?, local_ranks))
+    Ok(share_of(Topology::current_cpus()?, &binding()?, local_ranks))
 }
 
 fn share_of(node: &Topology, binding: &IndexSet, local_ranks: u32) -> CoreShare {

@@ -17,9 +17,11 @@ static const opal_data_type_t TYPE_BOOL = OPAL_BOOL, TYPE_BYTES = OPAL_BYTE_OBJE
 
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/bml/base/base.h"
+#include "ompi/mca/coll/coll.h"
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "ompi/message/message.h"
+#include "ompi/op/op.h"
 #include "ompi/runtime/mpiruntime.h"
 #include "ompi/runtime/params.h"
 #include "opal/constants.h"

@@ -28,6 +28,9 @@ const ITEMS: &[&str] = &[
     "opal_convertor_(create|prepare_for_send|prepare_for_recv|unpack)|opal_local_arch",
     "opal_pointer_array_(add|set_item)|opal_progress|opal_progress_yield_when_idle",
     "dt_elem_desc",
+    // The coll component
+    "mca_coll_base_(component_t|module_t|module_t_class|comm_coll_t)|OMPI_COMM_INTER",
+    "ompi_op_(t|t_class|ddt_map)|OMPI_OP_FLAGS_(INTRINSIC|COMMUTE)|ompi_datatype_t(_class)?",
     // Open MPI 4.1
     "opal_pmix|opal_pmix_pdata_t|OPAL_PMIX_GLOBAL|TYPE_(BOOL|BYTES|SIZE|STRING|U32)",
     // Open MPI 5

@@ -1,6 +1,6 @@
 /* Passes messages round a ring, between memory of every kind and in every mode of sending.
  *
- *   gpu_messages [long]
+ *   gpu_messages [long | collectives]
  *
  * "long" sends only one long message from GPU to GPU, so that the report shows its way. */
 #include "gpu.h"
@@ -74,12 +74,36 @@ static void pass_in_every_way(enum kind from, enum kind to, int size)
     pass_packed(from, to, size);
 }
 
+/* Each rank has its own kind of memory, so the ranks cannot choose an algorithm by that. */
+static void run_collectives(int size)
+{
+    int rank = rank_in(MPI_COMM_WORLD), ranks = size_of(MPI_COMM_WORLD);
+    SET_CONTEXT("collectives of %d bytes", size);
+    struct buffer own = new_buffer(rank % KINDS, size), all = new_buffer(rank % KINDS, size * ranks);
+    MPI_Barrier(MPI_COMM_WORLD);
+    fill_buffer(own, seed_of(rank, 2, 0));
+    MPI_Bcast(own.bytes, size, MPI_BYTE, 1, MPI_COMM_WORLD);
+    check_buffer(own, seed_of(1, 2, 0));
+    fill_buffer(own, seed_of(rank, 2, 1));
+    MPI_Allgather(own.bytes, size, MPI_BYTE, all.bytes, size, MPI_BYTE, MPI_COMM_WORLD);
+    MPI_Alltoall(MPI_IN_PLACE, 0, MPI_BYTE, all.bytes, size, MPI_BYTE, MPI_COMM_WORLD);
+    spoil_buffer(own, seed_of(rank, 2, 1));
+    MPI_Sendrecv(all.bytes + (1 - rank % 2) * size, size, MPI_BYTE, 0, 0, own.bytes, size, MPI_BYTE, 0, 0,
+                 MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    check_buffer(own, seed_of(rank, 2, 1));
+    free_buffer(own);
+    free_buffer(all);
+}
+
 int main(int argc, char **argv)
 {
     start_cuda();
     join_job(MPI_THREAD_SINGLE);
     if (argc > 1 && strcmp(argv[1], "long") == 0)
         pass_whole(MPI_COMM_WORLD, MPI_Isend, DEVICE, DEVICE, 5 * MIB);
+    else if (argc > 1 && strcmp(argv[1], "collectives") == 0)
+        for (int i = 0; i < LENGTH(SIZES); i++)
+            run_collectives(SIZES[i]);
     else
         for (int pair = 0; pair < KINDS * KINDS; pair++)
             for (int i = 0; i < LENGTH(SIZES); i++)

@@ -58,9 +58,13 @@ pub fn compare(
         field(conditions, hosts.then(TwoHosts::new).transpose()?).into_iter().unzip();
 
     // The bare limits take the last turn. They are those of one node, with CMA.
-    let bare = (!hosts && !conditions.no_cma).then(Bare::new);
+    let bare = (!hosts && !conditions.no_cma && !conditions.is_crowded()).then(Bare::new);
     let turns = contenders.len() + usize::from(bare.is_some());
-    let measured = if hosts { figures.clone() } else { distance::with_crossings(&figures) };
+    let measured = if hosts || conditions.is_crowded() {
+        figures.clone()
+    } else {
+        distance::with_crossings(&figures)
+    };
     let rounds = Rounds::run(turns, rounds, |turn| match &bare {
         Some(bare) if turn == contenders.len() => bare.measure_every_limit(),
         _ => contenders[turn].measure(&measured),
@@ -68,7 +72,7 @@ pub fn compare(
 
     let standings =
         Standings { entries: &entries, figures: &figures, measured: &measured, rounds: &rounds };
-    standings.print(conditions.touch);
+    standings.print(conditions);
     if bare.is_some() {
         bare::print_limits(&rounds, contenders.len());
     }

@@ -31,7 +31,10 @@ pub struct OtherMpi {
 impl OtherMpi {
     /// Itself, if it can measure anything here.
     pub fn tried(self) -> Result<Self, String> {
-        self.measure(&[Figure::new(Metric::Latency, 8)]).map(|_| self)
+        if self.conditions.is_crowded() && self.transport == Transport::Mpich {
+            return Err("its ranks never yield, so in a crowd each step takes a time slice".into());
+        }
+        self.measure(&[Figure::new(Metric::Barrier, 0)]).map(|_| self)
     }
 
     /// Each library ignores the others' variables.
@@ -74,10 +77,16 @@ impl OtherMpi {
         let mut job = Command::new("env");
         job.args(self.settings()).arg(&self.library.launcher);
         job.args(self.launcher_options().split_whitespace());
-        // A launcher would bind the first rank of each host to the same core.
-        for (separator, core) in [(None, "0"), (Some(":"), "1")] {
-            job.args(separator).args(["-n", "1"]).arg(script("on_core.sh")).arg(core);
+        if self.conditions.is_crowded() {
+            let ranks = self.conditions.ranks().to_string();
+            job.args(["--oversubscribe", "--mca", "mpi_yield_when_idle", "1", "-n", &ranks]);
             job.arg(&self.library.mpi_bench).args(self.conditions.arguments(figures));
+        } else {
+            // A launcher would bind the first rank of each host to the same core.
+            for (separator, core) in [(None, "0"), (Some(":"), "1")] {
+                job.args(separator).args(["-n", "1"]).arg(script("on_core.sh")).arg(core);
+                job.arg(&self.library.mpi_bench).args(self.conditions.arguments(figures));
+            }
         }
         if let Some(hosts) = self.hosts {
             return hosts.around(&job);

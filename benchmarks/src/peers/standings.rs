@@ -4,7 +4,8 @@ use std::error::Error;
 
 use super::distance::Distance;
 use crate::comparison::Quartiles;
-use crate::figure::Figure;
+use crate::contender::Conditions;
+use crate::figure::{Figure, Metric};
 use crate::rounds::Rounds;
 use crate::target::{self, Target};
 
@@ -32,23 +33,27 @@ pub struct Standings<'a> {
 }
 
 impl Standings<'_> {
-    pub fn print(&self, is_touched: bool) {
+    pub fn print(&self, conditions: Conditions) {
         let peers = || 1..self.entries.len();
         println!(
             "bytelane's time over each peer's, and over the best's in all rounds and by distance."
         );
-        print!("figure              unit     bytelane");
+        print!("figure                 unit     bytelane");
         peers().for_each(|peer| print!(" {:>7}", self.entries[peer].name));
         println!("  best        all    near     far  target");
         for (index, &figure) in self.figures.iter().enumerate() {
-            print!("{figure:19} {:6} {:10.3}", figure.metric.unit(), self.value(0, index).median);
+            print!("{figure:22} {:6} {:10.3}", figure.metric.unit(), self.value(0, index).median);
             peers().for_each(|peer| print!(" {}", cell(self.ratio(peer, index, None))));
             let (best, _) = self.best(index, None).expect("a peer has run");
             let ratios = COLUMNS.map(|distance| Some(self.best(index, distance)?.1));
-            let target = target::against_best_peer(figure, is_touched);
+            let target = target::against_best_peer(figure, conditions);
             println!("  {:7} {}", self.entries[best].name, row(ratios, Some(target)));
         }
-        self.summarise("sweeps", target::MEAN_OF_SWEEPS, |it| !it.metric.is_pattern());
+        self.summarise("sweeps", target::MEAN_OF_SWEEPS, |it| {
+            !it.metric.is_pattern() && !it.metric.is_collective()
+        });
+        let is_swept = |it: &Figure| it.metric.is_collective() && it.metric != Metric::Barrier;
+        self.summarise("collectives", target::mean_of_collectives(conditions), is_swept);
         let is_application = |figure: &Figure| target::APPLICATION_PATTERNS.contains(figure);
         self.summarise(
             "application patterns",
@@ -151,7 +156,6 @@ fn row([all, near, far]: [Option<f64>; 3], target: Option<Target>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::figure::Metric;
     use crate::peers::distance::with_crossings;
 
     #[test]

@@ -40,6 +40,14 @@ pub(crate) enum Recipient {
     Program(u64),
 }
 
+/// A send or receive whose caller claims the result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) request: RequestId,
+    /// For a receive that had to be posted.
+    pub(crate) posted: Option<ReceiveId>,
+}
+
 /// A receive: who waits for it, and where the bytes go.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receive {

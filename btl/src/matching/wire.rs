@@ -28,6 +28,10 @@ const LONGEST_PAYLOAD: u64 = 1 << 48;
 #[repr(C)]
 struct PackedEnvelope(U32, U32, I32);
 
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Typed([u8; 12], U32);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Header {
     pub(crate) envelope: Envelope,
@@ -59,6 +63,14 @@ impl Header {
         let (PackedEnvelope(context, source, tag), rest) =
             FromBytes::read_from_prefix(bytes).ok()?;
         Some((Envelope { context: context.get(), source: source.get(), tag: tag.get() }, rest))
+    }
+
+    /// Likewise with a fingerprint.
+    pub(crate) const TYPED: u16 = FINGERPRINT;
+
+    #[inline(always)]
+    pub(crate) fn encode_typed(envelope: Envelope, fingerprint: u32) -> [u8; 16] {
+        zerocopy::transmute!(Typed(Self::encode_bare(envelope), fingerprint.into()))
     }
 
     /// That of a payload which follows.

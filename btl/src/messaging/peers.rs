@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     /// Answers owed for the peer's emulated operations.
     pub(super) replies: VecDeque<Reply>,
     is_listed: bool,
+    /// Its connection has been opened on purpose, so that its death is noticed.
+    pub(super) is_watched: bool,
 
     /// Operations posted to it that have not ended.
     pub(crate) incomplete: usize,
@@ -123,6 +125,7 @@ impl Peers {
             transfers: VecDeque::new(),
             replies: VecDeque::new(),
             is_listed: false,
+            is_watched: false,
             incomplete: 0,
             emulated: 0,
             unmatched: 0,

@@ -324,6 +324,13 @@ impl Messenger {
         }
     }
 
+    /// Only a connected peer's death is noticed, so a wait for one that may be silent connects to it.
+    pub(crate) fn watch_peer(&mut self, peer: Peer) {
+        if !std::mem::replace(&mut self.peers[peer].is_watched, true) {
+            self.grant(peer);
+        }
+    }
+
     /// True if none is owed any more.
     fn send_grant(&mut self, peer: Peer) -> bool {
         if self.peers[peer].grants.is_owed {

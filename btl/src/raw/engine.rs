@@ -247,6 +247,10 @@ impl Engine {
         posted.sum()
     }
 
+    pub(super) fn process(&self) -> &Process {
+        &self.0.process
+    }
+
     pub(super) fn regions(&self) -> &Arc<Regions> {
         &self.0.process.regions
     }

@@ -84,8 +84,18 @@ impl Device {
     /// it is for [`post_matched`](Self::post_matched).
     #[inline(always)]
     pub fn send_matched(&mut self, peer: Peer, envelope: Envelope, bytes: &[u8]) -> bool {
-        let head = Header::encode_bare(envelope);
-        let message = Outgoing::new(Channel::Matched.label(Header::BARE), &head, bytes);
+        self.send_whole(peer, (Header::BARE, &Header::encode_bare(envelope)), bytes)
+    }
+
+    /// Likewise with a fingerprint.
+    #[inline(always)]
+    pub(crate) fn send_typed(&mut self, peer: Peer, head: (Envelope, u32), bytes: &[u8]) -> bool {
+        self.send_whole(peer, (Header::TYPED, &Header::encode_typed(head.0, head.1)), bytes)
+    }
+
+    #[inline(always)]
+    fn send_whole(&mut self, peer: Peer, (flags, head): (u16, &[u8]), bytes: &[u8]) -> bool {
+        let message = Outgoing::new(Channel::Matched.label(flags), head, bytes);
         if bytes.len() > self.longest_whole {
             return false;
         }
@@ -128,6 +138,22 @@ impl Device {
         send: MatchedSend,
         context: u64,
     ) -> Result<Started> {
+        // SAFETY: the caller's promise.
+        Ok(match unsafe { self.post_matched_for(peer, send, Owner::Program(context)) }? {
+            Issued::Done(_) => Started::Done(Completion { context, result: Ok(0), status: None }),
+            Issued::Pending(request) => Started::Pending(Request::in_table(request)),
+        })
+    }
+
+    /// # Safety
+    /// As for [`post_matched`](Self::post_matched).
+    #[inline]
+    pub(super) unsafe fn post_matched_for(
+        &mut self,
+        peer: Peer,
+        send: MatchedSend,
+        owner: Owner,
+    ) -> Result<Issued> {
         let MatchedSend { envelope, from, mode, fingerprint, is_blocking } = send;
         let len = from.bytes.len();
         let eager_limit = self.engine.settings().matched_eager_limit();
@@ -145,7 +171,7 @@ impl Device {
             has_credit: entry.allowance.allows(longest),
             is_on_gpu: from.key.is_gpu(),
         };
-        let (header, owner) = (Header::eager(envelope, fingerprint, len), Owner::Program(context));
+        let header = Header::eager(envelope, fingerprint, len);
         let protocol = Protocol::choose(len, mode, conditions);
         if matches!(protocol, Protocol::Rendezvous | Protocol::BufferedRendezvous)
             && !state.rma.offers(from.start(), len)
@@ -163,20 +189,21 @@ impl Device {
                 Outgoing::from_raw(header.label(Channel::Matched), head.bytes(), from.bytes)
             };
             if state.messenger.send(peer, &message).is_ok() {
-                return Ok(Started::Done(Completion { context, result: Ok(0), status: None }));
+                return Ok(Issued::Done(0));
             }
         }
         // SAFETY: the caller's promise.
         let issued =
-            unsafe { state.post_by(protocol, (peer, Channel::Matched), header, from, owner) };
-        let Issued::Pending(request) = issued? else {
-            return Ok(Started::Done(Completion { context, result: Ok(0), status: None }));
-        };
+            unsafe { state.post_by(protocol, (peer, Channel::Matched), header, from, owner) }?;
         let State { rma, messenger, .. } = &mut *state;
-        if from.key.is_gpu() && len > 0 && rma.gpu.follows_default_stream {
+        if let Issued::Pending(request) = issued
+            && from.key.is_gpu()
+            && len > 0
+            && rma.gpu.follows_default_stream
+        {
             rma.gpu.mark_send(messenger, (peer, request), from);
         }
-        Ok(Started::Pending(Request::in_table(request)))
+        Ok(issued)
     }
 
     /// Starts a receive of the oldest message that `pattern` accepts, or else of the next. Any number

@@ -5,6 +5,7 @@
 //!
 //! - Plain messages from one device to another arrive in the order in which they were posted.
 //! - Matched messages go to [receives](Device::post_receive) by their envelopes, in MPI's order.
+//! - A [`Group`] runs collectives, each as a future that never blocks.
 //! - Puts, gets and atomics are ordered neither with each other nor with messages, until complete.
 //! - A complete operation needs no further call from its sender, and an incomplete one is carried on
 //!   by the service thread if its device's owner goes quiet.
@@ -19,6 +20,7 @@ mod device;
 mod dispatch;
 mod engine;
 mod event;
+mod group;
 mod matched;
 mod payloads;
 mod pieces;
@@ -28,6 +30,7 @@ mod report;
 mod service;
 mod stalls;
 mod state;
+mod transfer;
 mod worker;
 
 pub use count::{MAX_DEVICES, default_devices};
@@ -35,12 +38,14 @@ pub(crate) use delivery::Next;
 pub use device::Device;
 pub use engine::{Builder, Engine};
 pub use event::{Event, Glance, Message, Posted};
+pub use group::{Group, Runtime};
 pub use matched::{Claimed, MatchedSend, Request, Started};
 pub use report::PeerReport;
 pub(crate) use stalls::Awaited;
 pub(crate) use state::State;
 
 pub use crate::base::envelope::{Envelope, Status};
+pub use crate::collective::{Blocks, Collective, Operator};
 pub use crate::matching::{Mode, Pattern};
 pub use crate::memory::Memory;
 pub use crate::memory::regions::Registration;

@@ -12,6 +12,7 @@ use super::service;
 use super::state::State;
 use super::worker::Worker;
 use crate::base::stalls::{Output, StallReporter};
+use crate::collective::{Commons, Site};
 use crate::memory::arena::Arena;
 use crate::memory::buffer::Pool;
 use crate::memory::regions::Regions;
@@ -40,6 +41,8 @@ pub(super) struct Process {
     pub(super) owners_report_stalls: bool,
     pub(super) workers: Box<[OnceLock<Arc<Worker>>]>,
     opening: Mutex<()>,
+    site: OnceLock<Site>,
+    pub(super) commons: Arc<Commons>,
     /// What the service thread waits on.
     pub(super) poller: Poller,
     pub(super) doorbell: Arc<Doorbell>,
@@ -71,10 +74,16 @@ impl Process {
             arena,
             node,
             opening: Mutex::new(()),
+            site: OnceLock::new(),
+            commons: Arc::default(),
             poller: Poller::new()?,
             doorbell,
             stopping: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn site(&self) -> Site {
+        *self.site.get_or_init(|| Site::find(&self.record, self.local_ranks))
     }
 
     /// The devices that are open.

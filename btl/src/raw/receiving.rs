@@ -33,10 +33,13 @@ enum Step {
 /// The arrival must not be released during `'a`.
 #[inline(always)]
 unsafe fn open<'a>(&Arrival { peer, label, bytes, .. }: &Arrival) -> Option<(Status, &'a [u8])> {
-    (label == Channel::Matched.label(Header::BARE)).then_some(())?;
+    let is_bare = label == Channel::Matched.label(Header::BARE);
+    (is_bare || label == Channel::Matched.label(Header::TYPED)).then_some(())?;
     // SAFETY: the caller's promise.
-    let (envelope, payload) = Header::decode_bare(unsafe { &*bytes })?;
-    Some((Status { peer, envelope, fingerprint: 0, len: payload.len() }, payload))
+    let (envelope, rest) = Header::decode_bare(unsafe { &*bytes })?;
+    let (fingerprint, payload) = if is_bare { (&[0; 4], rest) } else { rest.split_first_chunk()? };
+    let fingerprint = u32::from_le_bytes(*fingerprint);
+    Some((Status { peer, envelope, fingerprint, len: payload.len() }, payload))
 }
 
 impl State {
@@ -177,6 +180,24 @@ impl State {
         });
     }
 
+    #[inline(never)]
+    fn end_for_caller(&mut self, request: RequestId, status: Status) -> Step {
+        self.messenger.end(request, Ok(0), Some(status));
+        Step::Handled
+    }
+
+    /// Makes progress, but leaves the rings alone once a caller's `request` has ended.
+    pub(super) fn advance(&mut self, request: RequestId) {
+        for _ in 0..BATCH {
+            match self.messenger.requests.is_running(request).then(|| self.step()) {
+                Some(Step::Received(context, status)) => self.announce(context, status),
+                Some(Step::Handled) => {}
+                Some(Step::Poll) => return self.progress_for_probe(),
+                Some(Step::Nothing) | None => return self.attend_to_receives(),
+            }
+        }
+    }
+
     #[inline(always)]
     fn step(&mut self) -> Step {
         let is_ours = |&Arrival { label, .. }: &Arrival| {
@@ -195,12 +216,14 @@ impl State {
         let suits =
             |Receive { to, .. }: &Receive| payload.len() <= to.bytes.len() && !to.key.is_gpu();
         let step = match self.matcher.take_receive(status.envelope, suits) {
-            Some(Some(Receive { recipient: Recipient::Program(context), to })) => {
+            Some(Some(Receive { recipient, to })) => {
                 // SAFETY: it fits, and the receive's poster keeps the buffer valid.
                 unsafe { sys::copy(payload.as_ptr(), to.bytes.cast(), payload.len()) };
-                Step::Received(context, status)
+                match recipient {
+                    Recipient::Program(context) => Step::Received(context, status),
+                    Recipient::Request(request) => self.end_for_caller(request, status),
+                }
             }
-            Some(Some(_)) => unreachable!("only the program posts receives"),
             None if !self.matcher.is_full() => {
                 self.matcher.set_aside(status, self.payloads.copy(payload));
                 Step::Handled

@@ -4,10 +4,10 @@ use std::fs::{File, read_to_string};
 use std::io::{BufRead, BufReader};
 use std::mem;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 
-use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 use rustix::param::page_size;
@@ -23,6 +23,16 @@ pub(crate) fn create_file(name: &str) -> Result<OwnedFd> {
         fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).doing(action)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK).doing(action)?;
     Ok(file)
+}
+
+/// Opens such a file of another process through `/proc`, if its name starts with `name`. The pid may be a
+/// stranger's, and merely opening some files has effects. So this looks first.
+pub(crate) fn open_of_process(pid: libc::pid_t, fd: RawFd, name: &str) -> Option<OwnedFd> {
+    let path = format!("/proc/{pid}/fd/{fd}");
+    let target = fs::readlink(&path, Vec::new()).ok()?;
+    target.as_bytes().strip_prefix(b"/memfd:")?.strip_prefix(name.as_bytes())?;
+    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+    fs::open(&path, flags, Mode::empty()).ok()
 }
 
 /// Fails unless a peer's file is of that kind.

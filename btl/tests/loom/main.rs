@@ -1,4 +1,4 @@
-//! Runs the ring, the shared copy and the hand-over lock under loom, which tries the interleavings
+//! Runs the ring, the shared copy, the slots of collectives and the hand-over lock under loom, which tries the interleavings
 //! and the stale reads that the memory model allows.
 
 #[path = "../../src/sys/handover.rs"]
@@ -9,16 +9,22 @@ mod handover;
 mod ring;
 #[path = "../../src/transport/shm/shared_copy.rs"]
 mod shared_copy;
+#[path = "../../src/collective/slots.rs"]
+#[allow(dead_code, reason = "collectives use more of it than the models do")]
+mod slots;
 
 mod copy_models;
 mod handover_models;
 mod ring_models;
+mod slot_models;
 pub(crate) mod sync;
 mod weakening;
 
 /// The path by which the crate's files know [`sync`].
 mod sys {
     pub(crate) use crate::sync;
+
+    pub(crate) fn prefetch_for_write(_: *const u8) {}
 }
 
 /// Makes a test of each model, and lists them all for [`weakening`].
@@ -51,6 +57,12 @@ models! {
     ring_models::two_writers_take_turns,
     ring_models::inline_messages_wrap_round_the_slots,
     ring_models::long_messages_wrap_round_the_data_area,
+    slot_models::a_root_wraps_round_its_slots,
+    slot_models::a_root_wraps_round_its_data_area,
+    slot_models::an_item_outlasts_its_slowest_reader,
+    slot_models::members_that_read_each_other_need_no_scan,
+    slot_models::a_sleeping_reader_is_never_missed,
+    slot_models::a_sleeping_root_is_never_missed,
 }
 
 fn explore(model: fn()) {

@@ -10,7 +10,8 @@ use crate::{MODELS, explore};
 
 type Site = &'static Location<'static>;
 
-const SOURCES: [&str; 3] = [
+const SOURCES: [&str; 4] = [
+    include_str!("../../src/collective/slots.rs"),
     include_str!("../../src/sys/handover.rs"),
     include_str!("../../src/transport/shm/ring/mod.rs"),
     include_str!("../../src/transport/shm/shared_copy.rs"),

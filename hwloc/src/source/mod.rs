@@ -96,6 +96,16 @@ impl Topology {
         current(&offers)
     }
 
+    /// As [`current`](Self::current), for questions about CPUs alone. Devices are slow to discover, so
+    /// they are left out unless the whole topology is there already.
+    pub fn current_cpus() -> Result<&'static Self> {
+        static CPUS: LazyLock<Result<Topology>> = LazyLock::new(|| {
+            let at_hand = named_by_user().or_else(|| handle::copy_lent()?.ok().map(Ok));
+            at_hand.unwrap_or_else(|| discover(Input::ThisNodesCpus))
+        });
+        CURRENT.get().unwrap_or_else(|| &CPUS).as_ref().map_err(Error::clone)
+    }
+
     /// Loads what `lstopo --of xml` wrote, up to 64 MiB.
     pub fn from_file(path: &Path) -> Result<Self> {
         (read_text(path, FILE_LIMIT).map_err(|cause| cause.to_string()))
@@ -139,16 +149,6 @@ fn current(offers: &[Offer<'_>]) -> Result<&'static Topology> {
         Ok(topology.with_visibility(|name| env::var(name).ok()))
     };
     CURRENT.get_or_init(load).as_ref().map_err(Error::clone)
-}
-
-/// For questions about CPUs alone. Devices are slow to discover, so they are left out unless the
-/// whole topology is there already.
-pub(crate) fn current_cpus() -> Result<&'static Topology> {
-    static CPUS: LazyLock<Result<Topology>> = LazyLock::new(|| {
-        let at_hand = named_by_user().or_else(|| handle::copy_lent()?.ok().map(Ok));
-        at_hand.unwrap_or_else(|| discover(Input::ThisNodesCpus))
-    });
-    CURRENT.get().unwrap_or_else(|| &CPUS).as_ref().map_err(Error::clone)
 }
 
 /// hwloc reads these variables too, but passes over a bad value in silence.

@@ -1,12 +1,14 @@
-//! bytelane as components of Open MPI 4.1 or 5.0: a `pml` and a `btl`, which share one engine.
+//! bytelane as components of Open MPI 4.1 or 5.0: a `pml`, a `coll` and a `btl`, which share one engine.
 //! So they are one library, which is linked under each one's file name.
 //!
 //! Open MPI's callbacks call back into them, so no lock or `&mut` is ever held across one. A
 //! panic aborts the process at the `extern "C"` function that it reaches.
 
 mod btl;
+mod coll;
 mod component;
 mod cuda;
+mod datatype;
 mod directory;
 mod finalize;
 mod lane;

@@ -71,7 +71,6 @@ pub(crate) fn choice_for(project: &CStr, framework: &CStr) -> String {
 }
 
 /// False too if this Open MPI has no such switch.
-#[cfg(open_mpi = "5")]
 pub(crate) fn is_true(project: &CStr, framework: &CStr, name: &CStr) -> bool {
     // SAFETY: it only reads the names, and a switch is stored as a `bool`.
     unsafe {

@@ -47,6 +47,13 @@ fn messages_are_exact_between_all_kinds_of_memory() {
 
 #[test]
 #[ignore = "downloads Open MPI"]
+fn collectives_are_exact_when_each_rank_has_its_own_kind_of_memory() {
+    let Some(prefix) = cuda_aware_open_mpi() else { return };
+    job(&prefix, c_program("gpu_messages")).arg("collectives").ranks(4).assert_passes();
+}
+
+#[test]
+#[ignore = "downloads Open MPI"]
 fn windows_are_exact_with_all_kinds_of_memory() {
     let Some(prefix) = cuda_aware_open_mpi() else { return };
     let job = job(&prefix, c_program("gpu_windows")).ranks(3);

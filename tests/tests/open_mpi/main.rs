@@ -1,6 +1,7 @@
 //! Real jobs on the Open MPI component. Each C program describes its own checks.
 
 mod applications;
+mod collectives;
 mod cuda_aware;
 mod datatypes;
 mod failures;

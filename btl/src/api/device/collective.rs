@@ -142,10 +142,9 @@ pub(super) fn run(state: &mut State, call: Call, claims: &mut Vec<Claim>) -> Res
 fn run_rounds(state: &mut State, call: Call, claims: &mut Vec<Claim>) -> Result<()> {
     let size = state.roster.size;
     if state.collectives.unfinished.replace(call).is_none() && state.collectives.finished == 0 {
-        // Only a connected peer's death is noticed, so this connects to those that will be awaited.
         for distance in distances(size) {
             let (_, peer) = behind(state, distance)?;
-            state.raw.state().messenger.grant(peer);
+            state.raw.state().messenger.watch_peer(peer);
         }
     }
     let step = if call == Call::Leave { leaving::progress } else { State::progress_and_fetch };

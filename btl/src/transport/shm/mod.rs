@@ -209,6 +209,11 @@ impl Shm {
         was_asleep
     }
 
+    /// Wakes a peer's owner, if it sleeps.
+    pub(crate) fn wake(&mut self, peer: Peer) {
+        self.links.opened(peer).inspect(|outbound| outbound.wake());
+    }
+
     /// Tells the peers that what follows is no crash.
     pub(crate) fn say_goodbye(&mut self) {
         self.links.node.mark_left();

@@ -7,6 +7,7 @@ use bytelane::modex::ProcessName;
 use bytelane::raw::{Envelope, Pattern};
 use bytelane::{Peer, Result};
 
+use crate::coll::Collectives;
 use crate::lane::Lane;
 use crate::lock::Lock;
 use crate::modex::process_name;
@@ -20,20 +21,21 @@ pub(super) struct Route {
     pub(super) is_own: bool,
 }
 
-pub(super) struct Communicator {
+pub(crate) struct Communicator {
     comm: *mut ompi_communicator_t,
-    context: u32,
-    pub(super) rank: u32,
+    pub(crate) context: u32,
+    pub(crate) rank: u32,
     /// Its device opens at the first use.
     lane: OnceLock<&'static Lock<Lane>>,
     routes: Box<[OnceLock<Route>]>,
+    pub(crate) collectives: OnceLock<Box<Collectives>>,
 }
 
 impl Communicator {
     /// # Safety
     /// `comm` must have been [`add`]ed, and outlast `'a`.
     #[inline(always)]
-    pub(super) unsafe fn of<'a>(comm: *mut ompi_communicator_t) -> &'a Self {
+    pub(crate) unsafe fn of<'a>(comm: *mut ompi_communicator_t) -> &'a Self {
         // SAFETY: the caller's promise.
         unsafe { &*(*comm).c_pml_comm.cast() }
     }
@@ -44,7 +46,7 @@ impl Communicator {
     }
 
     #[inline(always)]
-    pub(super) fn lane(&self) -> &'static Lock<Lane> {
+    pub(crate) fn lane(&self) -> &'static Lock<Lane> {
         self.lane.get_or_init(|| runtime().lane(self.lane_index()))
     }
 
@@ -62,6 +64,17 @@ impl Communicator {
     pub(super) fn address(&self, rank: c_int, tag: c_int) -> (&Route, Envelope) {
         let route = self.routes[rank as usize].get().unwrap_or_else(|| self.find_route(rank));
         (route, Envelope { context: self.context, source: self.rank, tag })
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        self.routes.len()
+    }
+
+    /// The lane must not be locked.
+    #[inline]
+    pub(crate) fn peer(&self, rank: u32) -> Peer {
+        self.address(rank as c_int, 0).0.peer
     }
 
     #[cold]
@@ -109,6 +122,7 @@ pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
             context: version::context_of(comm),
             rank: (*comm).c_my_rank as u32,
             lane: OnceLock::new(),
+            collectives: OnceLock::new(),
             routes: (0..(*(*comm).c_remote_group).grp_proc_count)
                 .map(|_| OnceLock::new())
                 .collect(),

@@ -3,7 +3,6 @@
 //! A communicator is a context, and lives on one lane. The bindings have checked each call's
 //! arguments, and dealt with `MPI_PROC_NULL`.
 
-mod buffer;
 mod communicator;
 mod completion;
 mod probe;
@@ -11,12 +10,12 @@ mod receive;
 mod request;
 mod selection;
 mod send;
-mod strided;
 mod wait;
 
 use std::ffi::c_int;
 use std::{mem, ptr, slice};
 
+pub(crate) use self::communicator::Communicator;
 pub(crate) use self::request::{FreeRequests, finish, owns};
 pub(crate) use self::selection::{is_serving, report};
 use crate::modex::process_name;

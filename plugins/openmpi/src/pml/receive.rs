@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 
 use bytelane::raw::{Claimed, Glance, Memory, Status};
 
-use super::buffer::Buffer;
 use super::request::{self, Call, Request};
 use super::{probe, wait};
+use crate::datatype::Buffer;
 use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
 use crate::object;

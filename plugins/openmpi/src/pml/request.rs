@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use bytelane::Error;
 use bytelane::raw::{self, Completion, Memory, Started, Status};
 
-use super::buffer::{Buffer, Packed};
 use super::communicator::Communicator;
 use super::completion::{self, COMPLETED, PENDING};
 use super::{receive, send};
+use crate::datatype::{Buffer, Packed, bytes_of, room_for};
 use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
 use crate::opal::*;
@@ -188,11 +188,11 @@ impl Request {
     pub(super) unsafe fn stage_packed(self, call: &Call) -> Result<Memory, c_int> {
         // SAFETY: the caller's promise.
         unsafe {
-            let mut room = call.buffer.room_to_pack()?;
+            let mut room = room_for(call.buffer.len)?;
             if call.mode.is_none() {
                 self.keep(call);
             }
-            let bytes = ptr::slice_from_raw_parts_mut(room.as_mut_ptr().cast(), room.len());
+            let bytes = bytes_of(&mut room);
             self.stage(Staging::Packed(room));
             Ok(Memory::on_host(bytes))
         }

@@ -5,9 +5,9 @@ use std::ptr::{self, slice_from_raw_parts};
 
 use bytelane::raw::{MatchedSend, Memory, Mode};
 
-use super::buffer::Buffer;
 use super::request::{self, Call, Request, Staging};
 use super::wait;
+use crate::datatype::Buffer;
 use crate::opal::*;
 
 /// Up to this length, some BTL has ob1 copy a message at once. So programs count on a send from a GPU

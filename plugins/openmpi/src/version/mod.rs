@@ -86,6 +86,15 @@ pub(crate) fn check_for_pml() -> Result<(), String> {
     ])
 }
 
+/// Likewise for the coll component, which runs only above the PML.
+pub(crate) fn check_for_coll() -> Result<(), String> {
+    check_sizes([
+        (&raw const mca_coll_base_module_t_class, size_of::<mca_coll_base_module_t>()),
+        (&raw const ompi_datatype_t_class, size_of::<ompi_datatype_t>()),
+        (&raw const ompi_op_t_class, size_of::<ompi_op_t>()),
+    ])
+}
+
 fn check_sizes(classes: [(*const opal_class_t, usize); 3]) -> Result<(), String> {
     classes.into_iter().try_for_each(|(class, expected)| {
         // SAFETY: a class's name and size are constant.

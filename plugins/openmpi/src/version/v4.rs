@@ -21,6 +21,7 @@ use crate::opal::*;
 
 pub(crate) const BTL_INTERFACE: (c_int, c_int) = (3, 1);
 pub(crate) const PML_INTERFACE: (c_int, c_int) = (2, 0);
+pub(crate) const COLL_INTERFACE: (c_int, c_int) = (2, 0);
 pub(crate) const PML_FLAGS: c_int = 0;
 
 /// The size of ob1's largest header, which it takes off the eager limit.

@@ -22,6 +22,7 @@ use crate::{cuda, parameters};
 
 pub(crate) const BTL_INTERFACE: (c_int, c_int) = (3, 3);
 pub(crate) const PML_INTERFACE: (c_int, c_int) = (2, 1);
+pub(crate) const COLL_INTERFACE: (c_int, c_int) = (2, 4);
 
 /// Without it there would be no MPI Sessions.
 pub(crate) const PML_FLAGS: c_int = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID as c_int;

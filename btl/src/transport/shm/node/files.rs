@@ -1,11 +1,10 @@
 //! The files that a process shares with its neighbours, and the quick way to get them.
 
-use std::os::fd::{OwnedFd, RawFd};
-
-use rustix::fs::{Mode, OFlags, open, readlink};
+use std::os::fd::OwnedFd;
 
 use super::Contact;
 use super::directory::{self, Info};
+use crate::sys::mapping::open_of_process;
 
 pub(super) struct Files<Fd> {
     pub(super) queues: Fd,
@@ -32,21 +31,12 @@ impl Files<OwnedFd> {
     /// the same user and version, in the same pid and user namespaces, if the cookie is its own.
     pub(super) fn find(contact: Contact) -> Option<Self> {
         let name = contact.name;
-        let queues = open_of(name.pid(), name.fd_of_queues(), &directory::file_name())?;
+        let queues = open_of_process(name.pid(), name.fd_of_queues(), &directory::file_name())?;
         let info = Info::read(&queues).filter(|info| info.contact == contact)?;
         let mut list = vec![queues];
         for fd in info.other_files.iter().map(|fd| fd.get()).filter(|&fd| fd >= 0) {
-            list.push(open_of(name.pid(), fd, "bytelane-")?);
+            list.push(open_of_process(name.pid(), fd, "bytelane-")?);
         }
         Self::from_list(list)
     }
-}
-
-/// The pid may be a stranger's, and merely opening some files has effects. So this looks first.
-fn open_of(pid: libc::pid_t, fd: RawFd, name: &str) -> Option<OwnedFd> {
-    let path = format!("/proc/{pid}/fd/{fd}");
-    let target = readlink(&path, Vec::new()).ok()?;
-    target.as_bytes().strip_prefix(b"/memfd:")?.strip_prefix(name.as_bytes())?;
-    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-    open(&path, flags, Mode::empty()).ok()
 }

@@ -1,5 +1,7 @@
 //! A call's buffer. The engine moves runs of bytes, so one with gaps is packed and unpacked here.
 
+mod strided;
+
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::slice_from_raw_parts_mut;
@@ -7,20 +9,33 @@ use std::ptr::slice_from_raw_parts_mut;
 use bytelane::raw::Memory;
 use bytelane::transport::Key;
 
-use super::strided::Strided;
+use self::strided::Strided;
 use crate::opal::*;
 use crate::{cuda, object, version};
 
 /// Room for a packed copy.
-pub(super) type Packed = Vec<MaybeUninit<u8>>;
+pub(crate) type Packed = Vec<MaybeUninit<u8>>;
+
+/// The error is MPI's code.
+pub(crate) fn room_for(len: usize) -> Result<Packed, c_int> {
+    let mut room = Packed::new();
+    room.try_reserve_exact(len).map_err(|_| MPI_ERR_NO_MEM as c_int)?;
+    // SAFETY: that many were reserved, and need no initialising.
+    unsafe { room.set_len(len) };
+    Ok(room)
+}
+
+pub(crate) fn bytes_of(room: &mut Packed) -> *mut [u8] {
+    slice_from_raw_parts_mut(room.as_mut_ptr().cast(), room.len())
+}
 
 #[derive(Clone, Copy)]
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     base: *mut u8,
     count: usize,
     datatype: *mut opal_datatype_t,
     /// In bytes, once packed.
-    pub(super) len: usize,
+    pub(crate) len: usize,
     /// Where the first of them is, and whether the others follow it.
     start: *mut u8,
     is_contiguous: bool,
@@ -31,7 +46,7 @@ impl Buffer {
     /// The arguments must be those of an MPI call. The memory must outlast every use of the result,
     /// and the datatype each call of [`pack`](Self::pack) and [`unpack`](Self::unpack).
     #[inline(always)]
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         base: *const c_void,
         count: usize,
         datatype: *mut ompi_datatype_t,
@@ -49,13 +64,13 @@ impl Buffer {
 
     /// Its bytes, if they are one run that the CPU can reach.
     #[inline(always)]
-    pub(super) fn on_host(&self) -> Option<*mut [u8]> {
+    pub(crate) fn on_host(&self) -> Option<*mut [u8]> {
         (self.is_contiguous && self.is_on_host()).then(|| self.run())
     }
 
     /// Its bytes, if they are one run that the engine can reach.
     #[inline(always)]
-    pub(super) fn in_place(&self) -> Option<Memory> {
+    pub(crate) fn in_place(&self) -> Option<Memory> {
         let on_gpu = || {
             let is_reached = self.is_contiguous && !version::is_on_other_accelerator(self.start);
             is_reached.then(|| Memory { bytes: self.run(), key: Key::GPU_ADDRESS_SPACE })
@@ -78,24 +93,15 @@ impl Buffer {
 
     /// The datatype, if the program could free it.
     #[inline(always)]
-    pub(super) fn derived_datatype(&self) -> Option<*mut opal_object_t> {
+    pub(crate) fn derived_datatype(&self) -> Option<*mut opal_object_t> {
         // SAFETY: this is asked only during the call, or while a request has retained it.
         let flags = u32::from(unsafe { (*self.datatype).flags });
         (flags & OPAL_DATATYPE_FLAG_PREDEFINED == 0).then_some(self.datatype.cast())
     }
 
-    /// The error is MPI's code.
-    pub(super) fn room_to_pack(&self) -> Result<Packed, c_int> {
-        let mut room = Packed::new();
-        room.try_reserve_exact(self.len).map_err(|_| MPI_ERR_NO_MEM as c_int)?;
-        // SAFETY: that many were reserved, and need no initialising.
-        unsafe { room.set_len(self.len) };
-        Ok(room)
-    }
-
     /// # Safety
     /// `to` must be writable for [`len`](Self::len) bytes.
-    pub(super) unsafe fn pack(&self, to: *mut u8) {
+    pub(crate) unsafe fn pack(&self, to: *mut u8) {
         // SAFETY: the caller's promise, and `new`'s.
         unsafe {
             match (self.on_host(), self.strided()) {
@@ -112,12 +118,13 @@ impl Buffer {
     ///
     /// # Safety
     /// `from` must be readable for that many, which are at most [`len`](Self::len).
-    pub(super) unsafe fn unpack(&self, from: *mut u8, len: usize) {
+    pub(crate) unsafe fn unpack(&self, from: *mut u8, len: usize) {
         // SAFETY: the caller's promise, and `new`'s.
         unsafe {
-            match self.strided().filter(|_| len == self.len) {
-                Some(strided) => strided.scatter(from, self.base),
-                None => {
+            match (self.on_host(), self.strided().filter(|_| len == self.len)) {
+                (Some(bytes), _) => bytes.cast::<u8>().copy_from_nonoverlapping(from, len),
+                (_, Some(strided)) => strided.scatter(from, self.base),
+                _ => {
                     self.convert(opal_convertor_prepare_for_recv, opal_convertor_unpack, from, len)
                 }
             }

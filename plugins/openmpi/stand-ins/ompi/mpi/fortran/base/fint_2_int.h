@@ -1,0 +1,1 @@
+/* Debian leaves this out, and op.h needs it only for inline functions. */
