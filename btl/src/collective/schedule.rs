@@ -32,6 +32,10 @@ const BACKOFF: u64 = 8;
 /// Gathers and all-to-alls pass blocks of up to this length through leaders.
 const SHORT_BLOCK: usize = 1 << 10;
 
+/// Among more ranks, the pieces of an all-to-all's blocks would be shorter than this, and slow to copy.
+const FEW: u32 = 16;
+const SHORT_PIECE: usize = PIECE / FEW as usize;
+
 /// The most that a leader holds in an all-to-all, three times over.
 const MOST_AT_LEADER: usize = 8 << 20;
 
@@ -363,7 +367,7 @@ async fn all_to_all(
         (most_local > 1).then(|| each * most_local * exchange.size as usize)
     };
     match blocks.0.each() {
-        Some(each) if layout.is_one_host() && (each <= PIECE || exchange.size == 2) => {
+        Some(each) if layout.is_one_host() && (each <= SHORT_PIECE || exchange.size <= FEW) => {
             flat::all_to_all(exchange, everyone(layout, exchange.rank), blocks).await
         }
         Some(each @ ..=SHORT_BLOCK) if at_leader(each).is_some_and(|it| it <= MOST_AT_LEADER) => {

@@ -105,6 +105,7 @@ impl Round<'_> {
                 return bytes.map(Bytes::from);
             }
             self.patience = self.patience.checked_sub(1)?;
+            std::hint::spin_loop();
         }
     }
 

@@ -5,18 +5,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Deref;
-use std::ptr::{from_ref, slice_from_raw_parts, slice_from_raw_parts_mut};
+use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 
-use crate::sys::prefetch_for_write;
 use crate::sys::sync::{AtomicU32, AtomicU64, Bytes, Ordering, fence};
 
 /// A longer item lies in the board's data area.
 const INLINE: usize = 48;
 
 const LINE: usize = 64;
-
-/// Claiming more lines ahead takes longer than it saves.
-const LONGEST_CLAIM: usize = 4 << 10;
 
 /// One cache line, so a reader gets a short item with the news of it.
 #[repr(C, align(64))]
@@ -188,26 +184,7 @@ where
         // Release: pairs with the load in `item`.
         slot.round.store(self.round, Ordering::Release);
         self.posted = self.round;
-        self.claim_next(len);
         slice_from_raw_parts(start, len)
-    }
-
-    /// Takes the lines that a similar item will need from their last readers, while those are busy.
-    #[inline(always)]
-    fn claim_next(&self, len: usize) {
-        let board = &self.boards[self.own];
-        prefetch_for_write(from_ref(&board.slots[Self::after(self.index)]).cast());
-        if len > INLINE {
-            let data = from_ref(&board.data).cast::<u8>();
-            for offset in (0..len.min(LONGEST_CLAIM)).step_by(LINE) {
-                prefetch_for_write(data.wrapping_add((self.end as usize + offset) % DATA));
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn after(index: usize) -> usize {
-        if index + 1 < SLOTS { index + 1 } else { 0 }
     }
 
     /// This member's item of this round, if it has posted one.
@@ -240,7 +217,8 @@ where
     pub(super) fn end_round(&mut self) {
         // Release: pairs with the load in `scan`.
         self.boards[self.own].status.finished.store(self.round, Ordering::Release);
-        (self.round, self.index) = (self.round + 1, Self::after(self.index));
+        self.round += 1;
+        self.index = if self.index + 1 < SLOTS { self.index + 1 } else { 0 };
     }
 
     /// Asks `member` to wake this one when it has done more. Look again before sleeping.

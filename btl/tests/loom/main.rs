@@ -23,8 +23,6 @@ mod weakening;
 /// The path by which the crate's files know [`sync`].
 mod sys {
     pub(crate) use crate::sync;
-
-    pub(crate) fn prefetch_for_write(_: *const u8) {}
 }
 
 /// Makes a test of each model, and lists them all for [`weakening`].

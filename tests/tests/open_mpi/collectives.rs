@@ -54,7 +54,7 @@ fn they_are_exact_on_uneven_hosts_however_the_ranks_are_dealt_out() {
 #[test]
 fn they_are_exact_in_messages_where_ranks_cannot_open_each_others_files() {
     let Some(job) = kinds(3, 3) else { return };
-    let outcome = job.through_script(r#"exec unshare --map-root-user "$@""#).run();
+    let outcome = job.through_script(r#"exec unshare --map-current-user "$@""#).run();
     assert!(calls(&outcome).is_some_and(|[all, on_slots]| all > 100 && on_slots == 0), "{outcome}");
 }
 

@@ -41,7 +41,8 @@ impl Cut {
         if longest.saturating_mul(parts) <= PIECE {
             return Self { step: longest, rounds: 1 };
         }
-        let step = whole_elements(PIECE / parts, element);
+        // Whole pages or lines where possible, since those copy faster.
+        let step = whole_elements((PIECE / parts + 1).next_power_of_two() / 2, element);
         Self { step, rounds: longest.div_ceil(step) }
     }
 

@@ -18,8 +18,8 @@ use crate::pml::Communicator;
 use crate::runtime::runtime;
 use crate::{finalize, log, object};
 
-/// They take about a microsecond. After a longer wait, the cost of a future hardly shows.
-const LOOKS_BEFORE_POLLING: u32 = 1024;
+/// They take a few microseconds. After a longer wait, the cost of a future hardly shows.
+const LOOKS_BEFORE_POLLING: u32 = 128;
 
 /// One poll in so many is Open MPI's own, which serves messages, windows and other collectives.
 const POLLS_PER_PROGRESS: u32 = 128;
