@@ -143,7 +143,8 @@ static struct traffic prepare_traffic(const struct metric *metric, int size)
     size_t bytes = (window - 1) * stride + size;
     return (struct traffic){.round = metric->round, .touch = touches, .size = size, .window = window,
                             .stride = stride, .outgoing = resident_buffer(bytes),
-                            .incoming = resident_buffer(bytes), .type = MPI_DATATYPE_NULL};
+                            .incoming = resident_buffer(bytes), .type = MPI_DATATYPE_NULL,
+                            .is_collective = metric->window == EACH_RANK};
 }
 
 static void run_traffic(void *work, long rounds)
@@ -154,6 +155,9 @@ static void run_traffic(void *work, long rounds)
         traffic->stamp++;
         traffic->round(traffic);
     }
+    /* Rank 0 keeps the time, and in some collectives it can run far ahead. */
+    if (traffic->is_collective)
+        MPI_Barrier(MPI_COMM_WORLD);
     traffic->timed_seconds /= rounds;
 }
 

@@ -13,7 +13,7 @@ static int rank, ranks, peer;
 
 struct traffic {
     void (*round)(struct traffic *);
-    bool touch;
+    bool touch, is_collective;
     int size;
     int window;
     size_t stride; /* From one message's buffer to the next; 0 when they share one. */

@@ -73,6 +73,13 @@ impl Bytes {
         }
     }
 
+    /// Likewise, past the caches. The two lie apart.
+    pub(super) fn stream_from(self, from: Self) {
+        assert!(self.len() == from.len());
+        // SAFETY: both are valid, and equally long.
+        unsafe { sys::stream(from.start(), self.start(), self.len()) };
+    }
+
     /// Becomes `left` combined with `right`, which it may be.
     #[inline(always)]
     pub(super) fn combine(self, left: Self, right: Self, operator: &dyn Operator) {

@@ -10,6 +10,7 @@ use super::Result;
 use super::bytes::{Bytes, Scratch, Spare};
 use super::call::Signature;
 use super::messages::{Arrived, Messages};
+use super::shared::{Room, Shared};
 use super::sharing::Boards;
 use super::slots::Slots;
 use crate::Error;
@@ -20,26 +21,6 @@ pub(super) const PIECE: usize = 64 << 10;
 
 /// A wait looks for failures at one poll in so many.
 const POLLS_PER_CHECK: u32 = 256;
-
-/// A group's slots on this host.
-pub(super) struct Shared {
-    pub(super) slots: Slots<Boards>,
-    /// The members' ranks, ascending.
-    pub(super) ranks: Vec<u32>,
-}
-
-impl Shared {
-    #[inline]
-    pub(super) fn wake_sleepers(&self, messages: &dyn Messages) {
-        self.slots.take_sleepers().for_each(|member| messages.wake(self.ranks[member]));
-    }
-
-    #[inline(always)]
-    fn member(&self, rank: u32) -> Option<usize> {
-        let is_at_own_index = self.ranks.get(rank as usize) == Some(&rank);
-        if is_at_own_index { Some(rank as usize) } else { self.ranks.binary_search(&rank).ok() }
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Pending {
@@ -137,7 +118,7 @@ impl<'a> Exchange<'a> {
             }
         }
         if has_member {
-            self.post(bytes.len(), |item| item.copy_from(bytes)).await?;
+            self.post(bytes.len(), |room| room.write(0, bytes)).await?;
         }
         Ok(())
     }
@@ -151,7 +132,7 @@ impl<'a> Exchange<'a> {
     ) -> Result<Bytes> {
         let is_member = |reader| self.member(reader, bytes.len()).is_some();
         if readers.clone().chain([self.rank]).all(is_member) {
-            return self.post(bytes.len(), |item| item.copy_from(bytes)).await;
+            return self.post(bytes.len(), |room| room.write(0, bytes)).await;
         }
         let copy = self.spare(Spare::Own, bytes.len())?;
         copy.copy_from(bytes);
@@ -179,9 +160,7 @@ impl<'a> Exchange<'a> {
             }
             self.send(reader, bytes)?;
         }
-        let write = |item: Bytes| {
-            parts.for_each(|(_, at, bytes)| item.part(at..at + bytes.len()).copy_from(bytes));
-        };
+        let write = |room: Room| parts.for_each(|(_, offset, bytes)| room.write(offset, bytes));
         if has_member {
             self.post(len, write).await?;
         }
@@ -189,7 +168,7 @@ impl<'a> Exchange<'a> {
     }
 
     #[inline(always)]
-    async fn post(&mut self, len: usize, write: impl FnOnce(Bytes)) -> Result<Bytes> {
+    async fn post(&mut self, len: usize, write: impl FnOnce(Room)) -> Result<Bytes> {
         if let Some(item) = self.slots().posted() {
             self.has_news = true;
             return Ok(item.into());
@@ -198,9 +177,8 @@ impl<'a> Exchange<'a> {
         if self.slots().laggard().is_some() {
             self.wait_for_member(|slots| slots.laggard().map_or(Ok(()), Err)).await?;
         }
-        let signature = self.signature.0;
         self.has_news = true;
-        Ok(self.slots().post(len, signature, |item| write(item.into())).into())
+        Ok(self.shared.as_mut().expect("a member has slots").post(len, self.signature, write))
     }
 
     /// Waits for a part of `rank`'s item. It lasts until the round ends, or `spare` is used again.

@@ -12,6 +12,7 @@ mod exchange;
 mod layout;
 mod messages;
 mod schedule;
+mod shared;
 mod sharing;
 mod short;
 mod site;

@@ -14,13 +14,13 @@ use super::algorithms::{Members, all_to_all, broadcast, gather, scan, sliced, tr
 use super::bytes::Bytes;
 use super::call::{Blocks, Collective, Operator};
 use super::commons::Commons;
-use super::exchange::{Exchange, PIECE, Shared};
+use super::exchange::{Exchange, PIECE};
 use super::layout::{Layout, RADIX};
 use super::messages::Messages;
+use super::shared::Shared;
 use super::sharing;
 use super::short::Round;
 use super::site::Site;
-use super::slots::Slots;
 use crate::Error;
 
 /// Slots take as long to set up as some hundred short collectives, so a group gets them at this call.
@@ -109,10 +109,10 @@ impl Scheduler {
         let (rank, size) = (*rank, *size);
         let is_flat = shared.ranks.len() == size as usize && size as usize <= RADIX;
         (is_flat && call.is_valid(rank, size)).then_some(())?;
-        let (slots, signature) = (&mut shared.slots, call.signature(fingerprint));
+        let signature = call.signature(fingerprint);
         let mut round =
-            Round { slots, rank: rank as usize, size: size as usize, signature, patience };
-        let result = round.run(call, sliced_from(size == 2))?;
+            Round { shared, rank: rank as usize, size: size as usize, signature, patience };
+        let result = round.run(call, sliced_from(true, size))?;
         if *has_sleepers {
             shared.wake_sleepers(messages);
         }
@@ -185,8 +185,7 @@ impl Plan {
             {
                 match sharing::agree(exchange, &ranks, self.commons.permit()).await? {
                     Some(boards) => {
-                        *exchange.shared =
-                            Some(Shared { slots: Slots::new(boards, own), ranks }.into());
+                        *exchange.shared = Some(Shared::new(boards, ranks, own).into());
                     }
                     None => self.slots_due = self.calls.max(CALLS_BEFORE_SLOTS) * BACKOFF,
                 }
@@ -309,11 +308,15 @@ fn waits_for_all(call: &Collective<'_>) -> bool {
     }
 }
 
-/// From this length, an all-reduce pays for a further round to share the combining out. A pair of ranks
-/// on one host would move as many bytes.
+/// From this length, an all-reduce pays for further steps that share the combining out.
 #[inline(always)]
-fn sliced_from(is_pair: bool) -> usize {
-    if is_pair { usize::MAX } else { 8 << 10 }
+fn sliced_from(is_one_host: bool, size: u32) -> usize {
+    match (is_one_host, size) {
+        // Each would move as many bytes.
+        (true, 2) => usize::MAX,
+        (true, _) => 8 << 10,
+        (false, _) => PIECE + 1,
+    }
 }
 
 /// For a layout of one host.
@@ -329,7 +332,7 @@ async fn all_reduce(
     buffers: (Bytes, Bytes),
     operator: &dyn Operator,
 ) -> Result<()> {
-    if buffers.0.len() >= sliced_from(layout.is_one_host() && exchange.size == 2) {
+    if buffers.0.len() >= sliced_from(layout.is_one_host(), exchange.size) {
         sliced::reduce(exchange, (layout, None), buffers, operator).await
     } else if layout.is_flat() {
         let (members, round) = (everyone(layout, exchange.rank), exchange.round());

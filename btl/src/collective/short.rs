@@ -8,12 +8,11 @@ use super::bytes::Bytes;
 use super::call::{Collective, Operator, Signature};
 use super::exchange::PIECE;
 use super::layout::RADIX;
-use super::sharing::Boards;
-use super::slots::Slots;
+use super::shared::{Room, Shared};
 
 /// One rank's round. The members are all the ranks.
 pub(super) struct Round<'a> {
-    pub(super) slots: &'a mut Slots<Boards>,
+    pub(super) shared: &'a mut Shared,
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) signature: Signature,
@@ -34,13 +33,13 @@ impl Round<'_> {
             Collective::Broadcast { buffer, root } if buffer.len() < PIECE => {
                 let buffer = Bytes::from(buffer);
                 match root == own {
-                    true => _ = self.post(buffer.len(), |item| item.copy_from(buffer))?,
+                    true => _ = self.post(buffer.len(), |room| room.write(0, buffer))?,
                     false => buffer.copy_from(self.await_item(root as usize, buffer.len())?),
                 }
                 result = buffer.len();
             }
             Collective::Reduce { input, root, .. } if root != own => {
-                self.post(input.len(), |item| item.copy_from(input.into()))?;
+                self.post(input.len(), |room| room.write(0, input.into()))?;
             }
             Collective::Reduce { input, output, operator, .. }
                 if !Bytes::from(input).is(output.into()) && input.len() <= PIECE =>
@@ -50,7 +49,7 @@ impl Round<'_> {
                 self.fold(&items, output.into(), operator);
             }
             Collective::AllReduce { input, output, operator } if input.len() < sliced_from => {
-                let copy = self.post(input.len(), |item| item.copy_from(input.into()))?;
+                let copy = self.post(input.len(), |room| room.write(0, input.into()))?;
                 let mut items = self.await_others(input.len())?;
                 let is_in_place = Bytes::from(input).is(output.into());
                 items[self.rank] = if is_in_place { copy } else { input.into() };
@@ -58,27 +57,28 @@ impl Round<'_> {
             }
             Collective::AllGather { input, output } => {
                 let each = output.each()?;
-                self.post(each, |item| item.copy_from(input.into()))?;
+                self.post(each, |room| room.write(0, input.into()))?;
                 output.of(own).copy_from(input.into());
                 let items = self.await_others(each)?;
                 self.others().for_each(|it| output.of(it as u32).copy_from(items[it]));
             }
             Collective::AllToAll { input, output } => {
                 let (each, rank, others) = (input.each()?, self.rank, self.others());
-                let part =
-                    |item: Bytes, writer, reader| item.piece(Cut::place(writer, reader), each);
                 let len = each.checked_mul(self.size - 1)?;
-                self.post(len, |item| {
-                    others.for_each(|it| part(item, rank, it).copy_from(input.of(it as u32)));
+                self.post(len, |room| {
+                    others.for_each(|it| {
+                        room.write(Cut::place(rank, it) * each, input.of(it as u32))
+                    });
                 })?;
                 output.of(own).copy_from(input.of(own));
                 let items = self.await_others(len)?;
-                self.others()
-                    .for_each(|it| output.of(it as u32).copy_from(part(items[it], it, rank)));
+                self.others().for_each(|it| {
+                    output.of(it as u32).copy_from(items[it].piece(Cut::place(it, rank), each))
+                });
             }
             _ => return None,
         }
-        self.slots.end_round();
+        self.shared.slots.end_round();
         Some(result)
     }
 
@@ -89,17 +89,17 @@ impl Round<'_> {
     }
 
     #[inline(always)]
-    fn post(&mut self, len: usize, write: impl FnOnce(Bytes)) -> Option<Bytes> {
+    fn post(&mut self, len: usize, write: impl FnOnce(Room)) -> Option<Bytes> {
         (len <= PIECE).then_some(())?;
-        self.slots.reserve(len);
-        self.slots.laggard().is_none().then_some(())?;
-        Some(self.slots.post(len, self.signature.0, |item| write(item.into())).into())
+        self.shared.slots.reserve(len);
+        self.shared.slots.laggard().is_none().then_some(())?;
+        Some(self.shared.post(len, self.signature, write))
     }
 
     #[inline(always)]
     fn await_item(&mut self, member: usize, len: usize) -> Option<Bytes> {
         loop {
-            if let Some(item) = self.slots.item(member) {
+            if let Some(item) = self.shared.slots.item(member) {
                 let bytes =
                     item.bytes.filter(|it| it.len() == len && item.signature == self.signature.0);
                 return bytes.map(Bytes::from);
@@ -116,7 +116,7 @@ impl Round<'_> {
         for member in self.others() {
             items[member] = self.await_item(member, len)?;
         }
-        self.slots.note_all_began(self.slots.round());
+        self.shared.slots.note_all_began(self.shared.slots.round());
         Some(items)
     }
 

@@ -139,11 +139,16 @@ where
         if self.finished >= self.needed { None } else { self.scan() }
     }
 
-    fn scan(&mut self) -> Option<usize> {
+    /// The last round that a member has finished.
+    pub(super) fn finished_by(&self, member: usize) -> u64 {
         // Acquire: pairs with the store in `end_round`, so the member's reads are over.
-        let finished = |it: &Board<SLOTS, DATA>| it.status.finished.load(Ordering::Acquire);
+        self.boards[member].status.finished.load(Ordering::Acquire)
+    }
+
+    fn scan(&mut self) -> Option<usize> {
         let mut least = if self.scanned == 0 { self.round } else { self.needed };
-        while let Some(finished) = self.boards.get(self.scanned).map(finished) {
+        while self.scanned < self.boards.len() {
+            let finished = self.finished_by(self.scanned);
             if finished < self.needed {
                 return Some(self.scanned);
             }
@@ -215,7 +220,7 @@ where
 
     #[inline(always)]
     pub(super) fn end_round(&mut self) {
-        // Release: pairs with the load in `scan`.
+        // Release: pairs with the load in `finished_by`.
         self.boards[self.own].status.finished.store(self.round, Ordering::Release);
         self.round += 1;
         self.index = if self.index + 1 < SLOTS { self.index + 1 } else { 0 };

@@ -12,7 +12,7 @@ const BY_VECTORS_AGAIN: usize = 512 << 10;
 
 /// On AMD's Zen 3 and 4, `rep movsb` can be several times slower than vector moves. On Zen 5 it is faster.
 #[cfg(target_arch = "x86_64")]
-fn has_slow_string_moves() -> bool {
+pub(crate) fn has_slow_string_moves() -> bool {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     // Relaxed: every thread finds the same. A lock could be left held in a forked child.
@@ -27,7 +27,7 @@ fn has_slow_string_moves() -> bool {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn has_slow_string_moves() -> bool {
+pub(crate) fn has_slow_string_moves() -> bool {
     false
 }
 
@@ -78,6 +78,54 @@ unsafe fn copy_long(
         offset += step;
     }
 }
+
+/// Like [`copy`], for ranges that lie apart, but past the caches if this processor gains from that.
+///
+/// AMD's cores come in groups that each have their own last-level cache. Taking lines from another
+/// group and handing them back is several times slower than going through memory. Within a group the
+/// caches win.
+///
+/// # Safety
+/// As for [`copy`].
+#[cfg(target_arch = "x86_64")]
+pub(crate) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    const LINE: usize = 64;
+    // SAFETY: the caller's promise. The three parts make up the length, and the middle one is whole
+    // lines. The fence orders the streamed lines before a later release store.
+    unsafe {
+        // Only AMD's processors have this extension.
+        if !is_x86_feature_detected!("sse4a") {
+            return copy(from, to, len);
+        }
+        let start = to.align_offset(LINE).min(len);
+        let end = start + (len - start) / LINE * LINE;
+        copy(from, to, start);
+        copy(from.add(end), to.add(end), len - end);
+        // Assembly, since the source may lie in a window that peers are changing.
+        asm!(
+            "jmp 3f",
+            "2:",
+            ".irp part, 0, 16, 32, 48",
+            "movdqu {word}, [{from} + {offset} + \\part]",
+            "movntdq [{to} + {offset} + \\part], {word}",
+            ".endr",
+            "add {offset}, 64",
+            "3:",
+            "cmp {offset}, {end}",
+            "jb 2b",
+            "sfence",
+            from = in(reg) from,
+            to = in(reg) to,
+            end = in(reg) end,
+            offset = inout(reg) start => _,
+            word = out(xmm_reg) _,
+            options(nostack),
+        );
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) use copy as stream;
 
 /// Copies between one and two `T`s' worth of bytes as two words that may overlap.
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! The kernel and the processor: waiting, forks, mappings and copies.
 
 mod copy;
+mod distance;
 mod events;
 mod file_handle;
 pub(crate) mod fork;
@@ -13,7 +14,8 @@ pub(crate) mod valgrind;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-pub(crate) use self::copy::{copy, prefetch, prefetch_for_write};
+pub(crate) use self::copy::{copy, has_slow_string_moves, prefetch, prefetch_for_write, stream};
+pub(crate) use self::distance::Distance;
 pub(crate) use self::events::{Doorbell, Poller, wait_readable};
 pub(crate) use self::file_handle::FileHandle;
 pub(crate) use self::shared::{Shareable, Shared};

@@ -9,7 +9,6 @@ mod burst;
 mod cma;
 mod copies;
 mod copy_backoff;
-mod distance;
 mod inbound;
 mod link;
 #[cfg(test)]

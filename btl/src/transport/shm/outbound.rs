@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::copy_backoff::CopyBackoff;
-use super::distance::Distance;
 use super::node::{Memory, Node, Opened, SocketName};
 use super::reach::Reach;
 use super::ring::{Cursor, Header, INLINE, Writer};
@@ -11,7 +10,7 @@ use super::segment::{Ring, Segment, inbox_of};
 use super::writers::{Entry, Grant, Identity, MAX_WRITERS};
 use super::{SWITCH, Shm, streaming};
 use crate::memory::{arena, heap};
-use crate::sys::Shared;
+use crate::sys::{Distance, Shared};
 use crate::transport::Outgoing;
 use crate::{DeviceName, Error, Peer, Result};
 

@@ -61,8 +61,6 @@ collectives! {
         mca_coll_base_module_reduce_scatter_fn_t, coll_reduce_scatter, coll_reduce_scatter_module;
     reduce_scatter_block in reductions: mca_coll_base_module_reduce_scatter_block_fn_t,
         coll_reduce_scatter_block, coll_reduce_scatter_block_module;
-    scan in reductions: mca_coll_base_module_scan_fn_t, coll_scan, coll_scan_module;
-    exscan in reductions: mca_coll_base_module_exscan_fn_t, coll_exscan, coll_exscan_module;
 }
 
 /// Makes the call on the module below.

@@ -14,6 +14,9 @@ use crate::opal::*;
 /// Up to this length for each rank, the PML copies GPU memory through the host too.
 const LONGEST_STAGED: usize = 64 << 10;
 
+/// Beyond this length for each rank, an all-to-all across hosts is a message for each pair in any module.
+const LONGEST_BY_HOSTS: usize = 1 << 10;
+
 /// Whether any rank's `len` bytes may lie on a GPU, and had better go straight from there.
 #[inline(always)]
 fn may_go_between_gpus(len: usize) -> bool {
@@ -156,7 +159,8 @@ pub(super) unsafe extern "C" fn alltoall(
     unsafe {
         let module = Module::of(comm);
         let (all, each) = blocks(module, (to, to_count, to_type));
-        if each == 0 || may_go_between_gpus(each) {
+        let is_pairwise = each > LONGEST_BY_HOSTS && module.hosts().is_some_and(|hosts| hosts > 1);
+        if each == 0 || is_pairwise || may_go_between_gpus(each) {
             return hand_down!(
                 module.alltoall(from, from_count, from_type, to, to_count, to_type, comm)
             );

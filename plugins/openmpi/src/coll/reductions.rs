@@ -84,51 +84,6 @@ pub(super) unsafe extern "C" fn reduce(
     }
 }
 
-pub(super) unsafe extern "C" fn scan(
-    from: *const c_void,
-    to: *mut c_void,
-    count: c_int,
-    datatype: *mut ompi_datatype_t,
-    op: *mut ompi_op_t,
-    comm: *mut ompi_communicator_t,
-    _: *mut mca_coll_base_module_t,
-) -> c_int {
-    // SAFETY: this is Open MPI's call.
-    unsafe {
-        let module = Module::of(comm);
-        let Some(operator) = &Op::new(op, datatype, comm) else {
-            return hand_down!(module.scan(from, to, count, datatype, op, comm));
-        };
-        let call = |input, output| Collective::Scan { input, output, operator, is_inclusive: true };
-        deliver(run(module, (from, Some(to)), (count, datatype), call))
-    }
-}
-
-pub(super) unsafe extern "C" fn exscan(
-    from: *const c_void,
-    to: *mut c_void,
-    count: c_int,
-    datatype: *mut ompi_datatype_t,
-    op: *mut ompi_op_t,
-    comm: *mut ompi_communicator_t,
-    _: *mut mca_coll_base_module_t,
-) -> c_int {
-    // SAFETY: this is Open MPI's call.
-    unsafe {
-        let module = Module::of(comm);
-        let Some(operator) = &Op::new(op, datatype, comm) else {
-            return hand_down!(module.exscan(from, to, count, datatype, op, comm));
-        };
-        let buffers = match module.communicator.rank {
-            0 => (if from == IN_PLACE { to.cast_const() } else { from }, None),
-            _ => (from, Some(to)),
-        };
-        let call =
-            |input, output| Collective::Scan { input, output, operator, is_inclusive: false };
-        deliver(run(module, buffers, (count, datatype), call))
-    }
-}
-
 pub(super) unsafe extern "C" fn reduce_scatter(
     from: *const c_void,
     to: *mut c_void,

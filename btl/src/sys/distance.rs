@@ -1,4 +1,4 @@
-//! How far away a ring's reader is, by the time that one of its cache lines takes to come over.
+//! How far away a reader of shared memory is, by the time that one of its cache lines takes to come over.
 //!
 //! The topology cannot say: unbound ranks move, and so do the cores of a virtual machine.
 
@@ -12,20 +12,20 @@ const CONVINCING: u8 = 3;
 
 /// Far until shown otherwise, since that mistake costs less.
 #[derive(Default)]
-pub(super) struct Distance {
+pub(crate) struct Distance {
     is_near: bool,
     doubts: u8,
 }
 
 impl Distance {
     #[inline(always)]
-    pub(super) fn is_near(&self) -> bool {
+    pub(crate) fn is_near(&self) -> bool {
         self.is_near
     }
 
     /// Times `fetch`, which loads a word of the reader's and says whether it had changed.
     #[inline(never)]
-    pub(super) fn measure(&mut self, fetch: impl FnOnce() -> bool) {
+    pub(crate) fn measure(&mut self, fetch: impl FnOnce() -> bool) {
         let start = Instant::now();
         let came_over = fetch();
         let end = Instant::now();
