@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "growth.h"
 #include "job.h"
@@ -101,7 +102,7 @@ static void root_runs_ahead(void)
     }
 }
 
-/* Counts that differ, as Open MPI lets them. */
+/* Counts that differ, and buffers that do not, as Open MPI lets them. */
 static void loose_counts(void)
 {
     MPI_Comm comm = duplicate(WARM);
@@ -113,6 +114,11 @@ static void loose_counts(void)
     CHECK(class == (rank == ranks - 1 ? MPI_ERR_TRUNCATE : 0), "the class is %d", class);
     CHECK(!MPI_Allgather(&rank, 1, MPI_INT, all, 2, MPI_INT, comm), "longer blocks were refused");
     CHECK(all[1][0] == 1, "the all-gather gave %d", all[1][0]);
+
+    char *twice = memset(allocate(ranks * MIB), rank, MIB);
+    MPI_Allgather(twice, MIB, MPI_BYTE, twice, MIB, MPI_BYTE, duplicate(0));
+    for (int i = 0; i < ranks * MIB; i++)
+        CHECK(twice[i] == i / MIB, "byte %d of a buffer that was given twice is wrong", i);
 }
 
 /* Rank 0 is needed for messages and a nonblocking collective while it waits in a barrier. */
@@ -131,6 +137,37 @@ static void progress(void)
     MPI_Barrier(comm);
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
     CHECK(sum == ranks, "the sum is %d", sum);
+}
+
+/* Rank 0 comes last to each all-reduce, and the others' nonblocking barrier needs it all the same. */
+static void latecomer(void)
+{
+    MPI_Comm comm = duplicate(WARM);
+    MPI_Request request;
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    for (int is_over = 0; !is_over;) {
+        if (rank == 0)
+            usleep(2000);
+        if (rank == 1)
+            MPI_Test(&request, &is_over, MPI_STATUS_IGNORE);
+        MPI_Allreduce(MPI_IN_PLACE, &is_over, 1, MPI_INT, MPI_MAX, comm);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* A mismatch fails both ranks, and not the next communicator with the same context. */
+static void mismatch(void)
+{
+    MPI_Comm comm = duplicate(WARM);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    int words[2] = {0};
+    if (rank == 0)
+        usleep(100000);
+    CHECK(MPI_Allreduce(MPI_IN_PLACE, words, rank ? 1 : 2, MPI_INT, MPI_SUM, comm), "it succeeded");
+    MPI_Comm_free(&comm);
+    comm = duplicate(0);
+    usleep(100000 * rank);
+    MPI_Barrier(comm);
 }
 
 static void *sum_repeatedly(void *comm)
@@ -193,7 +230,8 @@ int main(int argc, char **argv)
     } CASES[] = {
         {"operations", operations}, {"same-bits", same_bits}, {"root-runs-ahead", root_runs_ahead},
         {"loose-counts", loose_counts}, {"progress", progress}, {"threads", threads},
-        {"many-communicators", many_communicators}, {"death", death},
+        {"many-communicators", many_communicators}, {"death", death}, {"latecomer", latecomer},
+        {"mismatch", mismatch},
     };
     CHECK(argc == 2, "name a case");
     rank = join_job(strcmp(argv[1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE);

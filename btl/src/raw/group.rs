@@ -1,6 +1,6 @@
 //! Ranks that run collectives together, over the devices of their runtime.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::fmt;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -41,6 +41,8 @@ pub struct Group {
     scheduler: Scheduler,
     own: Envelope,
     size: u32,
+    /// What another rank has said of its failure. It says so once.
+    told: OnceCell<Failure>,
 }
 
 impl Group {
@@ -51,7 +53,8 @@ impl Group {
     pub fn new(engine: &Engine, context: u32, rank: u32, size: u32) -> Self {
         assert!(rank < size, "a group of {size} has no rank {rank}");
         let scheduler = Scheduler::new(rank, size, engine.process().commons.clone());
-        Self { scheduler, own: Envelope { context, source: rank, tag: DATA }, size }
+        let own = Envelope { context, source: rank, tag: DATA };
+        Self { scheduler, own, size, told: OnceCell::new() }
     }
 
     /// Has it ask for shared slots at the first chance, and not once it has been used for a while. All
@@ -94,9 +97,9 @@ impl Group {
         call: &Collective<'_>,
         fingerprint: u32,
     ) -> Result<usize> {
-        let messages = self.messages(runtime);
+        let (scheduler, messages) = self.parts(runtime);
         // SAFETY: the caller's promise.
-        unsafe { self.scheduler.run(&messages, call, fingerprint) }.await.map_err(|error| *error)
+        unsafe { scheduler.run(&messages, call, fingerprint) }.await.map_err(|error| *error)
     }
 
     /// Runs a short collective among a few ranks of one host at once, in the usual case. It looks at
@@ -112,14 +115,17 @@ impl Group {
         (call, fingerprint): (&Collective<'_>, u32),
         patience: u32,
     ) -> Option<usize> {
-        let messages = self.messages(runtime);
+        let (scheduler, messages) = self.parts(runtime);
         // SAFETY: the caller's promise.
-        unsafe { self.scheduler.try_run(&messages, (call, fingerprint), patience) }
+        unsafe { scheduler.try_run(&messages, (call, fingerprint), patience) }
     }
 
     #[inline(always)]
-    fn messages<'a, R>(&self, runtime: &'a R) -> OnDevice<'a, R> {
-        OnDevice { runtime, own: self.own, size: self.size, was_told: Cell::new(false) }
+    fn parts<'a, R>(&'a mut self, runtime: &'a R) -> (&'a mut Scheduler, OnDevice<'a, R>) {
+        (
+            &mut self.scheduler,
+            OnDevice { runtime, own: self.own, size: self.size, told: &self.told },
+        )
     }
 }
 
@@ -160,7 +166,7 @@ struct OnDevice<'a, R> {
     runtime: &'a R,
     own: Envelope,
     size: u32,
-    was_told: Cell<bool>,
+    told: &'a OnceCell<Failure>,
 }
 
 impl<R: Runtime> Messages for OnDevice<'_, R> {
@@ -204,20 +210,19 @@ impl<R: Runtime> Messages for OnDevice<'_, R> {
             let mut state = device.state();
             peer.iter().for_each(|&peer| state.messenger.watch_peer(peer));
             state.progress_without_receiving();
-            // First, since the awaited rank may have left because of it.
-            if let Some(failure) = state.take_note(failures, |it| Failure::read_from_bytes(it).ok())
-            {
-                self.was_told.set(true);
+            if let Some(note) = state.take_note(failures, |it| Failure::read_from_bytes(it).ok()) {
                 let malformed = || Error::Malformed("message of a collective".into());
-                return Err(failure.map_or_else(malformed, |failure| failure.to_error()));
+                _ = self.told.set(note.ok_or_else(malformed)?);
             }
+            // First, since the awaited rank may have left because of it.
+            self.told.get().map_or(Ok(()), |failure| Err(failure.to_error()))?;
             state.messenger.peers[peer?].check()
         })
     }
 
     fn give_up(&self, why: &Error) {
         let (cause, device) = match *why {
-            _ if self.was_told.get() => return,
+            _ if self.told.get().is_some() => return,
             Error::PeerLost { peer, .. } | Error::Unreachable { peer, .. } => (LOST, peer),
             Error::PeerLeft { peer } => (LEFT, peer),
             _ => (OWN_ERROR, self.runtime.with_device(|device| device.name())),

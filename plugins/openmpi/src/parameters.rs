@@ -70,14 +70,27 @@ pub(crate) fn choice_for(project: &CStr, framework: &CStr) -> String {
     .unwrap_or_default()
 }
 
-/// False too if this Open MPI has no such switch.
-pub(crate) fn is_true(project: &CStr, framework: &CStr, name: &CStr) -> bool {
-    // SAFETY: it only reads the names, and a switch is stored as a `bool`.
+/// What the user has given for one of Open MPI's variables, if this Open MPI has it.
+///
+/// # Safety
+/// Open MPI must store it as a `T`.
+pub(crate) unsafe fn given_for<T: Copy>(
+    project: &CStr,
+    framework: &CStr,
+    name: &CStr,
+) -> Option<T> {
+    // SAFETY: it only reads the names. The rest is the caller's promise.
     unsafe {
         let index =
             mca_base_var_find(project.as_ptr(), framework.as_ptr(), ptr::null(), name.as_ptr());
-        given::<bool>(index).is_some_and(|storage| *storage)
+        given::<T>(index).map(|storage| *storage)
     }
+}
+
+/// False too if this Open MPI has no such switch.
+pub(crate) fn is_true(project: &CStr, framework: &CStr, name: &CStr) -> bool {
+    // SAFETY: a switch is stored as a `bool`.
+    unsafe { given_for(project, framework, name) }.unwrap_or(false)
 }
 
 fn given_value(index: c_int) -> Option<String> {

@@ -63,6 +63,9 @@ fn what_programs_count_on_holds() {
     for case in ["operations", "root-runs-ahead", "loose-counts", "progress", "threads"] {
         habit(case, 3).into_iter().for_each(assert_ran_on_slots);
     }
+    for (case, ranks) in [("latecomer", 4), ("mismatch", 2)] {
+        habit(case, ranks).into_iter().for_each(assert_ran_on_slots);
+    }
 }
 
 #[test]
@@ -100,9 +103,9 @@ fn it_stands_back_above_another_pml_and_for_a_users_choice() {
     let Some(job) = habit("progress", 2) else { return };
     assert_eq!(calls(&job.clone().pml("ob1").run()), None);
     assert_eq!(calls(&job.clone().mca("coll", "^bytelane").run()), None);
-    let outcome = job.mca("coll_tuned_use_dynamic_rules", "1").run();
-    assert!(
-        outcome.assert_success().stderr.contains("of rank 0 declined: `coll_tuned"),
-        "{outcome}"
-    );
+    for (name, value) in [("coll_tuned_use_dynamic_rules", "1"), ("coll_han_priority", "35")] {
+        let outcome = job.clone().mca(name, value).run();
+        let verdict = format!("of rank 0 declined: `{name}`");
+        assert!(outcome.assert_success().stderr.contains(&verdict), "{outcome}");
+    }
 }

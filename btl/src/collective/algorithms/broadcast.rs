@@ -67,7 +67,8 @@ pub(in super::super) async fn broadcast(
         (_, Some((parent, _))) => exchange.receive_any(*parent, buffer).await?,
         _ => buffer.len(),
     };
-    if len >= PIECE {
+    let has_children = hosts[0].is_some() || !role.led.is_empty();
+    if len >= PIECE || len > buffer.len() && has_children {
         return Err(exchange.mismatch(root));
     }
     let bytes = buffer.piece(0, len);

@@ -44,6 +44,11 @@ static OBSTACLE: LazyLock<Result<(), String>> = LazyLock::new(|| {
     if parameters::is_true(c"ompi", c"coll", c"tuned_use_dynamic_rules") {
         return Err("`coll_tuned_use_dynamic_rules` asks for tuned's algorithms".into());
     }
+    // In Open MPI 4.1, han passes on a call through the communicator's table, which would lead back here.
+    // SAFETY: a priority is an `int`.
+    if unsafe { parameters::given_for::<c_int>(c"ompi", c"coll", c"han_priority") } > Some(0) {
+        return Err("`coll_han_priority` asks for han's algorithms".into());
+    }
     version::check_for_coll()
 });
 

@@ -24,6 +24,9 @@ const LOOKS_BEFORE_POLLING: u32 = 128;
 /// One poll in so many is Open MPI's own, which serves messages, windows and other collectives.
 const POLLS_PER_PROGRESS: u32 = 128;
 
+/// So is one for so many calls, since a rank that always comes last never waits.
+const CALLS_PER_PROGRESS: u64 = 128;
+
 /// Of the communicators that have been freed, for the report. Relaxed: they only count.
 pub(super) static CALLS: AtomicU64 = AtomicU64::new(0);
 pub(super) static CALLS_ON_SLOTS: AtomicU64 = AtomicU64::new(0);
@@ -169,8 +172,11 @@ impl<'a> Module<'a> {
         let state = unsafe { &mut *self.collectives.state.get() };
         state.calls += 1;
         state.calls_on_slots += u64::from(state.group.has_slots());
-        // SAFETY: the caller's promise, and the flag is a plain one.
+        // SAFETY: the caller's promise, no lane is locked, and the flag is a plain one.
         unsafe {
+            if state.calls.is_multiple_of(CALLS_PER_PROGRESS) {
+                opal_progress();
+            }
             let patience = if opal_progress_yield_when_idle { 0 } else { LOOKS_BEFORE_POLLING };
             let result = state.group.try_run(self.communicator, (call, 0), patience);
             result.map_or_else(|| self.run_slowly(&mut state.group, &black_box(*call)), Ok)

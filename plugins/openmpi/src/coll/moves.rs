@@ -92,7 +92,12 @@ pub(super) unsafe extern "C" fn allgather(
                 || Staged::input_of(Buffer::new(from, from_count as usize, from_type), each);
             let staged = (from != IN_PLACE).then(stage).transpose()?;
             let start = module.communicator.rank as usize * each;
-            let input = staged.as_ref().map_or(output.part(start..start + each), |it| it.bytes);
+            let own = output.part(start..start + each);
+            let mut input = staged.as_ref().map_or(own, |it| it.bytes);
+            // MPI forbids it, but programs do give one buffer twice.
+            if from == to {
+                own.cast::<u8>().copy_from(std::mem::replace(&mut input, own).cast(), each);
+            }
             module
                 .run(&Collective::AllGather { input, output: Blocks::equal(output.bytes, each) })?;
             output.deliver();

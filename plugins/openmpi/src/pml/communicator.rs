@@ -1,6 +1,7 @@
 //! A communicator: its context, its lane, and the way to each of its ranks.
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use bytelane::modex::ProcessName;
@@ -32,6 +33,12 @@ pub(crate) struct Communicator {
 }
 
 impl Communicator {
+    fn discard_unexpected(&self) {
+        if runtime().engine.is_open(self.lane_index() as u16) {
+            self.lane().lock().device.discard_unexpected(Some(self.context));
+        }
+    }
+
     /// # Safety
     /// `comm` must have been [`add`]ed, and outlast `'a`.
     #[inline(always)]
@@ -113,7 +120,11 @@ unsafe fn name_in(mut group: *mut ompi_group_t, mut rank: c_int) -> ProcessName 
     }
 }
 
-/// Messages that come sooner wait in the engine, which needs no context set up.
+/// A communicator with one of these is added before a barrier, so any message that is there already was
+/// for the context's last owner.
+const REUSED_CONTEXTS: Range<u32> = 3..1 << 31;
+
+/// Messages for the world may come sooner. They wait in the engine, which needs no context set up.
 pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
     // SAFETY: Open MPI passes a communicator with its groups and id, which nothing else uses yet.
     unsafe {
@@ -127,6 +138,9 @@ pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
                 .map(|_| OnceLock::new())
                 .collect(),
         };
+        if REUSED_CONTEXTS.contains(&communicator.context) {
+            communicator.discard_unexpected();
+        }
         (*comm).c_pml_comm = Box::into_raw(Box::new(communicator)).cast();
     }
     OPAL_SUCCESS
@@ -137,8 +151,6 @@ pub(super) unsafe extern "C" fn delete(comm: *mut ompi_communicator_t) -> c_int 
     // SAFETY: Open MPI passes a communicator that was added, once nothing refers to it.
     let communicator: Box<Communicator> =
         unsafe { Box::from_raw(std::mem::take(&mut (*comm).c_pml_comm).cast()) };
-    if runtime().engine.is_open(communicator.lane_index() as u16) {
-        communicator.lane().lock().device.discard_unexpected(Some(communicator.context));
-    }
+    communicator.discard_unexpected();
     OPAL_SUCCESS
 }
