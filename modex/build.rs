@@ -26,7 +26,7 @@ fn bind_pmix() -> Result<(), Box<dyn std::error::Error>> {
     bindgen::builder()
         .header_contents("bindings.h", "#include <pmix.h>")
         .clang_args(includes.map(|dir| format!("-I{}", dir.display())))
-        .allowlist_function("PMIx_(Init|Finalize|Put|Commit|Fence_nb|Get_nb|Error_string)")
+        .allowlist_function("PMIx_(Init|Finalize|Abort|Put|Commit|Fence_nb|Get_nb|Error_string)")
         .allowlist_function("PMIx_Register_event_handler")
         .allowlist_var("PMIX_.*")
         .dynamic_library_name("Library")

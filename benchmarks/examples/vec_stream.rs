@@ -1,7 +1,10 @@
 //! An rsmpi program that streams plain `Vec`s. Its method, arguments and output are those of
 //! `mpi_bench.c`, for bandwidth alone.
 
-use std::time::{Duration, Instant};
+#[path = "common/timing.rs"]
+mod timing;
+
+use std::time::Instant;
 
 use clap::Parser;
 use mpi::datatype::DynBufferMut;
@@ -89,7 +92,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Both ranks return rank 0's time, so that they agree on how many rounds come next.
-    fn time_rounds(&mut self, rounds: u32) -> Duration {
+    fn time_rounds(&mut self, rounds: u32) -> f64 {
         self.world.barrier();
         let start = Instant::now();
         for _ in 0..rounds {
@@ -98,32 +101,16 @@ impl<'a> Stream<'a> {
         }
         let mut seconds = start.elapsed().as_secs_f64();
         self.world.process_at_rank(0).broadcast_into(&mut seconds);
-        Duration::from_secs_f64(seconds)
+        seconds
     }
 
-    fn messages_per_second(&mut self, time: Duration) -> f64 {
-        // The first round pays for connecting, and so says nothing about the pace.
-        self.time_rounds(1);
-        let mut rounds = 1;
-        let mut elapsed = self.time_rounds(rounds);
-        while elapsed < time / 4 {
-            rounds *= 2;
-            elapsed = self.time_rounds(rounds);
-        }
-        // An interruption during the warm-up makes the pace look slow, and the next run too short.
-        loop {
-            rounds = 1 + (f64::from(rounds) * time.div_duration_f64(elapsed)) as u32;
-            elapsed = self.time_rounds(rounds);
-            if elapsed >= time / 2 {
-                return f64::from(rounds) * self.window as f64 / elapsed.as_secs_f64();
-            }
-        }
+    fn messages_per_second(&mut self, time: f64) -> f64 {
+        self.window as f64 / timing::seconds_per_round(time, |rounds| self.time_rounds(rounds))
     }
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let options = Options::parse();
-    let time = Duration::try_from_secs_f64(options.time)?;
     let universe = mpi::initialize().expect("MPI is initialised only here");
     let world = universe.world();
     if world.size() != 2 {
@@ -131,7 +118,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     for size in options.sizes {
-        let rate = Stream::new(&world, size, options.touch).messages_per_second(time);
+        let rate = Stream::new(&world, size, options.touch).messages_per_second(options.time);
         if world.rank() == 0 {
             println!("bandwidth {size} {} GB/s", rate * size as f64 / 1e9);
         }

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Cma, Job, Outcome, TwoHosts, compile_c, workspace_root};
+use bytelane_tests::{
+    Btl, Cma, Job, Outcome, TwoHosts, cargo, compile_c, work_dir, workspace_root,
+};
 
 use crate::figure::Figure;
 
@@ -20,6 +22,17 @@ pub trait Contender {
 /// A rank of `program` on each host, with a core each. It brings its own transport.
 pub fn on_both(hosts: TwoHosts, program: &Path) -> Job {
     Job::on(Btl::Tcp, program).across(hosts).bind_to_cores().time_limit(TIME_LIMIT_PER_FIGURE)
+}
+
+/// One of this package's, optimised.
+pub fn build_example(name: &str) -> Result<PathBuf, String> {
+    let status = cargo()
+        .args(["build", "--quiet", "--release", "--package", "bytelane-benchmarks"])
+        .args(["--example", name])
+        .status()
+        .map_err(|error| format!("cannot start cargo: {error}"))?;
+    let program = work_dir().with_file_name("release/examples").join(name);
+    status.success().then_some(program).ok_or_else(|| format!("{name} did not build"))
 }
 
 /// What both contenders run under.
@@ -41,6 +54,9 @@ pub struct Conditions {
     /// --peers]
     #[arg(long, value_parser = parse_time)]
     pub time: Option<Duration>,
+    /// The peers run under rsmpi.
+    #[arg(skip)]
+    pub is_rsmpi: bool,
 }
 
 fn parse_time(text: &str) -> Result<Duration, String> {
@@ -85,12 +101,13 @@ pub struct OpenMpi {
     conditions: Conditions,
     hosts: Option<TwoHosts>,
     program: PathBuf,
+    api: Option<&'static str>,
 }
 
 impl OpenMpi {
     pub fn new(btl: Btl, conditions: Conditions) -> Self {
         let program = compile_c(&workspace_root().join("benchmarks/mpi_bench.c"));
-        Self { btl, conditions, hosts: None, program }
+        Self { btl, conditions, hosts: None, program, api: None }
     }
 
     /// Puts one rank on each host, if there are any.
@@ -101,6 +118,11 @@ impl OpenMpi {
     /// Replaces `mpi_bench.c` with a program that has the same arguments and output.
     pub fn running(self, program: PathBuf) -> Self {
         Self { program, ..self }
+    }
+
+    /// Has a program that can do without MPI use this of bytelane's APIs.
+    pub fn on_api(self, api: &'static str) -> Self {
+        Self { api: Some(api), ..self }
     }
 
     /// Any MPI program.
@@ -115,11 +137,12 @@ impl OpenMpi {
 
 impl Contender for OpenMpi {
     fn name(&self) -> &str {
-        self.btl.name()
+        self.api.unwrap_or(self.btl.name())
     }
 
     fn measure(&self, figures: &[Figure]) -> Result<Vec<f64>, String> {
         let job = self.job(&self.program).args(self.conditions.arguments(figures));
+        let job = job.args(self.api.map(|api| format!("--api={api}")));
         let outcome = job.time_limit(TIME_LIMIT_PER_FIGURE * figures.len() as u32).run();
         read_values(self.name(), &outcome, figures.len())
     }

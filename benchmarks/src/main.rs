@@ -14,6 +14,7 @@ mod native_contests;
 mod nccl;
 mod peers;
 mod rounds;
+mod rust_api;
 mod size;
 mod suite;
 mod table;
@@ -43,9 +44,10 @@ struct Options {
     /// power of two from 8 B to 4 MiB [default: the figures that have a target]
     #[arg(value_name = "METRIC[:SIZES]")]
     series: Vec<Series>,
-    /// How many times each contender runs; with --peers the default is 7
+    /// How many times each contender runs; with --peers or --rsmpi the default is 7
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..))]
     #[arg(visible_alias = "rounds", default_value_if("peers", "true", "7"))]
+    #[arg(default_value_if("rsmpi", "true", "7"))]
     pairs: u32,
     /// Put the ranks on two hosts (network namespaces), where the peer is Open MPI's tcp BTL
     #[arg(long, conflicts_with = "no_cma")]
@@ -64,6 +66,9 @@ struct Options {
     /// latency, bandwidth and two-way]
     #[arg(long, group = "mode", conflicts_with = "noise")]
     peers: bool,
+    /// Measure communicators against rsmpi on each Open MPI: a ping-pong, an all-reduce and the examples
+    #[arg(long, group = "mode", conflicts_with_all = ["series", "hosts", "noise", "Conditions"])]
+    rsmpi: bool,
     /// Measure the patterns of applications, at the sizes that have a target
     #[arg(long, conflicts_with = "series")]
     patterns: bool,
@@ -156,14 +161,17 @@ fn compare_nccl(pairs: u32) -> Result<(), String> {
 fn compare(options: Options) -> Result<(), String> {
     options.conditions.is_crowded().then(crowd::keep_to_two_cores).transpose()?;
     match options {
-        Options { peers: false, ref files, .. } if files.paths().next().is_some() => {
-            Err("--plot and --csv keep the results of --peers; add that".into())
+        Options { peers: false, rsmpi: false, ref files, .. } if files.paths().next().is_some() => {
+            Err("--plot and --csv keep the results of --peers and --rsmpi; add one".into())
         }
         Options { native: true, hosts: true, pairs, .. } => native_contests::on_two_hosts(pairs),
         Options { native: true, pairs, .. } => native_contests::on_one_host(pairs),
         Options { allocator: true, conditions, pairs, .. } => allocator::compare(conditions, pairs),
         Options { peers: true, conditions, hosts, pairs, ref files, .. } => {
             peers::compare(options.chosen_figures(), conditions, hosts, pairs, files)
+        }
+        Options { rsmpi: true, conditions, pairs, ref files, .. } => {
+            rust_api::compare(conditions, pairs, files)
         }
         Options { nccl: true, pairs, .. } => compare_nccl(pairs),
         Options { crowd: true, pairs, noise, .. } => crowd::compare([target::CROWD], pairs, noise),

@@ -90,6 +90,22 @@ pub const THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
 pub const MPI_THREADS_AGAINST_PROCESSES: &[(Figure, Target)] =
     &[(Figure::new(Latency, 8), Target::AtMost(1.2))];
 
+/// A typed, matched message to a plain one.
+pub const COMM_AGAINST_DEVICE: &[(Figure, Target)] =
+    &[(Figure::new(Latency, 8), Target::AtMost(1.15))];
+
+/// A program's size is that of each rank's keys, distances or strip.
+pub const AGAINST_RSMPI: [Figure; 8] = [
+    Figure::new(Latency, 8),
+    Figure::new(AllReduce, 8),
+    Figure::new(Sort, 8 * KIB),
+    Figure::new(Sort, MIB),
+    Figure::new(Bfs, 4 * KIB),
+    Figure::new(Bfs, 256 * KIB),
+    Figure::new(Cg, KIB),
+    Figure::new(Cg, 8 * KIB),
+];
+
 /// Those against vader, or on two hosts the tcp BTL, that hold under `conditions`.
 pub fn against_open_mpi(conditions: Conditions, hosts: bool) -> &'static [(Figure, Target)] {
     match (conditions, hosts) {
@@ -137,6 +153,9 @@ pub fn against_best_peer(Figure { metric, size }: Figure, conditions: Conditions
     Target::AtMost(match (metric, size.0) {
         (Barrier, _) | (AllReduce, 8) => 0.55,
         _ if conditions.is_crowded() => 1.15,
+        // That is for near cores. Far ones are allowed 0.8.
+        (Latency, 8) if conditions.is_rsmpi => 0.65,
+        (Sort | Bfs | Cg, _) => 1.0,
         (Latency, 8) => 0.85,
         (Latency, bytes) if bytes == 4 * KIB => 0.75,
         (Latency, bytes) if bytes == 64 * KIB => 0.9,

@@ -1,25 +1,22 @@
 //! A byte-transfer layer for the ranks of a parallel job.
 //!
-//! Join a [`Job`], take a [`Device`] for each thread, and send:
+//! [`run`] gives each rank a [`Comm`], with typed messages, collectives and windows:
 //!
 //! ```
-//! use bytelane::{Job, Tag};
+//! use bytelane::comm::Sum;
 //!
-//! const GREETING: Tag = Tag::new(1);
-//!
-//! let job = Job::join()?;
-//! let mut device = job.device(0)?;
-//! device.send((job.rank() + 1) % job.size(), GREETING, b"hello")?;
-//! let message = device.recv()?;
-//! assert_eq!((message.tag(), message.bytes()), (GREETING, &b"hello"[..]));
-//! device.close()?;
-//! job.leave()?;
-//! # Ok::<(), bytelane::Error>(())
+//! fn main() -> bytelane::Result<()> {
+//!     bytelane::run(|world| {
+//!         let squares = world.all_gather(&[world.rank().pow(2)])?;
+//!         assert_eq!(world.all_reduce(world.rank().pow(2), Sum)?, squares.iter().sum());
+//!         Ok(())
+//!     })
+//! }
 //! ```
 //!
-//! [`Device`] states the rules of order, tags and back-pressure. Under the safe API lies [`raw`],
-//! the engine, on which the Open MPI component sits too. [`transport`] is what the engine asks of a
-//! way to move bytes.
+//! Beneath it, a [`Job`] has a [`Device`] for each thread, which moves untyped bytes with no matching.
+//! Under the safe API lies [`raw`], the engine, on which the Open MPI components sit too.
+//! [`transport`] is what the engine asks of a way to move bytes.
 //!
 //! Building needs Linux, libclang, pkg-config and the headers of hwloc and libfabric.
 //!
@@ -27,6 +24,7 @@
 //! |---|---|---|---|
 //! | `pmix` | Yes | Joining under `mpirun` and `srun --mpi=pmix` | PMIx's headers, and none of MPI's |
 //! | `mpi` | No | `Job::join_mpi`, for an rsmpi communicator | An MPI library |
+//! | `serde` | No | `Comm::send_value` and its kin, for any value | Nothing |
 
 // The layers. Each uses only those before it, which `tests/layers.rs` checks.
 mod base;
@@ -50,11 +48,12 @@ mod api;
 #[cfg(test)]
 mod victim;
 
+pub use api::comm::{self, Comm};
 pub use api::device::{
     Device, Endpoint, Envelope, Failed, Message, Outcome, Scope, Tag, Ticket, Waker,
 };
 pub use api::gpu;
-pub use api::job::{Job, JobBuilder};
+pub use api::job::{Job, JobBuilder, run, run_in_process};
 pub use api::region::{Region, Span, Window};
 pub use base::address::{Address, DeviceName};
 pub use base::error::{Error, Result};

@@ -5,11 +5,13 @@ mod ranks;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use bytelane::{AtomicOp, Device, Result, Span, Tag};
+use bytelane::comm::Sum;
+use bytelane::{AtomicOp, Comm, Device, Result, Span, Tag};
+use bytelane_tests::limited;
 
 use crate::ranks::{Changes, ranks};
 
@@ -135,41 +137,83 @@ fn burst_to_itself(rank: &mut Rank, count: usize) -> Result<()> {
     (0..count).try_for_each(|_| rank.device.recv().map(drop))
 }
 
-/// The allocations of each trial, up to the first without any.
-fn count_allocations(changes: Changes<'_>, round: Round) -> Vec<usize> {
-    static COUNTS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-    let (both, reading) = (Barrier::new(2), AtomicUsize::new(0));
+fn typed_messages_and_reductions(world: &Comm) -> Result<()> {
+    let (other, mut word, mut points) = (1 - world.rank(), [0u64], [[0f32; 3]; 100]);
+    world.send(other, TAG, &word)?;
+    world.send(other, TAG, &points)?;
+    world.recv_into(other, TAG, &mut word)?;
+    world.recv_into(other, TAG, &mut points)?;
+    world.all_reduce(1.0, Sum).and(world.barrier())
+}
+
+/// Counts the allocations of two ranks.
+struct Trials {
+    both: Barrier,
+    reading: AtomicUsize,
+    /// Each trial's, up to the first without any.
+    counts: Mutex<Vec<usize>>,
+}
+
+impl Trials {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { both: Barrier::new(2), reading: 0.into(), counts: Mutex::default() })
+    }
+
+    /// One reading for both, since they must agree on when to stop.
+    fn tally(&self) -> usize {
+        if self.both.wait().is_leader() {
+            self.reading.store(ALLOCATIONS.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        self.both.wait();
+        self.reading.load(Ordering::Relaxed)
+    }
+
+    /// `rounds` must end with a barrier.
+    fn run(&self, goes_first: bool, mut rounds: impl FnMut()) {
+        for _ in 0..TRIALS {
+            let before = self.tally();
+            if goes_first {
+                thread::sleep(LULL);
+            }
+            rounds();
+            let count = self.tally() - before;
+            if goes_first {
+                self.counts.lock().unwrap().push(count);
+            }
+            if count == 0 {
+                break;
+            }
+        }
+    }
+}
+
+fn count_on_devices(changes: Changes<'_>, round: Round) -> Vec<usize> {
+    let trials = Trials::new();
+    let theirs = trials.clone();
     ranks(2, changes, move |job| {
         let (mut device, other) = (job.device(0).unwrap(), 1 - job.rank());
         let window = device.window(LONG).unwrap();
         let mut rank = Rank { device, other, span: window.on(other).unwrap(), room: vec![0; LONG] };
         // What a burst leaves behind must not spoil the steady state.
         burst_to_itself(&mut rank, 1000).unwrap();
-        let tally = |rank: &mut Rank| {
-            rank.device.barrier().unwrap();
-            // One reading for both, since they must agree on when to stop.
-            if both.wait().is_leader() {
-                reading.store(ALLOCATIONS.load(Ordering::Relaxed), Ordering::Relaxed);
-            }
-            both.wait();
-            reading.load(Ordering::Relaxed)
-        };
-        for _ in 0..TRIALS {
-            let before = tally(&mut rank);
-            if rank.goes_first() {
-                thread::sleep(LULL);
-            }
+        theirs.run(rank.goes_first(), || {
             (0..ROUNDS_PER_TRIAL).for_each(|_| round(&mut rank).unwrap());
-            let count = tally(&mut rank) - before;
-            if rank.goes_first() {
-                COUNTS.lock().unwrap().push(count);
-            }
-            if count == 0 {
-                break;
-            }
-        }
+            rank.device.barrier().unwrap();
+        });
     });
-    std::mem::take(&mut COUNTS.lock().unwrap())
+    trials.counts.lock().unwrap().clone()
+}
+
+fn count_on_communicators() -> Vec<usize> {
+    let trials = Trials::new();
+    let theirs = trials.clone();
+    let program = move |world: &Comm| {
+        let round = |_| typed_messages_and_reductions(world).unwrap();
+        theirs.run(world.rank() == 0, || (0..ROUNDS_PER_TRIAL).for_each(round));
+        world.barrier()
+    };
+    limited(|| bytelane::run_in_process(2, program)).unwrap();
+    trials.counts.lock().unwrap().clone()
 }
 
 /// One test, since the count is the whole process's.
@@ -187,12 +231,14 @@ fn the_steady_state_allocates_nothing() {
     let mut offenders = Vec::new();
     for single_copy in ["on", "off"] {
         for (name, round) in rounds {
-            let counts = count_allocations(&[("single_copy", single_copy)], round);
+            let counts = count_on_devices(&[("single_copy", single_copy)], round);
             if counts.last() != Some(&0) {
                 offenders.push(format!("{name}, with single_copy {single_copy}: {counts:?}"));
             }
         }
     }
     assert!(offenders.is_empty(), "{offenders:#?}");
+    let counts = count_on_communicators();
+    assert_eq!(counts.last(), Some(&0), "{counts:?}");
     assert_ne!(ALLOCATIONS.load(Ordering::Relaxed), 0, "the allocator counts nothing");
 }

@@ -73,6 +73,10 @@ pub trait Launcher: Modex {
         Err(Error::AlreadyPublished)
     }
 
+    /// Asks the launcher to kill every rank, and to fail with `status`. The caller then exits with that
+    /// itself, which is all that happens if the launcher cannot be asked.
+    fn abort(&mut self, _status: u8) {}
+
     /// Tells the launcher that this rank is leaving in good order. Further calls do nothing.
     fn finalize(&mut self) -> Result<()>;
 }

@@ -20,6 +20,7 @@ mod guest;
 mod hosts;
 mod job;
 mod launch;
+mod matching;
 mod mutation;
 mod pmi;
 mod process;

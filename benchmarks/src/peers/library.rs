@@ -13,6 +13,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 pub struct Library {
     pub launcher: PathBuf,
     pub mpi_bench: PathBuf,
+    /// Where the program must be told to find the library.
+    pub search_path: Option<PathBuf>,
 }
 
 impl Library {
@@ -28,7 +30,13 @@ impl Library {
     pub fn system_mpich() -> Result<Self, String> {
         let mpicc = Command::new(find("mpicc.mpich", "mpich and libmpich-dev")?);
         let launcher = find("mpiexec.mpich", "mpich")?;
-        Ok(Self { launcher, mpi_bench: compile(mpicc, "system-mpich")? })
+        Ok(Self { launcher, mpi_bench: compile(mpicc, "system-mpich")?, search_path: None })
+    }
+
+    /// Replaces `mpi_bench.c` with a program that is linked to another build of this library.
+    pub fn running(self, program: &Path) -> Self {
+        let search_path = self.launcher.ancestors().nth(2).map(|prefix| prefix.join("lib"));
+        Self { mpi_bench: program.into(), search_path, ..self }
     }
 
     fn from_conda_forge(name: &str, packages: &[&str], launcher: &str) -> Result<Self, String> {
@@ -38,7 +46,11 @@ impl Library {
         // The wrappers would look for conda-forge's own compiler.
         mpicc.envs([("OMPI_CC", "gcc"), ("MPICH_CC", "gcc")]);
         mpicc.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(prefix.join("lib"));
-        Ok(Self { launcher: prefix.join("bin").join(launcher), mpi_bench: compile(mpicc, name)? })
+        Ok(Self {
+            launcher: prefix.join("bin").join(launcher),
+            mpi_bench: compile(mpicc, name)?,
+            search_path: None,
+        })
     }
 }
 

@@ -48,30 +48,41 @@ pub fn compare(
     rounds: u32,
     files: &Files,
 ) -> Result<(), String> {
+    let conditions = Conditions { time: conditions.time.or(Some(DEFAULT_TIME)), ..conditions };
+    let field = field(conditions, hosts.then(TwoHosts::new).transpose()?);
+    race(field, &figures.unwrap_or_else(sweeps), (conditions, hosts), rounds, files)
+}
+
+/// bytelane, then each peer that runs here.
+type Field = Vec<(Entry, Box<dyn Contender>)>;
+
+pub fn race(
+    field: Field,
+    figures: &[Figure],
+    (conditions, hosts): (Conditions, bool),
+    rounds: u32,
+    files: &Files,
+) -> Result<(), String> {
     // Better to learn now than after the run.
     for path in files.paths() {
         File::options().create(true).append(true).open(path).map_err(cannot_write(path))?;
     }
-    let figures = figures.unwrap_or_else(sweeps);
-    let conditions = Conditions { time: conditions.time.or(Some(DEFAULT_TIME)), ..conditions };
-    let (entries, contenders): (Vec<_>, Vec<_>) =
-        field(conditions, hosts.then(TwoHosts::new).transpose()?).into_iter().unzip();
+    let (entries, contenders): (Vec<_>, Vec<_>) = field.into_iter().unzip();
 
     // The bare limits take the last turn. They are those of one node, with CMA.
     let bare = (!hosts && !conditions.no_cma && !conditions.is_crowded()).then(Bare::new);
     let turns = contenders.len() + usize::from(bare.is_some());
     let measured = if hosts || conditions.is_crowded() {
-        figures.clone()
+        figures.to_vec()
     } else {
-        distance::with_crossings(&figures)
+        distance::with_crossings(figures)
     };
     let rounds = Rounds::run(turns, rounds, |turn| match &bare {
         Some(bare) if turn == contenders.len() => bare.measure_every_limit(),
         _ => contenders[turn].measure(&measured),
     })?;
 
-    let standings =
-        Standings { entries: &entries, figures: &figures, measured: &measured, rounds: &rounds };
+    let standings = Standings { entries: &entries, figures, measured: &measured, rounds: &rounds };
     standings.print(conditions);
     if bare.is_some() {
         bare::print_limits(&rounds, contenders.len());
@@ -85,37 +96,54 @@ fn sweeps() -> Vec<Figure> {
     [Metric::Latency, Metric::Bandwidth, Metric::TwoWay].into_iter().flat_map(sweep).collect()
 }
 
-/// bytelane, then each peer that runs here.
-fn field(conditions: Conditions, hosts: Option<TwoHosts>) -> Vec<(Entry, Box<dyn Contender>)> {
+fn field(conditions: Conditions, hosts: Option<TwoHosts>) -> Field {
     let (own_btl, newer_btl) = if hosts.is_some() { (Btl::Tcp, "tcp") } else { (Btl::Vader, "sm") };
-    let mut field: Vec<(_, Box<dyn Contender>)> = Vec::new();
+    let mut field = Field::new();
     for btl in [Btl::Bytelane, own_btl] {
-        let title = format!("Open MPI, {}", btl.name());
-        let entry = Entry { name: btl.name().into(), title };
-        field.push((entry, Box::new(OpenMpi::new(btl, conditions).across(hosts))));
+        field.push((Entry::of(btl), Box::new(OpenMpi::new(btl, conditions).across(hosts))));
     }
-
-    let (open_mpi_5, mpich, mpich_5) =
-        (Library::open_mpi_5(), Library::system_mpich(), Library::mpich_5());
-    let ob1 = Transport::Ob1 { btl: newer_btl };
-    let others = [
-        (&*format!("{newer_btl}5"), &*format!("Open MPI 5, {newer_btl}"), &open_mpi_5, ob1),
-        ("ucx", "Open MPI 5, UCX", &open_mpi_5, Transport::Ucx),
-        ("mpich", "MPICH (Debian)", &mpich, Transport::Mpich),
-        ("mpich5", "MPICH 5", &mpich_5, Transport::Mpich),
-    ]
-    .map(|(name, title, library, transport)| {
-        let entry = Entry { name: name.into(), title: title.into() };
-        let peer = |library| OtherMpi { name: name.into(), library, transport, conditions, hosts };
-        (entry, library.clone().map(peer).and_then(OtherMpi::tried))
-    });
-    for (entry, peer) in others {
-        match peer {
-            Ok(peer) => field.push((entry, Box::new(peer))),
-            Err(reason) => println!("SKIPPED {}: {reason}", entry.title),
-        }
-    }
+    let [mpich, mpich_5] = [Library::system_mpich(), Library::mpich_5()];
+    let mpichs = [("mpich", "MPICH (Debian)", mpich), ("mpich5", "MPICH 5", mpich_5)]
+        .map(|(name, title, library)| (Entry::new(name, title), library, Transport::Mpich));
+    let others = open_mpi_5(Library::open_mpi_5(), newer_btl).into_iter().chain(mpichs);
+    field.extend(others.filter_map(|other| enter(other, (conditions, hosts))));
     field
+}
+
+/// A program that was built for the system's Open MPI also runs on Open MPI 5, and not on MPICH.
+pub fn field_of_rsmpi(ours: OpenMpi, program: &Path, conditions: Conditions) -> Field {
+    let vader = OpenMpi::new(Btl::Vader, conditions).running(program.into());
+    let mut field: Field = vec![
+        (Entry::new("bytelane", "bytelane"), Box::new(ours)),
+        (Entry::of(Btl::Vader), Box::new(vader)),
+    ];
+    let library = Library::open_mpi_5().map(|library| library.running(program));
+    field.extend(
+        open_mpi_5(library, "sm").into_iter().filter_map(|it| enter(it, (conditions, None))),
+    );
+    field
+}
+
+type Other = (Entry, Result<Library, String>, Transport);
+
+fn open_mpi_5(library: Result<Library, String>, btl: &'static str) -> [Other; 2] {
+    let on_btl = Entry::new(&format!("{btl}5"), &format!("Open MPI 5, {btl}"));
+    [
+        (on_btl, library.clone(), Transport::Ob1 { btl }),
+        (Entry::new("ucx", "Open MPI 5, UCX"), library, Transport::Ucx),
+    ]
+}
+
+/// Nothing if it does not run here.
+fn enter(
+    (entry, library, transport): Other,
+    (conditions, hosts): (Conditions, Option<TwoHosts>),
+) -> Option<(Entry, Box<dyn Contender>)> {
+    let peer =
+        |library| OtherMpi { name: entry.name.clone(), library, transport, conditions, hosts };
+    let peer = library.map(peer).and_then(OtherMpi::tried);
+    let peer = peer.inspect_err(|reason| println!("SKIPPED {}: {reason}", entry.title)).ok()?;
+    Some((entry, Box::new(peer)))
 }
 
 fn caption(conditions: Conditions, hosts: bool) -> String {

@@ -75,6 +75,9 @@ impl OtherMpi {
     fn command(&self, figures: &[Figure]) -> Command {
         let script = |name| workspace_root().join("benchmarks").join(name);
         let mut job = Command::new("env");
+        job.args(
+            self.library.search_path.iter().map(|it| format!("LD_LIBRARY_PATH={}", it.display())),
+        );
         job.args(self.settings()).arg(&self.library.launcher);
         job.args(self.launcher_options().split_whitespace());
         if self.conditions.is_crowded() {

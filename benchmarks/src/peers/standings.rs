@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use bytelane_tests::Btl;
+
 use super::distance::Distance;
 use crate::comparison::Quartiles;
 use crate::contender::Conditions;
@@ -21,6 +23,17 @@ pub struct Entry {
     pub name: String,
     /// Stands in a legend.
     pub title: String,
+}
+
+impl Entry {
+    pub fn new(name: &str, title: &str) -> Self {
+        Self { name: name.into(), title: title.into() }
+    }
+
+    /// The system's Open MPI.
+    pub fn of(btl: Btl) -> Self {
+        Self::new(btl.name(), &format!("Open MPI, {}", btl.name()))
+    }
 }
 
 /// Entry 0 is bytelane. Every ratio is its time over a peer's.
@@ -48,6 +61,9 @@ impl Standings<'_> {
             let ratios = COLUMNS.map(|distance| Some(self.best(index, distance)?.1));
             let target = target::against_best_peer(figure, conditions);
             println!("  {:7} {}", self.entries[best].name, row(ratios, Some(target)));
+        }
+        if conditions.is_rsmpi {
+            return;
         }
         self.summarise("sweeps", target::MEAN_OF_SWEEPS, |it| {
             !it.metric.is_pattern() && !it.metric.is_collective()

@@ -14,7 +14,7 @@ macro_rules! misuse {
             "```", $attributes, "\n",
             "use bytelane::*;\n",
             "const TAG: Tag = Tag::new(0);\n",
-            "fn program(job: Job, mut device: Device, span: Span) -> Result<()> {\n",
+            "fn program(job: Job, mut device: Device, span: Span, world: &Comm) -> Result<()> {\n",
             $($part, "\n",)*
             "Ok(()) }\n```\n",
         )
@@ -138,5 +138,93 @@ misuse! {
     "let (window, buffer) = (device.window(8)?, device.buffer(8)?);",
     wrong: "let bytes: &[u8] = &window;",
     right: "let bytes: &[u8] = &buffer;",
+    ""
+}
+
+misuse! {
+    pointers_sent_as_plain_data, E0277,
+    "",
+    wrong: "world.send(0, TAG, &[Box::new(1u8)])?;",
+    right: "world.send(0, TAG, &[1u8])?;",
+    ""
+}
+
+misuse! {
+    padding_sent_as_plain_data, E0277,
+    "use zerocopy::*; #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)] #[repr(C)]",
+    wrong: "struct Pair(u8, u32);",
+    right: "struct Pair(u32, u32);",
+    "world.send(0, TAG, &[Pair(1, 2)])?;"
+}
+
+misuse! {
+    type_received_that_not_all_bytes_suit, E0277,
+    "",
+    wrong: "world.recv::<bool>(0, TAG)?;",
+    right: "world.recv::<u8>(0, TAG)?;",
+    ""
+}
+
+misuse! {
+    rank_and_tag_swapped, E0308,
+    "",
+    wrong: "world.send(TAG, 0, &[1u8])?;",
+    right: "world.send(0, TAG, &[1u8])?;",
+    ""
+}
+
+misuse! {
+    bits_of_floats_reduced, E0277,
+    "",
+    wrong: "world.all_reduce(1.0, comm::Xor)?;",
+    right: "world.all_reduce(1, comm::Xor)?;",
+    ""
+}
+
+misuse! {
+    atomic_on_a_window_of_floats, E0599,
+    "",
+    wrong: "let window = world.window::<f64>(1)?;",
+    right: "let window = world.window::<u64>(1)?;",
+    "window.swap(0, 0, Default::default())?;"
+}
+
+misuse! {
+    vector_used_while_it_is_sent, E0382,
+    "let mut sent = vec![0u8]; let request = world.start_send(0, TAG, sent);",
+    wrong: "request.wait()?;",
+    right: "sent = request.wait()?;",
+    "sent.fill(1);"
+}
+
+misuse! {
+    slice_freed_inside_a_communicators_scope, E0597,
+    "let outer = vec![0u8]; world.scope(|scope| { let inner = vec![0u8];",
+    wrong: "scope.send(0, TAG, &inner)",
+    right: "scope.send(0, TAG, &outer)",
+    "})?;"
+}
+
+misuse! {
+    slice_read_while_a_communicators_scope_fills_it, E0502,
+    "let (mut filled, other) = ([0u8], [0u8]); world.scope(|scope| { scope.recv_into(0, TAG, &mut filled)?;",
+    wrong: "Ok(filled.to_vec())",
+    right: "Ok(other.to_vec())",
+    "})?;"
+}
+
+misuse! {
+    communicator_used_by_two_threads, E0277,
+    "",
+    wrong: "std::thread::scope(|threads| drop(threads.spawn(|| world.barrier())));",
+    right: "world.threads(2, |_, comm| comm.barrier())?;",
+    ""
+}
+
+misuse! {
+    request_moved_to_another_thread, E0277,
+    "let request = world.start_barrier();",
+    wrong: "std::thread::spawn(|| request.wait());",
+    right: "request.wait()?;",
     ""
 }

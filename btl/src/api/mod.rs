@@ -1,5 +1,6 @@
-//! The safe API: jobs, devices and regions, which own or borrow all the memory that they move.
+//! The safe API: jobs, communicators, devices and regions, which own or borrow all the memory that they move.
 
+pub mod comm;
 pub(crate) mod device;
 pub mod gpu;
 pub(crate) mod job;

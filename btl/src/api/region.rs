@@ -226,21 +226,28 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(crate) fn of(Span { rank, start, len, .. }: Span) -> Self {
+    fn of(Span { rank, start, len, .. }: Span) -> Self {
         Self { rank: rank.into(), start: start.to_wire(), len: (len as u64).into() }
     }
 
-    /// What a rank that has no region says.
-    pub(crate) fn nothing(rank: u32) -> Self {
-        Self { rank: rank.into(), ..Self::default() }
+    /// What `rank` says of its part of a window, even if it has none.
+    pub(crate) fn of_allocation(region: &Result<Region>, rank: u32) -> Self {
+        let nothing = Self { rank: rank.into(), ..Self::default() };
+        region.as_ref().map_or(nothing, |region| Self::of(region.span))
     }
 
-    pub(crate) fn is_nothing(self) -> bool {
-        self.start == Self::default().start
+    /// The reverse.
+    pub(crate) fn to_part(self, roster: &Roster) -> Result<Span> {
+        (self.start != Self::default().start).then(|| self.to_span(roster)).ok_or_else(|| {
+            let rank = self.rank;
+            Error::System(format!(
+                "rank {rank} could not allocate its part of the window; see its error"
+            ))
+        })
     }
 
     /// Only for a claim that this library wrote, since operations trust a span.
-    pub(crate) fn to_span(self, roster: &Roster) -> Span {
+    fn to_span(self, roster: &Roster) -> Span {
         let start = Remote::from_wire(self.start);
         Span { job: roster.serial, rank: self.rank.get(), start, len: self.len.get() as usize }
     }

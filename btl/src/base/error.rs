@@ -46,6 +46,17 @@ pub enum Error {
         limit: usize,
     },
 
+    /// A message has another type or length than its receive. It is still there to be received.
+    #[error("{0}")]
+    Mismatch(String),
+
+    /// Another rank of a job that is [run in this process](crate::run_in_process) has failed.
+    #[error("rank {rank} has failed, which ends the job; see its error")]
+    Aborted {
+        /// The first to fail.
+        rank: u32,
+    },
+
     /// A matched send or receive was cancelled before it matched.
     #[error("the operation was cancelled")]
     Cancelled,
@@ -131,7 +142,7 @@ impl fmt::Debug for Error {
 
 impl Error {
     pub(crate) fn no_such_rank(rank: u32, size: u32) -> Self {
-        Self::Invalid(format!("there is no rank {rank}; the job's ranks are 0 to {}", size - 1))
+        Self::Invalid(format!("there is no rank {rank}; the ranks are 0 to {}", size - 1))
     }
 
     pub(crate) fn device_in_use(index: u16) -> Self {

@@ -152,59 +152,79 @@ impl Signature {
 #[derive(Clone, Copy)]
 pub struct Blocks<'a> {
     bytes: *mut [u8],
-    each: usize,
-    ranges: Option<&'a [Range<usize>]>,
+    places: Places<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Places<'a> {
+    Equal(usize),
+    At(&'a [Range<usize>]),
+    Apart(&'a [*const [u8]]),
 }
 
 impl<'a> Blocks<'a> {
     /// Blocks of `each` bytes, back to back. An output needs a pointer that allows writing.
     #[inline]
     pub fn equal(bytes: *const [u8], each: usize) -> Self {
-        Self { bytes: bytes.cast_mut(), each, ranges: None }
+        Self { bytes: bytes.cast_mut(), places: Places::Equal(each) }
     }
 
-    /// Blocks at these `ranges` of `bytes`. Either every rank uses this form in a call, or none.
+    /// Blocks at these `ranges` of `bytes`. In one call, either every rank's are equal, or none's.
     #[inline]
     pub fn at(bytes: *const [u8], ranges: &'a [Range<usize>]) -> Self {
-        Self { bytes: bytes.cast_mut(), each: 0, ranges: Some(ranges) }
+        Self { bytes: bytes.cast_mut(), places: Places::At(ranges) }
+    }
+
+    /// Likewise for blocks that have an allocation each.
+    pub(crate) fn apart(blocks: &'a [*const [u8]]) -> Self {
+        Self { bytes: Bytes::EMPTY.raw(), places: Places::Apart(blocks) }
     }
 
     #[inline(always)]
     fn suit(self, size: u32) -> bool {
         let lies_within = |it: &Range<usize>| it.start <= it.end && it.end <= self.bytes.len();
-        match self.ranges {
-            None => self.each.checked_mul(size as usize) == Some(self.bytes.len()),
-            Some(ranges) => ranges.len() == size as usize && ranges.iter().all(lies_within),
+        match self.places {
+            Places::Equal(each) => each.checked_mul(size as usize) == Some(self.bytes.len()),
+            Places::At(ranges) => ranges.len() == size as usize && ranges.iter().all(lies_within),
+            Places::Apart(blocks) => blocks.len() == size as usize,
         }
     }
 
     #[inline(always)]
     fn common_len(self) -> usize {
-        self.each
+        self.each().unwrap_or(0)
     }
 
     /// The length of each block, if they are equal.
     #[inline(always)]
     pub(super) fn each(self) -> Option<usize> {
-        self.ranges.is_none().then_some(self.each)
+        if let Places::Equal(each) = self.places { Some(each) } else { None }
     }
 
+    #[inline]
     pub(super) fn longest(self) -> usize {
-        self.ranges.map_or(self.each, |ranges| ranges.iter().map(Range::len).max().unwrap_or(0))
+        match self.places {
+            Places::Equal(each) => each,
+            Places::At(ranges) => ranges.iter().map(Range::len).max().unwrap_or(0),
+            Places::Apart(blocks) => blocks.iter().map(|block| block.len()).max().unwrap_or(0),
+        }
     }
 
     /// All of them, if they lie back to back.
     pub(super) fn packed(self) -> Option<Bytes> {
-        let Some(ranges) = self.ranges else { return Some(self.bytes.into()) };
+        let Places::At(ranges) = self.places else { return self.each().map(|_| self.bytes.into()) };
         let whole = ranges.first()?.start..ranges.last()?.end;
         ranges.is_sorted_by(|a, b| a.end == b.start).then(|| Bytes::from(self.bytes).part(whole))
     }
 
     #[inline(always)]
     pub(super) fn of(self, rank: u32) -> Bytes {
-        let index = rank as usize;
-        let equal = index * self.each..(index + 1) * self.each;
-        Bytes::from(self.bytes).part(self.ranges.map_or(equal, |ranges| ranges[index].clone()))
+        let (bytes, index) = (Bytes::from(self.bytes), rank as usize);
+        match self.places {
+            Places::Equal(each) => bytes.part(index * each..(index + 1) * each),
+            Places::At(ranges) => bytes.part(ranges[index].clone()),
+            Places::Apart(blocks) => blocks[index].into(),
+        }
     }
 }
 

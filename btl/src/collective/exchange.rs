@@ -357,6 +357,7 @@ impl Exchange<'_> {
     fn idle(&mut self, rank: u32, member: Option<usize>) -> Result<()> {
         self.polls = self.polls.wrapping_add(1);
         if self.has_sleepers {
+            self.has_news.then(|| self.messages.note_activity());
             self.wake_sleepers();
             if self.messages.is_about_to_sleep() {
                 member.inspect(|&member| self.slots().sleep_until(member));

@@ -37,5 +37,8 @@ pub(crate) trait Messages {
     /// Whether the caller will sleep until it is [woken](Self::wake), or a message comes.
     fn is_about_to_sleep(&self) -> bool;
 
+    /// Keeps the caller awake, since the call is getting on without messages.
+    fn note_activity(&self) {}
+
     fn wake(&self, rank: u32);
 }

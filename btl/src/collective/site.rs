@@ -52,6 +52,10 @@ impl Site {
         Self { parts, ..Self::on(host) }
     }
 
+    pub(crate) fn host(self) -> u64 {
+        self.host.get()
+    }
+
     /// Its host and parts, outermost first.
     pub(super) fn path(self) -> [u64; 4] {
         let [package, numa, cache] = self.parts.map(|part| part.get().into());

@@ -224,6 +224,10 @@ pub(crate) struct Limits {
     pub(crate) completions: usize,
 }
 
+impl Limits {
+    pub(crate) const NONE: Self = Self { descriptors: usize::MAX, completions: usize::MAX };
+}
+
 pub(crate) struct Requests {
     table: SlotMap<RequestId, Request>,
     /// The completion queue, with whether each entry counts towards the limit.

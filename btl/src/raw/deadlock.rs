@@ -144,7 +144,7 @@ fn peers_that_can_end(messenger: &Messenger, awaited: Awaited) -> Option<Vec<(Pe
     }
     let receivers = peers.iter().filter(|(_, entry)| entry.incomplete > 0);
     let awaited = match awaited {
-        Awaited::Message => return None,
+        Awaited::Message | Awaited::Call(_) | Awaited::Threads => return None,
         Awaited::Room(peer, len) if peers[peer].allowance.allows(len) => return None,
         Awaited::Room(peer, _) => vec![(peer, QUERY_ABOUT_SENDS)],
         Awaited::Signal(peer, _) => vec![(peer, QUERY_ABOUT_SIGNAL)],

@@ -4,7 +4,7 @@ use super::dispatch::Taken;
 use super::event::{Event, Message, Place};
 use super::payloads::Payload;
 use super::state::State;
-use crate::base::envelope::Status;
+use crate::base::envelope::{Envelope, Status};
 use crate::matching::{Item, MessageId, Pattern, Receive, Recipient};
 use crate::memory::Memory;
 use crate::messaging::{BATCH, Owner, Request, RequestId, Work};
@@ -123,6 +123,34 @@ impl State {
         self.matcher.receive(message, Receive { recipient: Recipient::Request(request), to });
         self.run_matcher(&[]);
         request
+    }
+
+    /// Starts a caller's request for the message that a [`probe`](Self::probe) has just found.
+    ///
+    /// # Safety
+    /// `to` must stay writable, and otherwise unused, until the request ends.
+    pub(crate) unsafe fn receive_oldest(&mut self, pattern: Pattern, to: Memory) -> RequestId {
+        let message = self.matcher.probe(pattern).expect("it was just found");
+        self.is_calm = false;
+        // SAFETY: the caller's promise.
+        let request = unsafe { self.receive_claimed(message, to) };
+        self.update_watch();
+        request
+    }
+
+    /// Throws away matched messages that have no receive, of one context or of all.
+    pub(crate) fn discard_unexpected(
+        &mut self,
+        context: Option<u32>,
+        is_unwanted: impl Fn(Envelope) -> bool,
+    ) {
+        for message in self.matcher.unexpected(context) {
+            if self.matcher.status(message).is_some_and(|it| is_unwanted(it.envelope)) {
+                // SAFETY: there is no memory, so nothing is fetched.
+                let request = unsafe { self.receive_claimed(message, Memory::on_host(&[])) };
+                self.messenger.requests.disown(request);
+            }
+        }
     }
 
     /// Throws away the plain messages that have come, and the errors among them. True if there may

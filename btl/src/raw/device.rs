@@ -287,8 +287,11 @@ impl Device {
     /// Lifts the limits on descriptors and completions, and returns the former. This is for callers
     /// that can take a refusal of only some operations, and so must do the counting themselves.
     pub fn take_over_limit(&mut self) -> usize {
-        let lifted = Limits { descriptors: usize::MAX, completions: usize::MAX };
-        mem::replace(&mut self.state().messenger.requests.limits, lifted).descriptors
+        self.replace_limits(Limits::NONE).descriptors
+    }
+
+    pub(crate) fn replace_limits(&mut self, limits: Limits) -> Limits {
+        mem::replace(&mut self.state().messenger.requests.limits, limits)
     }
 
     /// Changes how many bytes of unreceived messages the device takes in before it holds up their

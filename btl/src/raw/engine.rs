@@ -158,6 +158,11 @@ impl Engine {
         Device::take(self.clone(), self.0.process.worker(index)?.clone(), index)
     }
 
+    /// The same for all processes that share memory.
+    pub(crate) fn node(&self) -> u64 {
+        self.0.process.site().host()
+    }
+
     pub(super) fn device_id(&self, index: u16) -> u32 {
         self.0.ids.id(index)
     }

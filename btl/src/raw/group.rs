@@ -242,6 +242,10 @@ impl<R: Runtime> Messages for OnDevice<'_, R> {
         self.runtime.is_about_to_sleep()
     }
 
+    fn note_activity(&self) {
+        self.runtime.with_device(|device| device.fast_path().messenger.activity.moved = true);
+    }
+
     fn wake(&self, rank: u32) {
         let Ok(peer) = self.runtime.peer(rank) else { return };
         self.runtime.with_device(|device| {

@@ -112,7 +112,19 @@ impl Device {
         pattern: Pattern,
         to: &mut [MaybeUninit<u8>],
     ) -> Glance<Status> {
-        self.fast_path().receive_from_ring(pattern, to)
+        self.fast_path().receive_from_ring(pattern, to, |_| true)
+    }
+
+    /// Likewise for one that has this fingerprint, and fills `to`.
+    #[inline(always)]
+    pub(crate) fn receive_typed(
+        &mut self,
+        pattern: Pattern,
+        fingerprint: u32,
+        to: &mut [MaybeUninit<u8>],
+    ) -> Glance<Status> {
+        let wanted = (fingerprint, to.len());
+        self.fast_path().receive_from_ring(pattern, to, |it| (it.fingerprint, it.len) == wanted)
     }
 
     /// [`glance`](Self::glance), for an owner whose commonest event is a receive that has had a short
@@ -267,11 +279,7 @@ impl Device {
     pub fn discard_unexpected(&mut self, context: Option<u32>) {
         let mut state = self.state();
         state.progress_without_receiving();
-        for message in state.matcher.unexpected(context) {
-            // SAFETY: there is no memory, so nothing is fetched.
-            let request = unsafe { state.receive_claimed(message, Memory::on_host(&[])) };
-            state.messenger.requests.disown(request);
-        }
+        state.discard_unexpected(context, |_| true);
     }
 
     /// Has a request end with [`Error::Cancelled`] if it has not matched, and otherwise as it would

@@ -74,6 +74,7 @@ impl State {
         &mut self,
         pattern: Pattern,
         to: &mut [MaybeUninit<u8>],
+        suits: impl Fn(Status) -> bool,
     ) -> Glance<Status> {
         if self.messenger.requests.has_completions() || !self.is_first_in_line(pattern) {
             return Glance::Poll;
@@ -84,7 +85,9 @@ impl State {
             |arrival| {
                 // SAFETY: it is released below, after the last use.
                 found = unsafe { open(arrival) };
-                found.is_some_and(|(it, _)| it.len <= to.len() && pattern.accepts(it.envelope))
+                found.is_some_and(|(it, _)| {
+                    it.len <= to.len() && pattern.accepts(it.envelope) && suits(it)
+                })
             },
         );
         match (peek, found) {
@@ -165,7 +168,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn progress_for_probe(&mut self) {
+    pub(crate) fn progress_for_probe(&mut self) {
         self.is_calm = false;
         self.progress_without_receiving();
         self.finish_pipelines();

@@ -18,6 +18,10 @@ pub(crate) enum Awaited {
     Room(Peer, usize),
     /// A peer's part in the collective of this name.
     Signal(Peer, &'static str),
+    /// The end of such a call on a communicator.
+    Call(&'static str),
+    /// The end of the rank's other threads.
+    Threads,
     /// The end of some of those that are running.
     Operations,
 }
@@ -32,6 +36,8 @@ impl Awaited {
             Self::Message => "a message from any rank".into(),
             Self::Room(peer, _) => format!("{} to {MAKE_ROOM}", whereabouts(peer)),
             Self::Signal(peer, call) => format!("{} to get through `{call}`", whereabouts(peer)),
+            Self::Call(call) => format!("other ranks to do their part in {call}"),
+            Self::Threads => "its other threads".into(),
             Self::Operations => describe_operations(messenger, |_| true),
         }
     }

@@ -38,11 +38,9 @@ impl Device {
         to: Memory,
     ) -> Result<Transfer> {
         let mut state = self.fast_path();
-        if let Some(message) = state.matcher.probe(pattern) {
-            state.is_calm = false;
+        if state.matcher.probe(pattern).is_some() {
             // SAFETY: the caller's promise.
-            let request = unsafe { state.receive_claimed(message, to) };
-            state.update_watch();
+            let request = unsafe { state.receive_oldest(pattern, to) };
             return Ok(Transfer { request, posted: None });
         }
         sender.map_or(Ok(()), |peer| state.messenger.peers[peer].check())?;

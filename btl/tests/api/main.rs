@@ -1,14 +1,7 @@
 //! The safe API, as a program sees it.
 
-/// Like `assert!(matches!(..))`, but shows the value.
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
-        match $value {
-            $pattern $(if $guard)? => {}
-            other => panic!("{other:?} does not match {}", stringify!($pattern $(if $guard)?)),
-        }
-    };
-}
+#[macro_use]
+extern crate bytelane_tests;
 
 mod bursts;
 mod collectives;

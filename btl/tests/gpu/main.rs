@@ -7,6 +7,7 @@ mod ranks;
 #[path = "../api/support.rs"]
 mod support;
 
+mod communicators;
 mod failures;
 mod mixes;
 mod paths;

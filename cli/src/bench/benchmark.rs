@@ -22,21 +22,45 @@ pub enum Benchmark {
     Get,
     /// Fetch-and-adds on the partner's window, one at a time, in Mmsg/s
     Atomic,
+    /// A barrier of all ranks. This and those below give the time of one call, in us
+    Barrier,
+    /// A broadcast, from each rank in turn
+    Broadcast,
+    /// A sum of doubles, for each rank in turn
+    Reduce,
+    /// A sum of doubles, for all ranks
+    AllReduce,
+    /// A sum of the doubles of the ranks up to each
+    Scan,
+    /// A gather, at each rank in turn
+    Gather,
+    /// A scatter, from each rank in turn
+    Scatter,
+    /// A gather at all ranks
+    AllGather,
+    /// A part from every rank to every rank
+    AllToAll,
 }
 
 impl Benchmark {
     pub fn unit(self) -> Unit {
         match self {
-            Self::Latency => Unit::Microseconds,
             Self::Rate | Self::Atomic => Unit::MillionsPerSecond,
             Self::Bandwidth | Self::TwoWay | Self::Put | Self::Get => Unit::GigabytesPerSecond,
+            _ => Unit::Microseconds,
         }
+    }
+
+    pub fn is_collective(self) -> bool {
+        self.unit() == Unit::Microseconds && self != Self::Latency
     }
 
     pub fn default_sizes(self) -> &'static str {
         match self {
             Self::Atomic => "4,8",
             Self::Rate => "1..4k",
+            Self::Barrier => "0",
+            _ if self.is_collective() => "8..1m",
             _ => "1..4m",
         }
     }
@@ -51,7 +75,7 @@ impl Benchmark {
 
     /// Whether a transfer starts before the one before it has finished.
     pub fn is_pipelined(self) -> bool {
-        !matches!(self, Self::Latency | Self::Atomic)
+        self.unit() != Unit::Microseconds && self != Self::Atomic
     }
 
     /// About a hundred times what a sample costs in itself: a clock read, and for a pipeline the

@@ -4,6 +4,7 @@
 //! time and tells the *follower* how much to do.
 
 mod benchmark;
+mod collectives;
 mod cores;
 mod lane;
 mod memory;
@@ -25,6 +26,7 @@ use bytelane::{Job, Settings, modex};
 pub use options::Options;
 use options::Plan;
 use output::Output;
+use row::Row;
 use sweep::Layout;
 
 pub fn run(options: Options) -> Result<()> {
@@ -32,6 +34,7 @@ pub fn run(options: Options) -> Result<()> {
     plan.options.memory.start()?;
     match (modex::detected_kind()? != crate::NO_LAUNCHER, plan.options.one_process) {
         (true, true) => bail!("--one-process needs no launcher; start bytelane directly"),
+        (true, false) if plan.options.benchmark.is_collective() => run_collective(&plan),
         (true, false) => run_as_rank(plan),
         (false, true) => run_in_one_process(plan),
         (false, false) => launch_ranks(&plan),
@@ -42,7 +45,7 @@ fn run_in_one_process(plan: Plan) -> Result<()> {
     let devices = 2 * plan.options.threads;
     cores::warn_if_fewer_than(devices.into())?;
     let job = Job::builder().devices(devices).join()?;
-    let mut output = Output::start(&plan, 1)?;
+    let mut output = Output::start(&plan, 2)?;
     sweep::run(job, &plan, Layout::OneProcess, |row| output.add(row))?;
     output.finish()
 }
@@ -52,9 +55,10 @@ fn launch_ranks(plan: &Plan) -> Result<()> {
         !plan.options.relay,
         "the launcher started this process outside any job; set MPIRUN to Open MPI's mpirun"
     );
-    let pairs = plan.options.pairs.unwrap_or(1).into();
-    let command = mpirun::command(2 * pairs, plan.options.threads)?;
-    let mut output = Output::start(plan, pairs)?;
+    let Options { ranks, pairs, threads, .. } = plan.options;
+    let ranks = ranks.map_or(2 * u32::from(pairs.unwrap_or(1)), u32::from);
+    let command = mpirun::command(ranks, threads)?;
+    let mut output = Output::start(plan, ranks)?;
     mpirun::relay_rows(command, |row| output.add(row))?;
     output.finish()
 }
@@ -70,13 +74,30 @@ fn run_as_rank(plan: Plan) -> Result<()> {
             2 * wanted
         );
     }
-    if job.rank() != 0 || plan.options.relay {
-        // Only rank 0 gets any rows.
-        return sweep::run(job, &plan, Layout::Ranks, |row| {
-            Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&row)?)?)
-        });
+    with_output(&plan, (job.rank(), ranks), |on_row| sweep::run(job, &plan, Layout::Ranks, on_row))
+}
+
+fn run_collective(plan: &Plan) -> Result<()> {
+    bytelane::run(|world| {
+        let (rank, ranks) = (world.rank(), world.size());
+        ensure!(
+            plan.options.ranks.is_none_or(|wanted| u32::from(wanted) == ranks),
+            "the job has {ranks} ranks; leave --ranks out"
+        );
+        with_output(plan, (rank, ranks), |on_row| collectives::run(world, plan, on_row))
+    })
+}
+
+/// Only rank 0 gets any rows.
+fn with_output(
+    plan: &Plan,
+    (rank, ranks): (u32, u32),
+    measure: impl FnOnce(&mut dyn FnMut(Row) -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    if rank != 0 || plan.options.relay {
+        return measure(&mut |row| Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&row)?)?));
     }
-    let mut output = Output::start(&plan, pairs)?;
-    sweep::run(job, &plan, Layout::Ranks, |row| output.add(row))?;
+    let mut output = Output::start(plan, ranks)?;
+    measure(&mut |row| output.add(row))?;
     output.finish()
 }

@@ -10,6 +10,7 @@ use bytelane::settings::parse_size;
 use clap::value_parser;
 
 use super::benchmark::{Benchmark, Unit};
+use super::collectives::ELEMENT;
 use super::memory::Memory;
 use super::payload::Handling;
 use super::sizes::Sizes;
@@ -22,11 +23,11 @@ const MOST_BYTES_IN_FLIGHT: usize = 1 << 20;
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = "Without a launcher, this starts its ranks through Open MPI's mpirun, or \
                         the one that MPIRUN names.\nUnder a launcher, rank r of N works with \
-                        rank r + N/2.")]
+                        rank r + N/2, and all take part in a collective.")]
 pub struct Options {
     pub benchmark: Benchmark,
     /// A size (64k, 64KiB), a list (8,4k) or a range that doubles (8..1M)
-    /// [default: 1..4M; rate 1..4k; atomic 4,8]
+    /// [default: 1..4M; rate 1..4k; atomic 4,8; collectives 8..1M, for each rank's part]
     #[arg(long, value_name = "SIZES", allow_negative_numbers = true)]
     size: Option<Sizes>,
     /// Where buffers and windows lie
@@ -39,6 +40,10 @@ pub struct Options {
     /// Pairs of ranks to start [default: 1, or half the launcher's ranks]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub pairs: Option<u16>,
+    /// Ranks to start for a collective [default: 2, or the launcher's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    #[arg(conflicts_with_all = ["pairs", "one_process", "threads", "memory"])]
+    pub ranks: Option<u16>,
     /// Run between threads of this process, on different cores, instead of between ranks
     #[arg(long, conflicts_with = "pairs")]
     pub one_process: bool,
@@ -69,6 +74,27 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(1)..=Duration::from_secs(3600);
     let time = humantime::parse_duration(text).ok().filter(|time| sensible.contains(time));
     time.ok_or("write a time from 1ms to 1h with its unit, such as 50ms or 2s")
+}
+
+fn check_for_collective(options: &Options, sizes: &[usize]) -> Result<()> {
+    let Options { benchmark, pairs, one_process, threads, memory, .. } = *options;
+    if !benchmark.is_collective() {
+        ensure!(options.ranks.is_none(), "{benchmark} runs between pairs of ranks; give --pairs");
+        return Ok(());
+    }
+    ensure!(
+        pairs.is_none() && !one_process && threads == 1 && memory == Memory::Host,
+        "{benchmark} runs on one thread of each rank, in the host's memory; give only --ranks"
+    );
+    ensure!(
+        benchmark != Benchmark::Barrier || sizes == [0],
+        "a barrier moves no bytes; leave --size out"
+    );
+    ensure!(
+        sizes.iter().all(|size| size.is_multiple_of(ELEMENT)),
+        "collectives move doubles; give sizes that are multiples of {ELEMENT}"
+    );
+    Ok(())
 }
 
 /// Options that make sense together, with their defaults filled in.
@@ -103,6 +129,7 @@ impl Plan {
              choose at most {}",
             MAX_DEVICES / 2
         );
+        check_for_collective(&options, &sizes)?;
         let handling = match (options.validate, options.touch) {
             (true, _) => Handling::Validated,
             (false, true) => Handling::Touched,

@@ -23,9 +23,9 @@ const MOST_SAMPLES: u32 = 1 << 20;
 
 /// What the leader tells the follower to do next.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-struct Order {
-    samples: usize,
-    rounds: usize,
+pub struct Order {
+    pub samples: usize,
+    pub rounds: usize,
 }
 
 /// One lane's seconds per transfer.
@@ -55,6 +55,17 @@ impl Timing {
 }
 
 pub fn lead(lane: &mut Lane, work: &mut dyn Workload, plan: &Plan, size: usize) -> Result<Timing> {
+    let timing = measure(plan, size, |order, samples| take_samples(lane, work, order, samples))?;
+    lane.send_note(lane.partner, &None::<Order>)?;
+    Ok(timing)
+}
+
+/// `take` carries out an order, and adds its samples to the list.
+pub fn measure(
+    plan: &Plan,
+    size: usize,
+    mut take: impl FnMut(Order, &mut Vec<Duration>) -> Result<()>,
+) -> Result<Timing> {
     let (benchmark, time) = (plan.options.benchmark, plan.options.time);
     let shortest = benchmark.shortest_sample().max(time / MOST_SAMPLES);
     // So that filling and draining the pipeline are the lesser part of a sample.
@@ -63,7 +74,7 @@ pub fn lead(lane: &mut Lane, work: &mut dyn Workload, plan: &Plan, size: usize) 
 
     let warm_at = Instant::now() + time / 4;
     let pace = loop {
-        take_samples(lane, work, Order { samples: SAMPLES_PER_TRIAL, rounds }, &mut samples)?;
+        take(Order { samples: SAMPLES_PER_TRIAL, rounds }, &mut samples)?;
         let fastest = samples.drain(..).min().expect("a trial has samples");
         if fastest < shortest {
             rounds *= 2;
@@ -75,9 +86,8 @@ pub fn lead(lane: &mut Lane, work: &mut dyn Workload, plan: &Plan, size: usize) 
     let order = Order { samples: 1 + (time / ORDERS).div_duration_f64(pace) as usize, rounds };
     let end = Instant::now() + time;
     while samples.is_empty() || Instant::now() < end {
-        take_samples(lane, work, order, &mut samples)?;
+        take(order, &mut samples)?;
     }
-    lane.send_note(lane.partner, &None::<Order>)?;
     Ok(Timing::of(samples, rounds * benchmark.transfers_per_round() as usize))
 }
 

@@ -47,6 +47,17 @@ fn touched_payloads_move_with_one_descriptor_and_no_single_copy() {
 }
 
 #[test]
+fn collectives_give_the_right_results() {
+    let moves = ["broadcast", "gather", "scatter", "all-gather", "all-to-all"];
+    for benchmark in moves.into_iter().chain(["reduce", "all-reduce", "scan"]) {
+        let line =
+            format!("bench {benchmark} --ranks 3 --size 8,128k --validate --json --time 2ms");
+        assert_results(&json(bytelane(&line)), &[8, 128 << 10], "us");
+    }
+    assert_results(&json(bytelane("bench barrier --json --time 2ms")), &[0], "us");
+}
+
+#[test]
 fn the_default_sweep_doubles() {
     let sizes: Vec<_> = (0..=22).map(|exponent| 1 << exponent).collect();
     assert_results(&json(bytelane("bench latency --json --time 1ms")), &sizes, "us");

@@ -81,6 +81,18 @@ pub fn tokio_task_awaits_every_tick(launcher: Launcher) {
     }
 }
 
+pub fn the_programs_on_communicators_check_out(launcher: Launcher) {
+    let ranks = *sizes(launcher).last().unwrap();
+    for (program, verdict) in [
+        (env!("CARGO_BIN_EXE_sample_sort"), "keys, in order"),
+        (env!("CARGO_BIN_EXE_bfs"), "equals the serial search"),
+        (env!("CARGO_BIN_EXE_cg"), "has the solution"),
+    ] {
+        let Some(outcome) = Launch::new(launcher, ranks).run(program) else { return };
+        assert_eq!(outcome.assert_success().stdout.matches(verdict).count(), ranks, "{outcome}");
+    }
+}
+
 #[test]
 fn the_report_is_printed_only_when_asked_for() {
     for (setting, lines) in [("0", 0), ("1", 1)] {

@@ -4,7 +4,9 @@
 //! `scripts/with-slurm cargo test --workspace -- --ignored slurm`.
 
 mod beside_mpi;
+mod communicators;
 mod devices;
+mod endings;
 mod examples;
 mod joining;
 mod two_hosts;
@@ -38,6 +40,8 @@ macro_rules! all_under {
             examples::halo_equals_the_serial_result,
             examples::halo_runs_on_ranks_with_different_device_counts,
             examples::tokio_task_awaits_every_tick,
+            examples::the_programs_on_communicators_check_out,
+            endings::one_ranks_failure_ends_the_job,
             devices::there_is_one_without_threads,
             devices::unbound_ranks_divide_the_cores,
             joining::the_launcher_is_recognised,
@@ -70,6 +74,8 @@ under!(mpirun_on_two_hosts, MpirunOnTwoHosts:
     examples::halo_runs_on_ranks_with_different_device_counts,
     examples::rsmpi_exchange_agrees_with_mpi,
     examples::tokio_task_awaits_every_tick,
+    examples::the_programs_on_communicators_check_out,
+    endings::one_ranks_failure_ends_the_job,
     joining::the_launcher_is_recognised,
     joining::an_absent_rank_gives_an_error_after_the_time_limit,
     joining::one_bad_setting_fails_join_mpi_on_every_rank,
@@ -79,6 +85,8 @@ under!(no_launcher, Direct:
     examples::halo_equals_the_serial_result,
     examples::rsmpi_exchange_agrees_with_mpi,
     examples::tokio_task_awaits_every_tick,
+    examples::the_programs_on_communicators_check_out,
+    endings::one_ranks_failure_ends_the_job,
     devices::there_is_one_without_threads,
     devices::unbound_ranks_divide_the_cores,
     joining::the_launcher_is_recognised,

@@ -78,7 +78,7 @@ impl Connection {
         })
     }
 
-    fn send(&mut self, request: &str) -> Result<()> {
+    pub(super) fn send(&mut self, request: &str) -> Result<()> {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }

@@ -154,6 +154,10 @@ impl Launcher for Pmi1 {
         Ok(())
     }
 
+    fn abort(&mut self, status: u8) {
+        _ = self.connection().and_then(|it| it.send(&format!("abort exitcode={status}")));
+    }
+
     fn finalize(&mut self) -> Result<()> {
         watchdog::disarm();
         if let Some(mut connection) = self.connection.take() {

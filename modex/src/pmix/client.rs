@@ -120,6 +120,12 @@ impl Client {
         })
     }
 
+    /// Asks the server to end the whole job.
+    pub(super) fn abort(&self, status: u8) {
+        // SAFETY: the message is terminated, and an empty list stands for all ranks.
+        unsafe { self.library.PMIx_Abort(status.into(), c"bytelane".as_ptr(), ptr::null_mut(), 0) };
+    }
+
     pub(super) fn finalize(self) -> Result<(), Failure> {
         // SAFETY: taking `self` pairs this with exactly one initialisation.
         check(self.library, unsafe { self.library.PMIx_Finalize(ptr::null(), 0) })

@@ -205,6 +205,10 @@ impl Launcher for Pmix {
         Ok(())
     }
 
+    fn abort(&mut self, status: u8) {
+        self.client.iter().for_each(|client| client.abort(status));
+    }
+
     fn finalize(&mut self) -> Result<()> {
         watchdog::disarm();
         self.open_fence = None;

@@ -13,6 +13,9 @@ use crate::{Error, Peer, Region, Result, Window, gpu};
 
 pub(super) const CONTEXT: u32 = u32::MAX;
 
+/// The library's other context. Communicators have those below it.
+pub(crate) const TYPE_NAMES: u32 = CONTEXT - 1;
+
 // A signal's tag is its call. These are negative, so that a receive of any signal passes them.
 pub(super) const CLAIM: i32 = -1;
 pub(super) const FAILURE: i32 = -2;
@@ -102,18 +105,14 @@ impl Device {
     fn window_of(&mut self, own: Result<Region>) -> Result<Window> {
         let state = &mut **self.state;
         let (rank, size) = (state.roster.rank(), state.roster.size);
-        let mut claims =
-            vec![own.as_ref().map_or(Claim::nothing(rank), |own| Claim::of(own.span()))];
+        let mut claims = vec![Claim::of_allocation(&own, rank)];
         run(state, Call::Window, &mut claims)?;
         let own = own?;
         claims.reverse();
         claims.rotate_left((size - 1 - rank) as usize);
-        let spans = (0..).zip(claims).map(|(rank, claim)| match claim.is_nothing() {
-            _ if claim.rank.get() != rank => Err(malformed()),
-            false => Ok(claim.to_span(&state.roster)),
-            true => Err(Error::System(format!(
-                "rank {rank} could not allocate its part of the window; see its error"
-            ))),
+        let spans = (0..).zip(claims).map(|(rank, claim)| match claim.rank.get() == rank {
+            true => claim.to_part(&state.roster),
+            false => Err(malformed()),
         });
         Ok(Window { own, spans: spans.collect::<Result<_>>()? })
     }

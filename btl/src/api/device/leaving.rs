@@ -8,9 +8,9 @@ use bytelane_modex::ProcessName;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::collective::{self, CONTEXT, Call, ROLL_CALL, ROLL_CALL_ENDED, behind};
+use super::collective::{self, CONTEXT, Call, ROLL_CALL, ROLL_CALL_ENDED, TYPE_NAMES, behind};
 use super::{Device, State};
-use crate::raw::Envelope;
+use crate::raw::{self, Envelope};
 use crate::{Error, Result};
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -36,15 +36,23 @@ impl Device {
     }
 
     pub(crate) fn discard_messages(&mut self) {
-        while self.state.raw.state().discard_arrivals() {}
+        let mut engine = self.state.raw.state();
+        while discard(&mut engine) {}
     }
+}
+
+/// Drops the program's messages. True if there may be more.
+fn discard(engine: &mut raw::State) -> bool {
+    let has_more = engine.discard_arrivals();
+    engine.discard_unexpected(None, |envelope| envelope.context < TYPE_NAMES);
+    has_more
 }
 
 /// What device 0 does while it waits for the others to leave. Nobody will receive any more.
 pub(super) fn progress(state: &mut State) {
     let mut engine = state.raw.state();
     if engine.is_worth_polling() {
-        engine.discard_arrivals();
+        discard(&mut engine);
     }
     drop(engine);
     while let Some(Ok(Tally { caller, posted })) = collective::take(state, None, ROLL_CALL) {
@@ -57,10 +65,18 @@ pub(super) fn progress(state: &mut State) {
 /// Fails if no message can ever come. Another thread could send one, or wake this one, so that is
 /// certain only for a rank's only device, without a waker.
 pub(super) fn check_for_senders(state: &mut State) -> Result<()> {
+    let is_alone = state.roster.engine.record().devices == 1 && !state.waker.is_shared();
+    if is_alone { check_for_other_ranks(state) } else { Ok(()) }
+}
+
+/// Likewise for a communicator, which no other thread can reach.
+pub(super) fn check_for_members(state: &mut State) -> Result<()> {
+    let is_idle = state.raw.index() == 0 && state.raw.fast_path().is_flushed();
+    if is_idle { check_for_other_ranks(state) } else { Ok(()) }
+}
+
+fn check_for_other_ranks(state: &mut State) -> Result<()> {
     let (rank, size) = (state.roster.rank(), state.roster.size);
-    if size == 1 || state.roster.engine.record().devices > 1 || state.waker.is_shared() {
-        return Ok(());
-    }
     let previous = rank.checked_sub(1).unwrap_or(size - 1);
     let is_leaving = Envelope { context: CONTEXT, source: previous, tag: Call::Leave as i32 };
     let Some(signal) = state.raw.state().probe(is_leaving.into()) else { return Ok(()) };

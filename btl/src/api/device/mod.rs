@@ -27,14 +27,17 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::collective::TYPE_NAMES;
 pub use self::endpoint::Endpoint;
 pub(crate) use self::foreign_progress::ForeignProgress;
 pub use self::message::{Envelope, Message};
 pub(crate) use self::pool::DevicePool;
+pub(crate) use self::rma::Access;
 pub use self::scope::Scope;
-use self::state::State;
+pub(crate) use self::state::State;
 pub use self::tag::Tag;
 pub use self::ticket::{Failed, Outcome, Ticket};
+pub(crate) use self::wait::{POLLS_PER_LOOK, Wait};
 pub use self::waker::Waker;
 use crate::{Buffer, Result, raw};
 
@@ -69,6 +72,11 @@ pub struct Device {
 }
 
 impl Device {
+    #[inline(always)]
+    pub(crate) fn state(&mut self) -> &mut State {
+        &mut self.state
+    }
+
     /// Where peers send to reach this device.
     pub fn endpoint(&self) -> Endpoint {
         Endpoint::of(self.state.raw.name())

@@ -9,7 +9,7 @@ use crate::{Buffer, Error, Result, Span, raw};
 
 /// What to do with a span.
 #[derive(Clone, Copy)]
-pub(super) enum Access {
+pub(crate) enum Access {
     Put(Memory),
     Get(Memory),
     Atomic(AtomicOp),
@@ -71,7 +71,7 @@ impl Device {
 impl Access {
     /// # Safety
     /// The local memory must be valid, and otherwise unused, for the call.
-    pub(super) unsafe fn run(self, state: &mut State, span: Span) -> Result<u64> {
+    pub(crate) unsafe fn run(self, state: &mut State, span: Span) -> Result<u64> {
         // SAFETY: the caller's promise, and the request ends before this returns.
         match unsafe { self.start(state, span, Owner::Caller) }? {
             Issued::Done(value) => Ok(value),

@@ -17,8 +17,8 @@ use crate::{Address, Peer, Result, raw};
 
 /// Aligned so that two devices never write the same pair of cache lines.
 #[repr(align(128))]
-pub(super) struct State {
-    pub(super) raw: raw::Device,
+pub(crate) struct State {
+    pub(crate) raw: raw::Device,
     pub(super) current: Current,
     pub(super) eager_limit: usize,
     pub(super) timeout: Option<Duration>,
@@ -29,7 +29,7 @@ pub(super) struct State {
     pub(super) collectives: Collectives,
     pub(super) roll_call: RollCall,
     pub(super) pool: Arc<Pool>,
-    pub(super) roster: Arc<Roster>,
+    pub(crate) roster: Arc<Roster>,
     /// Tells its tickets from other devices'.
     pub(super) serial: u64,
 }
@@ -40,6 +40,7 @@ impl State {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let mut raw = roster.engine.device(index)?;
         let pool = raw.state().pool().clone();
+        roster.abort.get().inspect(|abort| abort.will_ring(raw.wake_socket()));
         Ok(Box::new(Self {
             current: Current::default(),
             eager_limit: roster.engine.settings().eager_limit(),
@@ -57,10 +58,14 @@ impl State {
         }))
     }
 
-    pub(super) fn peer(&mut self, Endpoint { rank, device }: Endpoint) -> Result<Peer> {
-        if let Some(peer) = self.raw.fast_path().messenger.peers.of_rank(rank, device) {
-            return Ok(peer);
-        }
+    #[inline(always)]
+    pub(crate) fn peer(&mut self, endpoint: Endpoint) -> Result<Peer> {
+        let known = self.raw.fast_path().messenger.peers.of_rank(endpoint.rank, endpoint.device);
+        known.map_or_else(|| self.connect(endpoint), Ok)
+    }
+
+    #[cold]
+    fn connect(&mut self, Endpoint { rank, device }: Endpoint) -> Result<Peer> {
         let peer = self.raw.connect(&Address::new(&*self.roster.record(rank)?, device)?)?;
         self.raw.fast_path().messenger.peers.index_by_rank(peer);
         Ok(peer)

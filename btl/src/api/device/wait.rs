@@ -13,7 +13,7 @@ use crate::sys::wait_readable;
 use crate::{Error, Result};
 
 /// A look at the clock costs as much as several polls.
-const POLLS_PER_LOOK: u32 = 128;
+pub(crate) const POLLS_PER_LOOK: u32 = 128;
 
 /// A peer that has not answered by now may be waiting for this very core.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
@@ -26,11 +26,12 @@ pub(super) struct Waiter {
 }
 
 /// One blocking call.
-pub(super) struct Wait {
+pub(crate) struct Wait {
     awaited: Awaited,
     timeout: Option<Duration>,
     /// It fails if it provably cannot end. One that can time out, or be woken, always can end.
     may_deadlock: bool,
+    may_fail: bool,
     has_stalled: bool,
     /// Found out when it first matters.
     may_poll_foreign: Option<bool>,
@@ -46,15 +47,22 @@ impl Wait {
             awaited,
             timeout,
             may_deadlock,
-            has_stalled: false,
+            may_fail: true,
+            // Threads that compute are no news.
+            has_stalled: matches!(awaited, Awaited::Threads),
             may_poll_foreign: None,
             times: None,
         }
     }
 
     /// One that never fails, for operations that are sure to end while their peers run.
-    pub(super) fn to_the_end() -> Self {
-        Self { may_deadlock: false, ..Self::new(Awaited::Operations, None) }
+    pub(crate) fn to_the_end() -> Self {
+        Self { may_fail: false, ..Self::for_communicator(Awaited::Operations) }
+    }
+
+    /// Its requests can end a wait in ways that the search for deadlocks does not know of.
+    pub(crate) fn for_communicator(awaited: Awaited) -> Self {
+        Self { may_deadlock: false, ..Self::new(awaited, None) }
     }
 
     /// Repeats `attempt` until it yields something or fails.
@@ -99,6 +107,11 @@ impl Wait {
 
     #[cold]
     fn pause(&mut self, state: &mut State) -> Result<()> {
+        self.plan_pause(state).map(|pause| pause.take(state))
+    }
+
+    /// Follows so many polls in vain. It arms the device if it is time to sleep.
+    pub(crate) fn plan_pause(&mut self, state: &mut State) -> Result<Pause> {
         let (now, is_active) = (Instant::now(), state.raw.fast_path().take_activity());
         let (start, last_active) = self.times.get_or_insert((now, now));
         if is_active {
@@ -122,13 +135,15 @@ impl Wait {
         if is_for_message && state.waker.take() {
             return Err(Error::Woken);
         }
-        if is_sleepy {
-            state.waiter.backoff.count_one(now);
-            wait_readable(&state.raw, limits.into_iter().flatten().min());
-        } else if idle >= YIELD_AFTER {
-            thread::yield_now();
+        if self.may_fail {
+            state.roster.check_for_abort()?;
         }
-        expired.map_or(Ok(()), |timeout| Err(Error::Timeout(timeout)))
+        expired.map_or(Ok(()), |timeout| Err(Error::Timeout(timeout)))?;
+        Ok(match () {
+            () if is_sleepy => Pause::Sleep(now, limits.into_iter().flatten().min()),
+            () if idle >= YIELD_AFTER => Pause::Yield,
+            () => Pause::None,
+        })
     }
 
     /// Returns how long it is until that is due.
@@ -145,8 +160,34 @@ impl Wait {
     fn check_that_it_can_end(&self, state: &mut State, now: Instant) -> Result<Option<Duration>> {
         match (self.awaited, self.timeout) {
             (Awaited::Message, None) => leaving::check_for_senders(state).map(|()| None),
+            (Awaited::Call(_), _) => leaving::check_for_members(state).map(|()| None),
             _ if self.may_deadlock => state.raw.search_for_deadlock(self.awaited, now),
             _ => Ok(None),
+        }
+    }
+}
+
+/// What a wait does before it polls again.
+pub(crate) enum Pause {
+    None,
+    Yield,
+    /// From when, and for at most how long.
+    Sleep(Instant, Option<Duration>),
+}
+
+impl Pause {
+    pub(crate) fn is_armed(&self) -> bool {
+        matches!(self, Self::Sleep(..))
+    }
+
+    pub(crate) fn take(self, state: &mut State) {
+        match self {
+            Self::None => {}
+            Self::Yield => thread::yield_now(),
+            Self::Sleep(now, limit) => {
+                state.waiter.backoff.count_one(now);
+                wait_readable(&state.raw, limit);
+            }
         }
     }
 }

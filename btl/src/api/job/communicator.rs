@@ -8,6 +8,7 @@ use antidote::Mutex;
 use bytelane_modex::{self as modex, Launcher, Modex, ProcessName};
 use mpi::Count;
 use mpi::datatype::PartitionMut;
+use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::Job;
@@ -129,6 +130,12 @@ impl Launcher for Gathered {
 
     fn fence(&mut self, _: Duration) -> modex::Result<()> {
         Ok(())
+    }
+
+    fn abort(&mut self, status: u8) {
+        if !mpi::environment::is_finalized() {
+            SimpleCommunicator::world().abort(status.into());
+        }
     }
 
     fn finalize(&mut self) -> modex::Result<()> {

@@ -1,5 +1,6 @@
 //! One rank's membership of a job.
 
+mod abort;
 mod builder;
 #[cfg(feature = "mpi")]
 mod communicator;
@@ -7,12 +8,15 @@ mod leaving;
 #[cfg(feature = "mpi")]
 mod mpi_progress;
 mod roster;
+mod running;
 
 use std::sync::Arc;
 use std::{fmt, mem};
 
 pub use self::builder::JobBuilder;
 pub(crate) use self::roster::Roster;
+pub(crate) use self::running::{Ending, first_failure};
+pub use self::running::{run, run_in_process};
 use crate::api::device::DevicePool;
 use crate::base::print_line;
 use crate::raw::{Counters, PeerReport};
@@ -137,6 +141,10 @@ impl Job {
     /// Waits for every rank to call this, and tells the launcher that all is well. Every device
     /// must have been closed or dropped. Unreceived messages are discarded, on every device.
     pub fn leave(self) -> Result<()> {
+        self.leave_in_place()
+    }
+
+    fn leave_in_place(&self) -> Result<()> {
         if let Some(index) = self.device_pool.first_in_use() {
             let remedy = "close or drop every device before leaving the job";
             return Err(Error::Invalid(format!("device {index} is in use; {remedy}")));

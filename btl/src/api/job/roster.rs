@@ -1,12 +1,13 @@
 //! What a job's devices share: the engine, and the other ranks' records.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use antidote::{Mutex, MutexGuard};
 use bytelane_modex::{Launcher, ProcessName, Record};
 
+use super::abort::Abort;
 use crate::api::device::ForeignProgress;
 use crate::memory::arena::Arena;
 use crate::raw::Engine;
@@ -20,6 +21,10 @@ pub(crate) struct Roster {
     pub(crate) serial: u64,
     pub(crate) size: u32,
     pub(crate) foreign_progress: OnceLock<Box<dyn ForeignProgress>>,
+    /// Shared by ranks that are run as threads.
+    pub(crate) abort: OnceLock<Arc<Abort>>,
+    /// The highest that any of this rank's communicators has had.
+    pub(crate) last_context: AtomicU32,
     /// By rank, how many devices it has, or 0 until that is known. Reading takes no lock.
     devices: Box<[AtomicU16]>,
     records: Mutex<HashMap<u32, Arc<Record>>>,
@@ -36,6 +41,8 @@ impl Roster {
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             size: launcher.size(),
             foreign_progress: OnceLock::new(),
+            abort: OnceLock::new(),
+            last_context: AtomicU32::new(0),
             devices: (0..launcher.size()).map(|_| AtomicU16::new(0)).collect(),
             records: Mutex::new([(own.name.rank, Arc::new(own))].into()),
             launcher: Mutex::new(launcher),
@@ -94,5 +101,9 @@ impl Roster {
 
     pub(super) fn launcher(&self) -> MutexGuard<'_, Box<dyn Launcher>> {
         self.launcher.lock()
+    }
+
+    pub(super) fn try_launcher(&self) -> Option<MutexGuard<'_, Box<dyn Launcher>>> {
+        self.launcher.try_lock().ok()
     }
 }

@@ -17,14 +17,14 @@ use super::row::Row;
 
 pub struct Output<'a> {
     plan: &'a Plan,
-    pairs: u32,
+    ranks: u32,
     rows: Vec<Row>,
     /// Draws itself only on a terminal.
     progress: ProgressBar,
 }
 
 impl<'a> Output<'a> {
-    pub fn start(plan: &'a Plan, pairs: u32) -> Result<Self> {
+    pub fn start(plan: &'a Plan, ranks: u32) -> Result<Self> {
         if let Some(path) = &plan.options.svg {
             check_writable(path).with_context(|| cannot_write(path))?;
         }
@@ -35,7 +35,7 @@ impl<'a> Output<'a> {
         let style = ProgressStyle::with_template("{bar:40} {pos} of {len} sizes")?;
         let progress = progress.with_style(style).with_finish(ProgressFinish::AndClear);
         progress.tick();
-        Ok(Self { plan, pairs, rows: Vec::new(), progress })
+        Ok(Self { plan, ranks, rows: Vec::new(), progress })
     }
 
     pub fn add(&mut self, row: Row) -> Result<()> {
@@ -73,7 +73,8 @@ impl<'a> Output<'a> {
         if options.json {
             let document = json!({
                 "benchmark": options.benchmark.to_string(),
-                "pairs": self.pairs,
+                "pairs": self.ranks / 2,
+                "ranks": self.ranks,
                 "threads": options.threads,
                 "one_process": options.one_process,
                 "memory": options.memory,
@@ -89,8 +90,8 @@ impl<'a> Output<'a> {
         let options = &self.plan.options;
         let who = match (options.one_process, options.threads) {
             (true, threads) => format!("{} threads of one process", 2 * threads),
-            (false, 1) => format!("{} ranks", 2 * self.pairs),
-            (false, threads) => format!("{} ranks of {threads} threads", 2 * self.pairs),
+            (false, 1) => format!("{} ranks", self.ranks),
+            (false, threads) => format!("{} ranks of {threads} threads", self.ranks),
         };
         let memory = if options.memory == Memory::Cuda { ", CUDA memory" } else { "" };
         format!("bytelane {}: {who}{memory}, payload {}", options.benchmark, self.plan.handling)
