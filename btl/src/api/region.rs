@@ -238,7 +238,7 @@ impl Claim {
 
     /// The reverse.
     pub(crate) fn to_part(self, roster: &Roster) -> Result<Span> {
-        (self.start != Self::default().start).then(|| self.to_span(roster)).ok_or_else(|| {
+        Some(self.to_span(roster)).filter(|span| span.start.key.is_region()).ok_or_else(|| {
             let rank = self.rank;
             Error::System(format!(
                 "rank {rank} could not allocate its part of the window; see its error"
@@ -246,7 +246,7 @@ impl Claim {
         })
     }
 
-    /// Only for a claim that this library wrote, since operations trust a span.
+    /// Operations trust a span, so the caller must check that it names a region.
     fn to_span(self, roster: &Roster) -> Span {
         let start = Remote::from_wire(self.start);
         Span { job: roster.serial, rank: self.rank.get(), start, len: self.len.get() as usize }

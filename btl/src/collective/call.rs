@@ -1,5 +1,6 @@
 //! The arguments of a collective.
 
+use std::fmt;
 use std::ops::Range;
 
 use super::bytes::Bytes;
@@ -52,6 +53,17 @@ impl Collective<'_> {
     /// Such as `all-reduce`.
     pub fn name(&self) -> &'static str {
         NAMES[self.summary().0]
+    }
+
+    #[inline(always)]
+    pub(super) fn operator(&self) -> Option<&dyn Operator> {
+        match *self {
+            Self::Reduce { operator, .. }
+            | Self::AllReduce { operator, .. }
+            | Self::ReduceScatter { operator, .. }
+            | Self::Scan { operator, .. } => Some(operator),
+            _ => None,
+        }
     }
 
     /// Its place in [`NAMES`], its root, and a length that all ranks know.
@@ -113,13 +125,35 @@ impl Collective<'_> {
         }
     }
 
+    /// The error for a call that is not valid.
     #[cold]
     pub(super) fn invalid(&self, size: u32) -> Error {
-        Error::Invalid(format!(
-            "the arguments of this {} do not suit each other; give a root below {size}, a block for \
-             each rank, whole elements, and an output as long as the result",
-            self.name()
-        ))
+        let name = self.name();
+        let blocks = match *self {
+            Self::Broadcast { root, .. }
+            | Self::Reduce { root, .. }
+            | Self::Gather { root, .. }
+            | Self::Scatter { root, .. }
+                if root >= size =>
+            {
+                return Error::no_such_rank(root, size);
+            }
+            Self::AllToAll { input, .. } if !input.suit(size) => Some(input),
+            Self::ReduceScatter { input, .. } | Self::Scatter { input, .. } => Some(input),
+            Self::Gather { output, .. }
+            | Self::AllGather { output, .. }
+            | Self::AllToAll { output, .. } => Some(output),
+            _ => None,
+        };
+        Error::Invalid(match blocks.filter(|blocks| !blocks.suit(size)) {
+            Some(blocks) => {
+                format!("this {name} has {blocks}; give it a part for each of {size} ranks")
+            }
+            None => format!(
+                "the lengths in this {name} do not suit each other; give whole elements, and an \
+                 output as long as the result"
+            ),
+        })
     }
 }
 
@@ -228,6 +262,17 @@ impl<'a> Blocks<'a> {
     }
 }
 
+impl fmt::Display for Blocks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let len = self.bytes.len();
+        match self.places {
+            Places::Equal(each) => write!(f, "{len} bytes for parts of {each}"),
+            Places::At(ranges) => write!(f, "{} parts in {len} bytes", ranges.len()),
+            Places::Apart(blocks) => write!(f, "{} parts", blocks.len()),
+        }
+    }
+}
+
 /// Combines arrays element by element. It must be associative, at least nearly so.
 pub trait Operator {
     /// The bytes of one element. Arrays are cut only between elements.
@@ -243,4 +288,9 @@ pub trait Operator {
     /// apart from both. Other ranks may be reading the operands. All are aligned as the caller's arrays
     /// are, up to 64 bytes.
     unsafe fn combine(&self, left: *const u8, right: *const u8, result: *mut u8, len: usize);
+
+    /// Fails if [`combine`](Self::combine) has left a wrong result, which no other rank then gets.
+    fn check(&self) -> crate::Result<()> {
+        Ok(())
+    }
 }

@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use super::Result;
 use super::bytes::{Bytes, Scratch, Spare};
-use super::call::Signature;
+use super::call::{Operator, Signature};
 use super::messages::{Arrived, Messages};
 use super::shared::{Room, Shared};
 use super::sharing::Boards;
@@ -49,6 +49,7 @@ pub(super) struct Exchange<'a> {
     pub(super) rank: u32,
     pub(super) size: u32,
     pub(super) shared: &'a mut Option<Box<Shared>>,
+    pub(super) operator: Option<&'a dyn Operator>,
     has_sleepers: bool,
     pending: Vec<Pending>,
     scratch: Scratch,
@@ -73,6 +74,7 @@ impl<'a> Exchange<'a> {
             rank,
             size,
             shared,
+            operator: None,
             has_sleepers,
             pending,
             scratch,
@@ -173,6 +175,7 @@ impl<'a> Exchange<'a> {
             self.has_news = true;
             return Ok(item.into());
         }
+        self.operator.map_or(Ok(()), Operator::check)?;
         self.slots().reserve(len);
         if self.slots().laggard().is_some() {
             self.wait_for_member(|slots| slots.laggard().map_or(Ok(()), Err)).await?;
@@ -269,6 +272,7 @@ impl<'a> Exchange<'a> {
 impl Exchange<'_> {
     /// `bytes` must stay unchanged until a [`flush`](Self::flush).
     pub(super) fn send(&mut self, rank: u32, bytes: Bytes) -> Result<()> {
+        self.operator.map_or(Ok(()), Operator::check)?;
         let transfer = self.messages.send(rank, bytes, self.signature.0)?;
         let pending = transfer.map(|transfer| Pending { transfer, rank, expected: None });
         self.pending.extend(pending);

@@ -134,6 +134,7 @@ impl Scheduler {
         failure.as_ref().map_or(Ok(()), |error| Err(error.clone()))?;
         let (ranks, signature) = ((plan.rank, plan.size), call.signature(fingerprint));
         let exchange = &mut Exchange::new(ranks, (shared, *has_sleepers), messages, signature);
+        exchange.operator = call.operator();
         let result = plan.run(exchange, messages, call).await;
         if let Err(error) = &result {
             exchange.abandon(failure.insert(error.clone())).await;

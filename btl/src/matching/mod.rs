@@ -232,6 +232,21 @@ impl<P> Matcher<P> {
         self.unexpected.find(pattern.into())
     }
 
+    /// Likewise, with the number of messages that had been stored before it.
+    pub(crate) fn probe_numbered(&mut self, pattern: Pattern) -> Option<(u64, Status)> {
+        self.probe(pattern).map(|id| (self.unexpected[id].number, self.unexpected[id].status))
+    }
+
+    /// How many messages have ever been stored.
+    pub(crate) fn stored(&self) -> u64 {
+        self.unexpected.inserted
+    }
+
+    /// Whether a message with a tag that is not negative waits for its receive.
+    pub(crate) fn has_tagged(&self) -> bool {
+        self.unexpected.has_tagged()
+    }
+
     /// Like [`probe`](Self::probe), but from now on only [`receive`](Self::receive) can get it.
     pub(crate) fn claim(&mut self, pattern: Pattern) -> Option<MessageId> {
         self.probe(pattern).inspect(|&message| self.unexpected.claim(message))

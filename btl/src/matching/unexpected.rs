@@ -32,6 +32,8 @@ pub(super) struct Message<P> {
     pub(super) send: Option<u64>,
     pub(super) receive: Option<Receive>,
     pub(super) is_plain: bool,
+    /// How many came before it.
+    pub(super) number: u64,
     weight: usize,
     /// Whether it is in the queues of these names.
     is_matchable: bool,
@@ -47,6 +49,7 @@ impl<P> Message<P> {
             send,
             receive: None,
             is_plain,
+            number: 0,
             weight: 0,
             is_matchable: false,
             is_fetchable: false,
@@ -65,13 +68,14 @@ pub(super) struct Unexpected<P> {
     /// Those whose payloads are with senders who would rather not wait.
     fetchable: Queue,
     weight: usize,
+    pub(super) inserted: u64,
 }
 
 impl<P> Default for Unexpected<P> {
     fn default() -> Self {
-        let (messages, matchable, by_shape, is_filed, negative, fetchable, weight) =
+        let (messages, matchable, by_shape, is_filed, negative, fetchable, weight, inserted) =
             Default::default();
-        Self { messages, matchable, by_shape, is_filed, negative, fetchable, weight }
+        Self { messages, matchable, by_shape, is_filed, negative, fetchable, weight, inserted }
     }
 }
 
@@ -82,6 +86,11 @@ impl<P> Unexpected<P> {
         self.weight
     }
 
+    /// Whether a wildcard tag could find any.
+    pub(super) fn has_tagged(&self) -> bool {
+        self.matchable.len() > self.negative
+    }
+
     #[inline(always)]
     pub(super) fn get(&self, id: MessageId) -> Option<&Message<P>> {
         self.messages.get(id)
@@ -90,7 +99,8 @@ impl<P> Unexpected<P> {
     #[inline(always)]
     pub(super) fn insert(&mut self, message: Message<P>, weight: usize) -> MessageId {
         self.weight += weight;
-        self.messages.insert(Message { weight, ..message })
+        self.inserted += 1;
+        self.messages.insert(Message { number: self.inserted - 1, weight, ..message })
     }
 
     pub(super) fn add_weight(&mut self, id: MessageId, weight: usize) {

@@ -243,10 +243,10 @@ impl Engine {
     }
 
     /// The weight of all the program's messages that the devices have posted to `peer`.
-    pub(crate) fn posted_to(&self, peer: ProcessName) -> u64 {
+    pub(crate) fn posted_to(&self, peer: DeviceName) -> u64 {
         let posted = self.0.process.workers().map(|(_, worker)| {
             let state = worker.visit();
-            let its = state.messenger.peers.iter().filter(|(_, entry)| entry.name.process == peer);
+            let its = state.messenger.peers.iter().filter(|(_, entry)| entry.name == peer);
             its.map(|(_, entry)| entry.allowance.posted()).sum::<u64>()
         });
         posted.sum()

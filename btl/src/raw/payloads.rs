@@ -6,7 +6,7 @@ use crate::memory::buffer::Pool;
 use crate::memory::{BounceBuffers, Memory};
 use crate::{Buffer, Result};
 
-pub(super) enum Payload {
+pub(crate) enum Payload {
     Bounce(usize),
     /// Local peers can map it, and so help to fill it.
     Buffer(Buffer),

@@ -24,7 +24,7 @@ pub(crate) struct State {
     // Dropped first, so that no transport outlasts the payloads.
     pub(crate) messenger: Messenger,
     pub(crate) rma: Rma,
-    pub(super) matcher: Matcher<Payload>,
+    pub(crate) matcher: Matcher<Payload>,
     /// The plain messages in the matcher's store, and the errors that keep their order with them.
     pub(crate) arrivals: Arrivals,
     pub(super) payloads: Payloads,

@@ -180,11 +180,20 @@ fn calls_that_differ_are_an_error_and_never_a_wrong_result() {
 #[test]
 fn bad_arguments_name_their_cause() {
     world(2, |world| {
-        assert_says(world.duplicate()?.broadcast(2, vec![0u8]), &["2"]);
-        assert_says(world.duplicate()?.all_gather_into(&[0u8], &mut [0; 3]), &["3"]);
-        assert_says(world.duplicate()?.all_to_all(&[[0u8]; 3]), &["3"]);
-        assert_says(world.duplicate()?.all_to_all_into(&[0u8; 3], &mut [0; 3]), &["3"]);
-        assert_says(world.duplicate()?.reduce_scatter(&[[0u8]], Sum), &["1"]);
+        assert_says(world.duplicate()?.broadcast(2, vec![0u8]), &["rank 2", "0 to 1"]);
+        assert_says(
+            world.duplicate()?.all_gather_into(&[0u8], &mut [0; 3]),
+            &["3 bytes for parts of 1"],
+        );
+        assert_says(world.duplicate()?.all_to_all(&[[0u8]; 3]), &["3 parts", "each of 2 ranks"]);
+        assert_says(
+            world.duplicate()?.all_to_all_into(&[0u8; 3], &mut [0; 3]),
+            &["3 bytes for parts of 1"],
+        );
+        assert_says(
+            world.duplicate()?.reduce_scatter(&[[0u8]], Sum),
+            &["reduce-scatter has 1 parts"],
+        );
         Ok(())
     });
 }

@@ -9,7 +9,7 @@ use bytelane_tests::die;
 
 use crate::ranks::processes;
 use crate::support::*;
-use crate::{numbers, try_world};
+use crate::{assert_says, numbers, try_world};
 
 /// Each needs rank 1, and cannot end without it.
 const WAITS: [fn(&Comm) -> Result<()>; 8] = [
@@ -53,18 +53,27 @@ fn a_panic_in_any_thread_is_resumed() {
 }
 
 #[test]
-fn an_operation_that_panics_fails_its_reduction() {
-    let ran = try_world(3, &[], |world| {
-        world.all_reduce_in_place(&mut numbers(0, LONG), |_: u64, _: u64| panic!("the cause"))
-    });
-    assert_matches!(ran, Err(Error::Invalid(message)) if message.contains("panicked"));
+fn an_operation_that_panics_gives_no_rank_a_wrong_result() {
+    for (changes, len) in [(&[][..], 2000), (&[], LONG), (NETWORK, LONG)] {
+        let outcomes = try_world(3, changes, move |world| {
+            let add = |a: u64, b: u64| if world.rank() == 1 { panic!("the cause") } else { a + b };
+            Ok(world.all_reduce_in_place(&mut numbers(0, len), add))
+        });
+        let outcomes = outcomes.unwrap();
+        assert!(outcomes.iter().all(Result::is_err), "{outcomes:?}");
+        assert_says(outcomes[1].clone(), &["panicked"]);
+    }
 }
 
 #[test]
 fn a_wait_for_a_rank_that_has_finished_is_an_error() {
     for wait in WAITS {
-        let ran =
-            try_world(2, &[], move |world| if world.rank() == 0 { wait(world) } else { Ok(()) });
+        let ran = try_world(2, &[], move |world| {
+            world.threads(2, |_, comm| {
+                comm.send_recv(1 - comm.rank(), &[0u8], 1 - comm.rank(), TAG)
+            })?;
+            if world.rank() == 0 { wait(world) } else { Ok(()) }
+        });
         assert!(ran.is_err());
     }
 }

@@ -143,5 +143,5 @@ fn what_is_left_behind_runs_clean_under_valgrind() {
     let mut command = Command::new(valgrind);
     command.args(MEMCHECK).arg(std::env::current_exe().unwrap()).args(["dropped", "forgotten"]);
     let outcome = run_with_time_limit(command, Duration::from_secs(300));
-    assert!(outcome.assert_success().stdout.contains(" 7 passed"), "{outcome}");
+    assert!(outcome.assert_success().stdout.contains(" 8 passed"), "{outcome}");
 }

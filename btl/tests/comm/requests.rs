@@ -1,8 +1,9 @@
 //! Operations that own their buffers, and what becomes of those that nobody waits for.
 
 use std::mem::forget;
+use std::rc::Rc;
 
-use bytelane::comm::{ANY_SOURCE, Request, Sum};
+use bytelane::comm::{ANY_SOURCE, ANY_TAG, Request, Sum};
 use bytelane::{Error, Tag};
 
 use crate::support::*;
@@ -123,4 +124,43 @@ fn the_failure_of_a_dropped_request_fails_the_run() {
         Ok(())
     });
     assert_matches!(ran, Err(Error::Invalid(message)) if message.contains("rank 5"));
+}
+
+#[test]
+fn a_message_that_a_dropped_receive_had_matched_overtakes_no_other() {
+    world(1, |world| {
+        world.send(0, TAG, &[1u8])?;
+        world.send(0, GO, &[2u8])?;
+        world.send(0, TAG, &[3u8])?;
+        assert!(world.start_recv::<u8>(0, GO).is_ready());
+        (1..=3).try_for_each(|due| world.recv::<u8>(0, ANY_TAG).map(|it| assert_eq!(it.0, [due])))
+    });
+}
+
+#[test]
+fn twenty_thousand_receives_can_be_under_way() {
+    world(2, |world| {
+        let other = 1 - world.rank();
+        let receives = Vec::from_iter((0..20_000).map(|_| world.start_recv::<u32>(other, TAG)));
+        for (number, receive) in (0u32..).zip(receives) {
+            world.send(other, TAG, &[number])?;
+            assert_eq!(receive.wait()?.0, [number]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_operation_may_start_requests() {
+    world(2, |world| {
+        let (copy, other) = (Rc::new(world.duplicate()?), 1 - world.rank());
+        let (theirs, window) = (copy.clone(), world.window::<u8>(1)?);
+        let add = move |a: u8, b: u8| {
+            drop((theirs.start_send(other, TAG, numbers(0, LONG)), &window));
+            a + b
+        };
+        assert_eq!(world.start_all_reduce(vec![1], add).wait()?, [2]);
+        assert!(copy.recv::<u64>(other, TAG)?.0 == numbers(0, LONG));
+        copy.barrier()
+    });
 }

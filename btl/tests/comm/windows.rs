@@ -102,3 +102,15 @@ fn a_window_that_one_rank_leaks_does_not_keep_the_job_from_ending() {
         Ok(())
     });
 }
+
+#[test]
+fn a_programs_bytes_never_pass_for_a_window() {
+    world(2, |world| {
+        let failed = match world.rank() {
+            0 => world.window::<[u8; 28]>(1).is_err(),
+            _ => world.duplicate().and_then(|_| world.all_gather(&[[1u8; 28]])).is_err(),
+        };
+        assert!(failed);
+        Ok(())
+    });
+}

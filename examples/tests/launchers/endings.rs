@@ -16,7 +16,7 @@ const FAILURES: [Failure; 4] = [
     (|_| bail!("the cause"), 1),
     (|_| panic!("the cause"), 101),
     (|world| world.job().abort(42, "the cause"), 42),
-    (|_| Ok(thread::spawn(|| panic!("the cause")).join().unwrap_or_default()), 101),
+    (|_| thread::spawn(|| panic!("the cause")).join().unwrap_or(Ok(())), 101),
 ];
 
 pub fn one_ranks_failure_ends_the_job(launcher: Launcher) {

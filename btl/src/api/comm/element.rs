@@ -86,7 +86,7 @@ pub(super) fn hash(value: impl std::hash::Hash) -> u32 {
 
 /// One device's record of the long names that it has sent and read.
 #[derive(Default)]
-pub(super) struct Names {
+pub(crate) struct Names {
     sent: HashSet<(Peer, u32)>,
     read: HashMap<(Peer, u32), Vec<u8>>,
 }

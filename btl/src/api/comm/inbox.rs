@@ -5,7 +5,8 @@
 //! one whose receive is dropped goes to the next.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 
 use slotmap::SlotMap;
 use zerocopy::IntoBytes;
@@ -72,8 +73,6 @@ pub(super) struct Receive {
     pub(super) filter: Filter,
     pub(super) element: Element,
     pub(super) target: Target,
-    /// It keeps its message from other receives. Otherwise that is anyone's until it is taken.
-    pub(super) reserves: bool,
 }
 
 impl Receive {
@@ -94,94 +93,130 @@ impl Receive {
     }
 }
 
+/// A message's status, and its vector unless it went to borrowed memory.
+pub(super) type Received = Result<(Status, Option<Vector>)>;
+
 /// A message that has left the engine's queue.
 struct Fetch {
+    /// Its place in the order of arrival.
+    number: u64,
     status: Status,
     request: RequestId,
-    is_over: bool,
-    /// Nothing if it goes straight to its owner's borrowed memory.
+    /// Nothing if it goes straight to its receive's borrowed memory.
     vector: Option<Vector>,
-    owner: Option<Key>,
+}
+
+impl Fetch {
+    fn is_over(&self, engine: &State) -> bool {
+        !engine.messenger.requests.is_running(self.request)
+    }
+
+    fn deliver(self, target: Target, engine: &mut State) -> Received {
+        engine.messenger.requests.claim(self.request).0.result?;
+        if let (Target::Borrowed(to), Some(Vector(_, from))) = (target, &self.vector) {
+            // SAFETY: the poster vouches for the target, which was found to be as long.
+            unsafe { engine.rma.gpu.copy_now(*from, to) }?;
+        }
+        Ok((self.status, self.vector))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    receives: SlotMap<Key, (Receive, Option<Error>)>,
-    /// Those that have neither reserved a message nor failed, oldest first.
+    /// Each with its message or its failure, once it has one.
+    receives: SlotMap<Key, (Receive, Option<Result<Fetch>>)>,
+    /// Those that have neither, oldest first.
     unmatched: VecDeque<Key>,
-    /// Oldest first.
-    fetches: VecDeque<Fetch>,
+    /// The fetches that belong to no receive, by their numbers.
+    spares: BTreeMap<u64, Fetch>,
+    /// Those that nobody will receive, until they are over.
+    unwanted: Vec<Fetch>,
+    /// The requests of all fetches that are not known to be over.
+    running: Vec<RequestId>,
+    /// How many messages the engine had stored at the last advance.
+    stored: u64,
+    /// A receive has been posted since then, or has given up its message.
+    has_changed: bool,
     pub(super) names: Names,
 }
 
 impl Inbox {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.unmatched.is_empty() && self.fetches.is_empty()
+        self.unmatched.is_empty() && self.spares.is_empty() && !self.is_fetching()
     }
 
+    #[inline(always)]
     pub(super) fn is_fetching(&self) -> bool {
-        self.fetches.iter().any(|fetch| !fetch.is_over)
+        !self.running.is_empty()
     }
 
     /// # Safety
     /// A borrowed target must stay writable, and otherwise unused, until [`take`](Self::take) has given
-    /// something. Its receive must reserve, and must not be [cancelled](Self::cancel).
+    /// something. Its receive must not be [cancelled](Self::cancel).
     pub(super) unsafe fn post(&mut self, receive: Receive) -> Key {
         let key = self.receives.insert((receive, None));
         self.unmatched.push_back(key);
+        self.has_changed = true;
         key
     }
 
-    /// Finds messages for the receives, and says whether any may have become ready.
+    /// Finds messages for the receives, and says whether any receive may have become ready.
     pub(super) fn advance(&mut self, engine: &mut State) -> bool {
-        let (mut has_news, mut unmatched) = (false, std::mem::take(&mut self.unmatched));
-        unmatched.retain(|&key| {
+        // The news of a peer's end waits among the plain messages.
+        let concerns_all = mem::take(&mut self.has_changed) || !engine.arrivals.is_empty();
+        let has_arrivals = mem::replace(&mut self.stored, engine.matcher.stored()) != self.stored;
+        let (mut index, waiting) = (0, self.unmatched.len());
+        while (concerns_all || (has_arrivals && engine.matcher.has_tagged()))
+            && let Some(&key) = self.unmatched.get(index)
+        {
             let receive = self.receives[key].0;
-            match self.fetch_for(&receive, engine) {
-                Ok(Some(index)) if receive.reserves => self.fetches[index].owner = Some(key),
-                Ok(_) => return true,
-                Err(error) => self.receives[key].1 = Some(error),
+            // SAFETY: its poster vouches for the target.
+            self.receives[key].1 = unsafe { self.fetch_for(&receive, engine) }.transpose();
+            match self.receives[key].1 {
+                Some(_) => _ = self.unmatched.remove(index),
+                None => index += 1,
             }
-            has_news = true;
-            false
-        });
-        self.unmatched = unmatched;
-        for fetch in self.fetches.iter_mut().filter(|fetch| !fetch.is_over) {
-            fetch.is_over = !engine.messenger.requests.is_running(fetch.request);
-            has_news |= fetch.is_over;
         }
-        has_news
+        let fetching = self.running.len();
+        self.running.retain(|&request| engine.messenger.requests.is_running(request));
+        self.drop_unwanted(engine);
+        has_arrivals || self.unmatched.len() < waiting || self.running.len() < fetching
     }
 
-    fn unowned(&self, pattern: Pattern) -> Option<usize> {
-        self.fetches.iter().position(|it| it.owner.is_none() && pattern.accepts(it.status.envelope))
-    }
-
-    /// The message that a new receive would get. It must follow an [`advance`](Self::advance) at once.
-    pub(super) fn probe(&self, filter: Filter, engine: &mut State) -> Result<Option<Status>> {
-        let fetched = self.unowned(filter.pattern).map(|index| self.fetches[index].status);
-        match fetched.or_else(|| engine.probe(filter.pattern)) {
+    /// The message that a new receive would get, and its number. It must follow an
+    /// [`advance`](Self::advance) at once.
+    pub(super) fn probe(
+        &self,
+        filter: Filter,
+        engine: &mut State,
+    ) -> Result<Option<(u64, Status)>> {
+        let spare = self.spares.values().find(|it| filter.pattern.accepts(it.status.envelope));
+        let found = spare.map(|it| (it.number, it.status)).into_iter();
+        match found.chain(engine.matcher.probe_numbered(filter.pattern)).min_by_key(|it| it.0) {
             None => filter.check(engine).map(|()| None),
             found => Ok(found),
         }
     }
 
-    /// The index of the fetch that `receive` would get, which this may start.
-    fn fetch_for(&mut self, receive: &Receive, engine: &mut State) -> Result<Option<usize>> {
-        let Some(status) = self.probe(receive.filter, engine)? else { return Ok(None) };
+    /// Takes the fetch that `receive` would get, which this may start.
+    ///
+    /// # Safety
+    /// A borrowed target must stay writable, and otherwise unused, until the fetch is over.
+    unsafe fn fetch_for(&mut self, receive: &Receive, engine: &mut State) -> Result<Option<Fetch>> {
+        let Some((number, status)) = self.probe(receive.filter, engine)? else { return Ok(None) };
         receive.check(status, engine, &mut self.names)?;
-        if let found @ Some(_) = self.unowned(receive.filter.pattern) {
-            return Ok(found);
+        if let spare @ Some(_) = self.spares.remove(&number) {
+            return Ok(spare);
         }
         let (memory, vector) = match receive.target {
             Target::Borrowed(memory) => (memory, None),
             Target::New(allocate) => allocate(status.len).map(|it| (it.1, Some(it)))?,
         };
-        // SAFETY: the poster vouches for borrowed memory, and a fetch keeps its vector until it is over.
+        // SAFETY: the caller's promise, and a fetch keeps its vector until it is over.
         let request = unsafe { engine.receive_oldest(receive.filter.pattern, memory) };
-        self.fetches.push_back(Fetch { status, request, is_over: false, vector, owner: None });
-        Ok(Some(self.fetches.len() - 1))
+        self.running.push(request);
+        Ok(Some(Fetch { number, status, request, vector }))
     }
 
     /// Ends a receive, if it can end. One without a message ends by an `interruption`.
@@ -190,54 +225,62 @@ impl Inbox {
         key: Key,
         engine: &mut State,
         interruption: Result<()>,
-    ) -> Option<Result<(Status, Option<Vector>)>> {
-        let (receive, failure) = self.receives[key].clone();
-        let index = match (failure, receive.reserves) {
-            (Some(error), _) => Err(error),
-            (_, true) => Ok(self.fetches.iter().position(|fetch| fetch.owner == Some(key))),
-            (_, false) => self.take_unowned(&receive, engine),
-        };
-        let result = match index {
-            Ok(Some(index)) if !self.fetches[index].is_over => return None,
-            Ok(Some(index)) => deliver(self.fetches.remove(index)?, receive.target, engine),
-            Ok(None) => Err(interruption.err()?),
-            Err(error) => Err(error),
-        };
-        self.cancel(key);
-        Some(result)
+    ) -> Option<Received> {
+        if self.receives[key].1.is_none() {
+            self.fail(key, interruption.err()?);
+        }
+        self.is_ready(key, engine).then_some(())?;
+        let (receive, fetch) = self.receives.remove(key)?;
+        Some(fetch?.and_then(|fetch| fetch.deliver(receive.target, engine)))
     }
 
-    fn take_unowned(&mut self, receive: &Receive, engine: &mut State) -> Result<Option<usize>> {
-        let Some(index) = self.unowned(receive.filter.pattern) else { return Ok(None) };
-        receive.check(self.fetches[index].status, engine, &mut self.names).map(|()| Some(index))
-    }
-
-    /// Whether [`take`](Self::take) would end a receive that reserves.
-    pub(super) fn is_ready(&self, key: Key) -> bool {
-        self.receives[key].1.is_some()
-            || self.fetches.iter().any(|fetch| fetch.owner == Some(key) && fetch.is_over)
-    }
-
-    /// Has a receive fail, unless it has its message. It must still be taken.
-    pub(super) fn call_off(&mut self, key: Key) {
-        if self.stop_matching(key) {
-            self.receives[key].1 = Some(Error::Cancelled);
+    /// Receives a `Vec` if all its bytes are here. Otherwise it only has them fetched, for any receive.
+    /// It must follow an [`advance`](Self::advance) at once.
+    pub(super) fn try_take<T: Plain>(
+        &mut self,
+        filter: Filter,
+        engine: &mut State,
+    ) -> Option<Received> {
+        let target = Target::New(Vector::of_bytes::<T>);
+        let receive = Receive { filter, element: Element::of::<T>(), target };
+        // SAFETY: nothing is borrowed.
+        match unsafe { self.fetch_for(&receive, engine) }.transpose()? {
+            Ok(fetch) if !fetch.is_over(engine) => {
+                self.spares.insert(fetch.number, fetch);
+                None
+            }
+            fetch => Some(fetch.and_then(|fetch| fetch.deliver(target, engine))),
         }
     }
 
-    /// False if it has stopped already.
-    fn stop_matching(&mut self, key: Key) -> bool {
+    /// Whether [`take`](Self::take) would end it.
+    pub(super) fn is_ready(&self, key: Key, engine: &State) -> bool {
+        let outcome = self.receives[key].1.as_ref();
+        outcome.is_some_and(|it| it.as_ref().map_or(true, |fetch| fetch.is_over(engine)))
+    }
+
+    /// Has a receive fail, unless it has its message. It must still be taken.
+    pub(super) fn fail(&mut self, key: Key, error: Error) {
+        if self.receives[key].1.is_none() {
+            self.stop_matching(key);
+            self.receives[key].1 = Some(Err(error));
+        }
+    }
+
+    fn stop_matching(&mut self, key: Key) {
         let index = self.unmatched.iter().position(|&other| other == key);
-        index.and_then(|index| self.unmatched.remove(index)).is_some()
+        index.and_then(|index| self.unmatched.remove(index));
     }
 
     /// Its message, if it has one, is left for the next receive.
     pub(super) fn cancel(&mut self, key: Key) {
-        self.receives.remove(key);
-        if !self.stop_matching(key)
-            && let Some(fetch) = self.fetches.iter_mut().find(|it| it.owner == Some(key))
-        {
-            fetch.owner = None;
+        match self.receives.remove(key).and_then(|(_, fetch)| fetch) {
+            Some(Ok(fetch)) => {
+                self.spares.insert(fetch.number, fetch);
+                self.has_changed = true;
+            }
+            Some(Err(_)) => {}
+            None => self.stop_matching(key),
         }
     }
 
@@ -246,20 +289,19 @@ impl Inbox {
         self.unmatched.clear();
     }
 
-    /// Drops the unwanted messages that have been fetched. No receive may be left to take them.
+    /// Drops the unwanted messages that belong to no receive.
     pub(super) fn discard(&mut self, engine: &mut State, is_unwanted: impl Fn(Envelope) -> bool) {
-        self.fetches.retain(|fetch| {
-            let goes = fetch.is_over && is_unwanted(fetch.status.envelope);
-            goes.then(|| engine.messenger.requests.disown(fetch.request)).is_none()
+        let spares = mem::take(&mut self.spares).into_iter();
+        let (unwanted, kept): (BTreeMap<_, _>, _) =
+            spares.partition(|(_, fetch)| is_unwanted(fetch.status.envelope));
+        self.spares = kept;
+        self.unwanted.extend(unwanted.into_values());
+        self.drop_unwanted(engine);
+    }
+
+    fn drop_unwanted(&mut self, engine: &mut State) {
+        self.unwanted.retain(|fetch| {
+            fetch.is_over(engine).then(|| engine.messenger.requests.disown(fetch.request)).is_none()
         });
     }
-}
-
-fn deliver(fetch: Fetch, target: Target, engine: &mut State) -> Result<(Status, Option<Vector>)> {
-    engine.messenger.requests.claim(fetch.request).0.result?;
-    if let (Target::Borrowed(to), Some(Vector(_, from))) = (target, &fetch.vector) {
-        // SAFETY: the poster vouches for the target, which was found to be as long.
-        unsafe { engine.rma.gpu.copy_now(*from, to) }?;
-    }
-    Ok((fetch.status, fetch.vector))
 }

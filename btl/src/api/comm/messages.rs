@@ -116,7 +116,7 @@ impl Comm {
             (self.context.filter((from.into(), tag.into()))?, &self.context.progress);
         let found = progress.advance_and(|inbox, engine| inbox.probe(filter, engine));
         progress.wake_futures();
-        Ok(found?.map(Status::of))
+        Ok(found?.map(|(_, status)| Status::of(status)))
     }
 
     /// Starts a [`send`](Self::send). The request gives the vector back.
@@ -137,7 +137,12 @@ impl Comm {
         from: impl Into<Option<u32>>,
         tag: impl Into<Option<Tag>>,
     ) -> Request<(Vec<T>, Status)> {
-        self.request_vec((from.into(), tag.into()), true)
+        let (wanted, target) = ((from.into(), tag.into()), Target::New(Vector::of_bytes::<T>));
+        // SAFETY: nothing is borrowed.
+        match unsafe { self.context.post(wanted, Element::of::<T>(), target) } {
+            Ok(key) => Request::receive(&self.context, key, open),
+            Err(error) => Request::ended(&self.context, Err(error)),
+        }
     }
 
     /// A [`recv`](Self::recv) that takes its message only in the poll in which it ends. So it can be
@@ -147,18 +152,10 @@ impl Comm {
         from: impl Into<Option<u32>>,
         tag: impl Into<Option<Tag>>,
     ) -> Result<(Vec<T>, Status)> {
-        self.request_vec((from.into(), tag.into()), false).await
-    }
-
-    fn request_vec<T: Plain>(&self, wanted: Wanted, reserves: bool) -> Request<(Vec<T>, Status)> {
-        let target = Target::New(Vector::of_bytes::<T>);
-        // SAFETY: nothing is borrowed.
-        match unsafe { self.context.post(wanted, Element::of::<T>(), (target, reserves)) } {
-            Ok(key) => Request::receive(&self.context, key, |status, vector| {
-                (vector.into_vec(), Status::of(status))
-            }),
-            Err(error) => Request::ended(&self.context, Err(error)),
-        }
+        let (filter, progress) =
+            (self.context.filter((from.into(), tag.into()))?, &self.context.progress);
+        let take = || progress.advance_and(|inbox, engine| inbox.try_take::<T>(filter, engine));
+        poll_fn(|context| progress.poll(context, take)).await.map(open)
     }
 
     /// [`send`](Self::send), from [memory of any kind](crate::gpu) that holds elements of type `T`.
@@ -184,6 +181,10 @@ impl Comm {
         // SAFETY: it is borrowed for the call.
         unsafe { self.context.receive((from.into(), tag.into()), Element::of::<T>(), memory) }
     }
+}
+
+fn open<T: Plain>((status, vector): (raw::Status, Option<Vector>)) -> (Vec<T>, Status) {
+    (vector.expect("the receive allocates it").into_vec(), Status::of(status))
 }
 
 pub(super) fn whole_elements<T: Plain>(memory: Memory) -> Result<Memory> {
@@ -275,7 +276,10 @@ impl Context {
         let (filter, progress) = (self.filter(wanted)?, &self.progress);
         progress.wait(RECEIVE, || {
             let found = progress.advance_and(|inbox, engine| inbox.probe(filter, engine));
-            found.transpose().or_else(|| progress.check().err().map(Err))
+            found
+                .map(|it| it.map(|(_, status)| status))
+                .transpose()
+                .or_else(|| progress.check().err().map(Err))
         })
     }
 
@@ -319,7 +323,7 @@ impl Context {
             }
         }
         // SAFETY: the caller's promise, and it ends here.
-        self.finish_receive(unsafe { self.post(wanted, element, (Target::Borrowed(to), true)) }?)
+        self.finish_receive(unsafe { self.post(wanted, element, Target::Borrowed(to)) }?)
     }
 
     /// # Safety
@@ -329,9 +333,9 @@ impl Context {
         &self,
         wanted: Wanted,
         element: Element,
-        (target, reserves): (Target, bool),
+        target: Target,
     ) -> Result<Key> {
-        let receive = Receive { filter: self.filter(wanted)?, element, target, reserves };
+        let receive = Receive { filter: self.filter(wanted)?, element, target };
         // SAFETY: the caller's promise.
         let key = unsafe { self.progress.inbox().post(receive) };
         self.progress.wake_futures();

@@ -39,6 +39,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::context::{Context, Members};
+pub(crate) use self::element::Names;
 pub use self::element::Plain;
 pub use self::messages::{ANY_SOURCE, ANY_TAG, Status};
 pub use self::op::{And, Max, Min, Op, Or, Product, Sum, Xor};

@@ -221,7 +221,10 @@ async fn scatter<T: Plain>(
     let (element, (blocks, lens), mut len) = (Element::of::<T>(), blocks_of(parts), [0]);
     // SAFETY: as in `broadcast`.
     unsafe {
-        turn.run(&equal::scatter(root, &lens, &mut len), of_lens(element)).await?;
+        // As in `all_to_all`.
+        if turn.rank() != root || lens.len() == turn.size() {
+            turn.run(&equal::scatter(root, &lens, &mut len), of_lens(element)).await?;
+        }
         let mut own = zeros(len[0])?;
         let call =
             Collective::Scatter { input: Blocks::apart(&blocks), output: output(&mut own), root };
@@ -250,7 +253,10 @@ async fn all_to_all<T: Plain>(turn: &mut Turn<'_>, parts: &[impl AsRef<[T]>]) ->
     let mut theirs = vec![0; size];
     // SAFETY: as in `broadcast`.
     unsafe {
-        turn.run(&equal::all_to_all(size, &lens, &mut theirs), of_lens(element)).await?;
+        // Otherwise the second call is refused, in the program's own terms.
+        if lens.len() == size {
+            turn.run(&equal::all_to_all(size, &lens, &mut theirs), of_lens(element)).await?;
+        }
         let mut all = Parts::of_lens(&theirs)?;
         let call = Collective::AllToAll { input: Blocks::apart(&blocks), output: all.blocks() };
         turn.run(&call, element.fingerprint).await?;

@@ -81,17 +81,6 @@ impl<T: Plain, O: Op<T>> Elementwise<T, O> {
     pub(super) fn new(op: O) -> Self {
         Self { op, has_panicked: false.into(), element: PhantomData }
     }
-
-    /// Follows the collective.
-    #[inline(always)]
-    pub(super) fn check(&self) -> Result<()> {
-        match self.has_panicked.get() {
-            true => {
-                Err(Error::Invalid("a reduction's operation has panicked; see its message".into()))
-            }
-            false => Ok(()),
-        }
-    }
 }
 
 impl<T: Plain, O: Op<T>> Operator for Elementwise<T, O> {
@@ -119,6 +108,20 @@ impl<T: Plain, O: Op<T>> Operator for Elementwise<T, O> {
             Some(right) => pairs.zip(right).for_each(|((to, a), b)| *to = apply(a, b.get())),
             None => pairs.for_each(|(to, a)| *to = apply(a, to.get())),
         });
-        self.has_panicked.set(self.has_panicked.get() || panic::catch_unwind(all).is_err());
+        if self.has_panicked.get() || panic::catch_unwind(all).is_err() {
+            self.has_panicked.set(true);
+            // It may not have been initialised.
+            result.copy_from_slice(left);
+        }
+    }
+
+    #[inline(always)]
+    fn check(&self) -> Result<()> {
+        match self.has_panicked.get() {
+            true => {
+                Err(Error::Invalid("a reduction's operation has panicked; see its message".into()))
+            }
+            false => Ok(()),
+        }
     }
 }

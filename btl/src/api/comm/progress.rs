@@ -1,8 +1,11 @@
 //! One thread's device, with all that is under way on it. Waiting for anything moves everything along.
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::mem;
 use std::pin::{Pin, pin};
 use std::task::{self, Poll, Waker};
+
+use slab::Slab;
 
 use super::inbox::Inbox;
 use super::reactor::Reactor;
@@ -31,18 +34,22 @@ pub(super) struct Progress {
     /// The first failure of a request that the program has dropped.
     unseen: RefCell<Option<Error>>,
     reactor: OnceCell<Reactor>,
+    /// What frees each open window. Other ranks wait for that, even if the program has leaked it.
+    pub(super) windows: RefCell<Slab<Box<dyn FnOnce()>>>,
 }
 
 impl Progress {
     pub(super) fn new(mut device: Device) -> Self {
         let limits = device.state().raw.replace_limits(Limits::NONE);
-        let (inbox, tasks, task_count, has_news, is_armed, interruption, unseen, reactor) =
+        let mut inbox = Inbox::default();
+        inbox.names = mem::take(&mut device.state().type_names);
+        let (tasks, task_count, has_news, is_armed, interruption, unseen, reactor) =
             Default::default();
         let device = Some(device).into();
         Self {
             device,
             limits,
-            inbox,
+            inbox: inbox.into(),
             tasks,
             task_count,
             has_news,
@@ -50,6 +57,7 @@ impl Progress {
             interruption,
             unseen,
             reactor,
+            windows: RefCell::default(),
         }
     }
 
@@ -77,7 +85,9 @@ impl Progress {
     /// Whether nothing is under way, so that a call may go straight to the device.
     #[inline(always)]
     pub(super) fn is_quiet(&self) -> bool {
-        self.task_count.get() == 0 && self.inbox().is_empty()
+        self.task_count.get() == 0
+            && self.inbox().is_empty()
+            && !self.reactor.get().is_some_and(Reactor::may_have_wakers)
     }
 
     pub(super) fn is_about_to_sleep(&self) -> bool {
@@ -95,24 +105,24 @@ impl Progress {
 
     /// Polls `task` now, and whenever this advances until it ends.
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        let mut tasks = self.tasks.try_borrow_mut().expect("an operation starts no request");
         let mut task = Box::pin(task);
         if abort_on_panic(|| poll_once(task.as_mut())).is_none() {
-            tasks.push(task);
-            self.task_count.set(tasks.len());
+            self.tasks.borrow_mut().push(task);
+            self.task_count.set(self.task_count.get() + 1);
         }
         self.wake_futures();
     }
 
     /// Moves everything along, and runs `then` before another message can come in.
     pub(super) fn advance_and<T>(&self, then: impl FnOnce(&mut Inbox, &mut raw::State) -> T) -> T {
-        // It is borrowed if a reduction's operation has made this call.
-        if let Ok(mut tasks) = self.tasks.try_borrow_mut() {
-            abort_on_panic(|| tasks.retain_mut(|task| poll_once(task.as_mut()).is_none()));
-            if self.task_count.replace(tasks.len()) > tasks.len() {
-                self.has_news.set(true);
-            }
-        }
+        // A reduction's operation may start requests, or wait.
+        let mut tasks = self.tasks.take();
+        let polled = tasks.len();
+        abort_on_panic(|| tasks.retain_mut(|task| poll_once(task.as_mut()).is_none()));
+        self.task_count.set(self.task_count.get() - (polled - tasks.len()));
+        self.has_news.set(self.has_news.get() || tasks.len() < polled);
+        tasks.append(&mut self.tasks.borrow_mut());
+        self.tasks.replace(tasks);
         self.with_inbox(|inbox, engine| {
             engine.progress_for_probe();
             self.has_news.set(inbox.advance(engine) | self.has_news.get());
@@ -233,6 +243,7 @@ impl Progress {
     /// Finishes all that is under way, and gives the device back to the job.
     pub(super) fn close(&self) -> Result<()> {
         self.inbox().close();
+        self.windows.take().into_iter().for_each(|(_, free)| free());
         self.wait(Awaited::Call("the end of `run`"), || {
             // A peer may be waiting, as this is, for a send that its program has dropped.
             self.discard(|envelope| envelope.context < TYPE_NAMES && envelope.tag >= 0);
@@ -240,6 +251,7 @@ impl Progress {
         });
         self.reactor.get().inspect(|reactor| reactor.stop());
         self.device().raw.replace_limits(self.limits);
+        self.device().type_names = mem::take(&mut self.inbox().names);
         self.device.take();
         self.unseen.take().map_or(Ok(()), Err)
     }

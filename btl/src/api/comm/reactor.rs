@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
-use std::{mem, panic};
+use std::{mem, panic, ptr};
 
 use antidote::{Condvar, Mutex};
 use bytelane_modex::spawn_background;
+use foldhash::HashMap;
 
-use crate::base::error::Doing;
+use crate::base::error::{Doing, abort_on_panic};
 use crate::sys::wait_readable;
 use crate::transport::shm::WakeSocket;
 use crate::{Result, raw};
@@ -24,8 +25,8 @@ pub(super) struct Reactor {
 }
 
 struct Shared {
-    /// Nothing once it is to stop.
-    wakers: Mutex<Option<Vec<Waker>>>,
+    /// By their addresses, so that none is there twice. Nothing once it is to stop.
+    wakers: Mutex<Option<HashMap<[usize; 2], Waker>>>,
     changed: Condvar,
 }
 
@@ -33,7 +34,7 @@ impl Shared {
     /// False if it is to stop.
     fn await_waker(&self) -> bool {
         let mut wakers = self.wakers.lock();
-        while wakers.as_ref().is_some_and(Vec::is_empty) {
+        while wakers.as_ref().is_some_and(HashMap::is_empty) {
             wakers = self.changed.wait(wakers);
         }
         wakers.is_some()
@@ -41,14 +42,18 @@ impl Shared {
 
     fn wake_all(&self) {
         let wakers = self.wakers.lock().as_mut().map(mem::take);
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        // The caller may have lent its memory to a transfer.
+        abort_on_panic(|| wakers.into_iter().flat_map(HashMap::into_values).for_each(Waker::wake));
     }
 }
 
 impl Reactor {
     pub(super) fn new(device: &raw::Device) -> Result<Self> {
         let file = device.as_fd().try_clone_to_owned().doing("watch a device")?;
-        let shared = Arc::new(Shared { wakers: Mutex::new(Some(vec![])), changed: Condvar::new() });
+        let shared = Arc::new(Shared {
+            wakers: Mutex::new(Some(HashMap::default())),
+            changed: Condvar::new(),
+        });
         let theirs = shared.clone();
         let watch = move || {
             while theirs.await_waker() {
@@ -62,13 +67,17 @@ impl Reactor {
 
     /// The device must be armed.
     pub(super) fn register(&self, waker: &Waker) {
-        if let Some(wakers) = &mut *self.shared.wakers.lock()
-            && !wakers.iter().any(|known| known.will_wake(waker))
-        {
-            wakers.push(waker.clone());
+        if let Some(wakers) = &mut *self.shared.wakers.lock() {
+            let addresses = [waker.data().addr(), ptr::from_ref(waker.vtable()).addr()];
+            wakers.entry(addresses).or_insert_with(|| waker.clone());
         }
         self.may_have_wakers.set(true);
         self.shared.changed.notify_one();
+    }
+
+    #[inline]
+    pub(super) fn may_have_wakers(&self) -> bool {
+        self.may_have_wakers.get()
     }
 
     #[inline]

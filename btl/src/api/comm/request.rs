@@ -45,10 +45,12 @@ pub struct Request<T> {
     state: State<T>,
 }
 
+type Open<T> = fn((Status, Option<Vector>)) -> T;
+
 enum State<T> {
     Ended(Result<T>),
     Task(Rc<RefCell<Option<Result<T>>>>),
-    Receive(Key, fn(Status, Vector) -> T),
+    Receive(Key, Open<T>),
     Taken,
 }
 
@@ -81,7 +83,7 @@ impl<T> Request<T> {
     }
 
     /// The receive must allocate its vector.
-    pub(super) fn receive(context: &Rc<Context>, key: Key, open: fn(Status, Vector) -> T) -> Self {
+    pub(super) fn receive(context: &Rc<Context>, key: Key, open: Open<T>) -> Self {
         Self::new(context, "a receive", State::Receive(key, open))
     }
 
@@ -126,7 +128,9 @@ impl<T> Request<T> {
         match &self.state {
             State::Ended(_) | State::Taken => true,
             State::Task(slot) => slot.borrow().is_some(),
-            State::Receive(key, _) => self.context.progress.inbox().is_ready(*key),
+            State::Receive(key, _) => {
+                self.context.progress.with_inbox(|inbox, engine| inbox.is_ready(*key, engine))
+            }
         }
     }
 
@@ -138,8 +142,7 @@ impl<T> Request<T> {
             State::Receive(key, open) => {
                 let taken =
                     progress.with_inbox(|it, engine| it.take(key, engine, progress.check()));
-                let message = |(status, it): (_, Option<_>)| open(status, it.expect("it has one"));
-                (taken.map(|result| result.map(message)), State::Receive(key, open))
+                (taken.map(|result| result.map(open)), State::Receive(key, open))
             }
             State::Taken => return Some(Err(crate::Error::Invalid(TAKEN.into()))),
         };
@@ -183,6 +186,6 @@ impl<T> Drop for Request<T> {
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("has_ended", &self.has_ended()).finish()
+        f.debug_struct("Request").finish_non_exhaustive()
     }
 }

@@ -65,7 +65,7 @@ impl Started {
         let mut ending = if is_going_well { Ok(()) } else { Err(Error::Cancelled) };
         for key in self.receives {
             if ending.is_err() {
-                context.progress.inbox().call_off(key);
+                context.progress.inbox().fail(key, Error::Cancelled);
             }
             ending = ending.and(context.finish_receive(key).map(drop));
         }
@@ -137,8 +137,7 @@ impl<'env> Scope<'_, 'env> {
     /// `to` must be borrowed mutably for `'env`.
     unsafe fn recv_memory<T: Plain>(&mut self, wanted: Wanted, to: Memory) -> Result<()> {
         // SAFETY: the caller's promise, and the scope waits for the receive.
-        let key =
-            unsafe { self.context.post(wanted, Element::of::<T>(), (Target::Borrowed(to), true)) }?;
+        let key = unsafe { self.context.post(wanted, Element::of::<T>(), Target::Borrowed(to)) }?;
         self.started.receives.push(key);
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use zerocopy::IntoBytes;
 
 use super::context::Context;
-use super::element::{Element, Plain, zeros};
+use super::element::{Element, Plain, hash, zeros};
 use super::{Comm, moves, turn};
 use crate::api::device::Access;
 use crate::api::region::Claim;
@@ -30,8 +30,8 @@ use crate::{AtomicOp, Error, Region, Result, Span};
 pub struct Window<T> {
     /// Its own, since ranks drop windows in any order.
     context: Rc<Context>,
-    /// Nothing once it is dropped.
-    region: Option<Region>,
+    /// In its thread's table of windows, which keeps its memory.
+    key: usize,
     spans: Vec<Span>,
     element: PhantomData<T>,
 }
@@ -39,15 +39,30 @@ pub struct Window<T> {
 impl Comm {
     /// Allocates `len` zeros on this rank. It is a collective, and the ranks' lengths may differ.
     pub fn window<T: Plain>(&self, len: usize) -> Result<Window<T>> {
-        let (context, element) = (self.duplicate()?.context, Element::of::<T>());
+        let (context, mut element) = (self.duplicate()?.context, Element::of::<T>());
+        // It must not pair with a program's all-gather.
+        element.fingerprint ^= hash("window");
         let roster = context.progress.device().roster.clone();
         let region = Region::new(&roster, len.saturating_mul(element.size));
         let own = [Claim::of_allocation(&region, roster.rank())];
         let claims = self.take_turn(async |turn| moves::all_gather(turn, (&own, element)).await)?;
-        let region = Some(region?);
+        let region = region?;
         let spans = claims.iter().map(|claim| claim.to_part(&roster)).collect::<Result<_>>()?;
-        Ok(Window { context, region, spans, element: PhantomData })
+        let kept = context.clone();
+        let key =
+            context.progress.windows.borrow_mut().insert(Box::new(move || free(&kept, region)));
+        Ok(Window { context, key, spans, element: PhantomData })
     }
+}
+
+/// Drops `region` in the background, once every rank has called this.
+fn free(context: &Rc<Context>, region: Region) {
+    drop(turn::start(context, async move |turn| {
+        // If it fails, the others have stopped using the window too.
+        _ = moves::barrier(turn).await;
+        drop(region);
+        Ok(())
+    }));
 }
 
 impl<T: Plain> Window<T> {
@@ -174,15 +189,8 @@ impl<T: Word> Window<T> {
 
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
-        let region = self.region.take();
-        if self.context.progress.is_open() {
-            drop(turn::start(&self.context, async move |turn| {
-                // If it fails, the others have stopped using the window too.
-                _ = moves::barrier(turn).await;
-                drop(region);
-                Ok(())
-            }));
-        }
+        let free = self.context.progress.windows.borrow_mut().try_remove(self.key);
+        free.into_iter().for_each(|free| free());
     }
 }
 

@@ -4,7 +4,6 @@
 //! roll call. Each rank passes that to the next once it is leaving itself, and adds how much it has
 //! ever posted to the caller. So when it comes back, the caller knows what is still on its way.
 
-use bytelane_modex::ProcessName;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -56,7 +55,8 @@ pub(super) fn progress(state: &mut State) {
     }
     drop(engine);
     while let Some(Ok(Tally { caller, posted })) = collective::take(state, None, ROLL_CALL) {
-        let name = ProcessName { rank: caller.get(), ..state.raw.name().process };
+        let mut name = state.raw.name();
+        name.process.rank = caller.get();
         let posted = posted.get().saturating_add(state.roster.engine.posted_to(name));
         pass_on(state, Tally { caller, posted: posted.into() });
     }
@@ -88,7 +88,7 @@ fn check_for_other_ranks(state: &mut State) -> Result<()> {
         state.roll_call = RollCall::Ended(tally?.posted.get());
     }
     let RollCall::Ended(posted) = state.roll_call else { return Ok(()) };
-    let posted = posted.saturating_add(state.roster.engine.posted_to(state.raw.name().process));
+    let posted = posted.saturating_add(state.roster.engine.posted_to(state.raw.name()));
     let engine = state.raw.state();
     let taken: u64 = engine.messenger.peers.iter().map(|(_, peer)| peer.grants.taken()).sum();
     match taken >= posted && engine.arrivals.is_empty() {

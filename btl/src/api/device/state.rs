@@ -11,6 +11,7 @@ use super::scope::Pending;
 use super::wait::Waiter;
 use super::waker::Unread;
 use super::{Endpoint, Waker};
+use crate::api::comm::Names;
 use crate::api::job::Roster;
 use crate::memory::buffer::Pool;
 use crate::{Address, Peer, Result, raw};
@@ -28,6 +29,8 @@ pub(crate) struct State {
     pub(super) scope: Pending,
     pub(super) collectives: Collectives,
     pub(super) roll_call: RollCall,
+    /// Kept from one of its communicators for the next.
+    pub(crate) type_names: Names,
     pub(super) pool: Arc<Pool>,
     pub(crate) roster: Arc<Roster>,
     /// Tells its tickets from other devices'.
@@ -51,6 +54,7 @@ impl State {
             scope: Pending::default(),
             collectives: Collectives::default(),
             roll_call: RollCall::default(),
+            type_names: Names::default(),
             pool,
             roster: roster.clone(),
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),

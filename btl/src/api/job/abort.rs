@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::Duration;
-use std::{mem, panic, thread};
+use std::{io, mem, panic, thread};
 
 use antidote::Mutex;
+use rustix::fs::{FileType, fstat};
+use rustix::io::ioctl_fionread;
 
 use super::{Job, Roster};
 use crate::base::print_line;
@@ -37,6 +39,7 @@ impl Roster {
         let (status, Self { size, .. }) = (status.max(1), self);
         let (rank, host) = (self.rank(), &self.engine.record().host);
         print_line(&format!("bytelane: rank {rank} of {size}, on {host}, ends the job: {message}"));
+        wait_until_errors_are_read();
         for _ in (0..TRIES_FOR_THE_LAUNCHER).filter(|_| self.engine.is_in_this_process()) {
             if let Some(mut launcher) = self.try_launcher() {
                 launcher.abort(status);
@@ -61,6 +64,13 @@ impl Roster {
         let culprit = self.abort.get().and_then(|abort| abort.culprit());
         culprit.map_or(Ok(()), |Endpoint { rank, .. }| Err(Error::Aborted { rank }))
     }
+}
+
+/// Hydra drops what it has not read by the time of an abort.
+fn wait_until_errors_are_read() {
+    let is_pipe = fstat(io::stderr()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_fifo());
+    let is_unread = |_: &u32| is_pipe && ioctl_fionread(io::stderr()).is_ok_and(|len| len > 0);
+    (0..TRIES_FOR_THE_LAUNCHER).take_while(is_unread).for_each(|_| thread::sleep(BETWEEN_TRIES));
 }
 
 /// Ends ranks that are threads, and so cannot be killed: it makes their waits fail.

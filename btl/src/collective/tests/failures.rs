@@ -134,6 +134,6 @@ fn arguments_that_do_not_suit_each_other_are_refused() {
     let world = World::on_hosts(&[2]);
     let call = Collective::Broadcast { buffer: std::ptr::from_mut::<[u8]>(&mut []), root: 2 };
     for result in run(&mut world.ranks(0), 0, async |rank| rank.run(call).await) {
-        assert!(result.unwrap_err().to_string().contains("give a root below 2"));
+        assert!(result.unwrap_err().to_string().contains("the ranks are 0 to 1"));
     }
 }
