@@ -139,9 +139,8 @@ fn burst_to_itself(rank: &mut Rank, count: usize) -> Result<()> {
 
 fn typed_messages_and_reductions(world: &Comm) -> Result<()> {
     let (other, mut word, mut points) = (1 - world.rank(), [0u64], [[0f32; 3]; 100]);
-    world.send(other, TAG, &word)?;
+    world.scope(|scope| scope.swap(other, TAG, &[1], &mut word))?;
     world.send(other, TAG, &points)?;
-    world.recv_into(other, TAG, &mut word)?;
     world.recv_into(other, TAG, &mut points)?;
     world.all_reduce(1.0, Sum).and(world.barrier())
 }

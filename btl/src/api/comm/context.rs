@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::progress::Progress;
 use super::turn::Queue;
+use crate::api::device::State;
 use crate::raw::{self, Group, Runtime};
 use crate::{Endpoint, Error, Peer, Result};
 
@@ -48,9 +49,12 @@ impl Context {
     /// Each rank keeps a communicator on the device with the same index.
     #[inline]
     pub(super) fn peer(&self, rank: u32) -> Result<Peer> {
-        let (rank, mut state) = (self.members.rank_in_job(rank)?, self.progress.device());
-        let device = state.raw.index();
-        state.peer(Endpoint { rank, device })
+        self.peer_on(&mut self.progress.device(), rank)
+    }
+
+    #[inline(always)]
+    pub(super) fn peer_on(&self, state: &mut State, rank: u32) -> Result<Peer> {
+        state.peer(Endpoint { rank: self.members.rank_in_job(rank)?, device: state.raw.index() })
     }
 }
 

@@ -70,6 +70,11 @@ impl Element {
         Self { name, size, fingerprint }
     }
 
+    #[inline(always)]
+    pub(super) fn has_long_name(self) -> bool {
+        self.fingerprint & HASHED != 0
+    }
+
     /// The bytes of one serialized `T`.
     #[cfg(feature = "serde")]
     pub(super) fn serialized<T>() -> Self {
@@ -92,7 +97,7 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    /// Precedes each message of such elements.
+    /// Precedes each message of elements that have a long name.
     #[inline(always)]
     pub(super) fn announce(
         &mut self,
@@ -100,7 +105,7 @@ impl Names {
         peer: Peer,
         element: Element,
     ) -> Result<()> {
-        if element.fingerprint & HASHED == 0 || !self.sent.insert((peer, element.fingerprint)) {
+        if !self.sent.insert((peer, element.fingerprint)) {
             return Ok(());
         }
         let envelope = envelope(state.roster.rank(), element.fingerprint);

@@ -153,7 +153,7 @@ impl Inbox {
 
     /// # Safety
     /// A borrowed target must stay writable, and otherwise unused, until [`take`](Self::take) has given
-    /// something. Its receive must not be [cancelled](Self::cancel).
+    /// something. Its receive must not be [cancelled](Self::cancel) once it may have a message.
     pub(super) unsafe fn post(&mut self, receive: Receive) -> Key {
         let key = self.receives.insert((receive, None));
         self.unmatched.push_back(key);
@@ -251,6 +251,13 @@ impl Inbox {
             }
             fetch => Some(fetch.and_then(|fetch| fetch.deliver(target, engine))),
         }
+    }
+
+    /// The receive, if it is first in line and nothing else here needs the device.
+    #[inline]
+    pub(super) fn first_in_line(&self, key: Key) -> Option<Receive> {
+        let is_first = self.unmatched.front() == Some(&key);
+        (is_first && self.spares.is_empty() && !self.is_fetching()).then(|| self.receives[key].0)
     }
 
     /// Whether [`take`](Self::take) would end it.

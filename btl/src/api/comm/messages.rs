@@ -209,8 +209,11 @@ impl Context {
         element: Element,
         from: Memory,
     ) -> Result<Option<Transfer>> {
-        let (peer, mut state) = (self.peer(to)?, self.progress.device());
-        self.progress.inbox().names.announce(&mut state, peer, element)?;
+        let mut state = self.progress.device();
+        let peer = self.peer_on(&mut state, to)?;
+        if element.has_long_name() {
+            self.progress.inbox().names.announce(&mut state, peer, element)?;
+        }
         let envelope =
             Envelope { context: self.id, source: self.members.rank, tag: tag.get().into() };
         let send = MatchedSend::new(envelope, from);
@@ -309,21 +312,38 @@ impl Context {
     /// `to` must be writable, and otherwise unused, for the call.
     #[inline(always)]
     unsafe fn receive(&self, wanted: Wanted, element: Element, to: Memory) -> Result<Status> {
-        if self.progress.is_quiet() && !to.key.is_gpu() {
-            let (pattern, device) = (self.pattern(wanted), &mut self.progress.device().raw);
-            for _ in 0..QUICK_LOOKS {
-                // SAFETY: the caller's promise, and it is the host's memory.
-                match device.receive_typed(pattern, element.fingerprint, unsafe {
-                    &mut *(to.bytes as *mut _)
-                }) {
-                    Glance::Message(status) => return Ok(Status::of(status)),
-                    Glance::Nothing => {}
-                    Glance::Poll => break,
-                }
-            }
+        if self.progress.is_quiet()
+            // SAFETY: the caller's promise.
+            && let Some(status) = unsafe { self.receive_from_ring(self.pattern(wanted), element, to) }
+        {
+            return Ok(status);
         }
         // SAFETY: the caller's promise, and it ends here.
         self.finish_receive(unsafe { self.post(wanted, element, Target::Borrowed(to)) }?)
+    }
+
+    /// The usual way of a short message. No other receive may be ahead of this one.
+    ///
+    /// # Safety
+    /// As for [`receive`](Self::receive).
+    #[inline(always)]
+    unsafe fn receive_from_ring(
+        &self,
+        pattern: Pattern,
+        element: Element,
+        to: Memory,
+    ) -> Option<Status> {
+        let device = &mut self.progress.device().raw;
+        // SAFETY: the caller's promise, and it is the host's memory.
+        let to = (!to.key.is_gpu()).then(|| unsafe { &mut *(to.bytes as *mut _) })?;
+        for _ in 0..QUICK_LOOKS {
+            match device.receive_typed(pattern, element.fingerprint, to) {
+                Glance::Message(status) => return Some(Status::of(status)),
+                Glance::Nothing => {}
+                Glance::Poll => break,
+            }
+        }
+        None
     }
 
     /// # Safety
@@ -345,6 +365,14 @@ impl Context {
     #[inline(never)]
     pub(super) fn finish_receive(&self, key: Key) -> Result<Status> {
         let progress = &self.progress;
+        let first = progress.inbox().first_in_line(key).filter(|_| progress.has_only_receives());
+        if let Some(Receive { filter, element, target: Target::Borrowed(to) }) = first
+            // SAFETY: its poster vouches for the target.
+            && let Some(status) = unsafe { self.receive_from_ring(filter.pattern, element, to) }
+        {
+            progress.inbox().cancel(key);
+            return Ok(status);
+        }
         let take =
             || progress.with_inbox(|inbox, engine| inbox.take(key, engine, progress.check()));
         progress.wait(RECEIVE, take).map(|(status, _)| Status::of(status))

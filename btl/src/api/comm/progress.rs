@@ -9,6 +9,7 @@ use slab::Slab;
 
 use super::inbox::Inbox;
 use super::reactor::Reactor;
+use super::scope::Started;
 use crate::api::device::{POLLS_PER_LOOK, State, TYPE_NAMES, Wait};
 use crate::base::error::abort_on_panic;
 use crate::messaging::Limits;
@@ -34,6 +35,8 @@ pub(super) struct Progress {
     /// The first failure of a request that the program has dropped.
     unseen: RefCell<Option<Error>>,
     reactor: OnceCell<Reactor>,
+    /// Kept for its memory.
+    pub(super) idle_scope: Cell<Started>,
     /// What frees each open window. Other ranks wait for that, even if the program has leaked it.
     pub(super) windows: RefCell<Slab<Box<dyn FnOnce()>>>,
 }
@@ -57,6 +60,7 @@ impl Progress {
             interruption,
             unseen,
             reactor,
+            idle_scope: Cell::default(),
             windows: RefCell::default(),
         }
     }
@@ -85,9 +89,13 @@ impl Progress {
     /// Whether nothing is under way, so that a call may go straight to the device.
     #[inline(always)]
     pub(super) fn is_quiet(&self) -> bool {
-        self.task_count.get() == 0
-            && self.inbox().is_empty()
-            && !self.reactor.get().is_some_and(Reactor::may_have_wakers)
+        self.has_only_receives() && self.inbox().is_empty()
+    }
+
+    /// Whether no task or future is under way.
+    #[inline(always)]
+    pub(super) fn has_only_receives(&self) -> bool {
+        self.task_count.get() == 0 && !self.reactor.get().is_some_and(Reactor::may_have_wakers)
     }
 
     pub(super) fn is_about_to_sleep(&self) -> bool {

@@ -24,7 +24,7 @@ pub struct Scope<'scope, 'env> {
 }
 
 #[derive(Default)]
-struct Started {
+pub(super) struct Started {
     sends: Vec<Transfer>,
     receives: Vec<Key>,
 }
@@ -51,25 +51,26 @@ impl Comm {
         &self,
         work: impl FnOnce(&mut Scope<'_, 'env>) -> Result<T>,
     ) -> Result<T> {
-        let (context, mut started) = (&*self.context, Started::default());
+        let (context, mut started) = (&*self.context, self.context.progress.idle_scope.take());
         let mut scope = Scope { context, started: &mut started, borrowed: PhantomData };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
         let ending = started.end(context, matches!(outcome, Ok(Ok(_))));
+        context.progress.idle_scope.set(started);
         let value = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
         ending.map(|()| value)
     }
 }
 
 impl Started {
-    fn end(self, context: &Context, is_going_well: bool) -> Result<()> {
+    fn end(&mut self, context: &Context, is_going_well: bool) -> Result<()> {
         let mut ending = if is_going_well { Ok(()) } else { Err(Error::Cancelled) };
-        for key in self.receives {
+        for key in self.receives.drain(..) {
             if ending.is_err() {
                 context.progress.inbox().fail(key, Error::Cancelled);
             }
             ending = ending.and(context.finish_receive(key).map(drop));
         }
-        for transfer in self.sends {
+        for transfer in self.sends.drain(..) {
             if ending.is_err() {
                 context.progress.device().raw.cancel_transfer(transfer);
             }
@@ -97,6 +98,18 @@ impl<'env> Scope<'_, 'env> {
         let memory = Memory::on_host(&raw mut *to.as_mut_bytes());
         // SAFETY: it outlives the scope, and any bytes are elements.
         unsafe { self.recv_memory::<T>((from.into(), tag.into()), memory) }
+    }
+
+    /// Starts both with one rank, as for a halo.
+    #[inline]
+    pub fn swap<T: Plain>(
+        &mut self,
+        other: u32,
+        tag: Tag,
+        own: &'env [T],
+        theirs: &'env mut [T],
+    ) -> Result<()> {
+        self.send(other, tag, own).and_then(|()| self.recv_into(other, tag, theirs))
     }
 
     /// Starts a [`Comm::send_gpu`].

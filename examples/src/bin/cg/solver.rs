@@ -28,8 +28,7 @@ pub fn multiply(comm: &Comm, x: &[Row]) -> Result<Vec<Row>> {
         for ((other, edge), halo) in neighbours.iter().zip([&x[0], &x[x.len() - 1]]).zip(&mut halos)
         {
             let Some(other) = *other else { continue };
-            scope.send(other, HALO, edge)?;
-            scope.recv_into(other, HALO, halo)?;
+            scope.swap(other, HALO, edge, halo)?;
         }
         Ok(())
     })?;
