@@ -59,6 +59,8 @@ impl Code {
     pub const TRUNCATED: Self = Self(sys::FI_ETRUNC as i32);
     /// A receive was canceled.
     pub const CANCELED: Self = Self(sys::FI_ECANCELED as i32);
+    /// Another socket has the port.
+    pub const PORT_IN_USE: Self = Self(sys::FI_EADDRINUSE as i32);
     /// Another region of the domain has the requested key.
     pub const KEY_IN_USE: Self = Self(sys::FI_ENOKEY as i32);
     /// The provider lacks the function.

@@ -70,4 +70,6 @@ pub use post::{Buffer, Posted, Remote};
 pub use provider::Connections;
 pub use query::Query;
 pub use region::{Access, Region};
-pub use route::{Choice, Credentials, Filter, MAX_NICS, Nic, Route, Wishes};
+pub use route::{
+    Choice, Credentials, Filter, Grade, MAX_NICS, MAX_PATHS, MAX_RAILS, Nic, Pair, Route, Wishes,
+};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::info::Info;
 use crate::platform::Demands;
 use crate::provider::{Cache, Connections};
-use crate::{Code, Result, provider, socket_name, sys};
+use crate::{Code, Error, Result, provider, socket_name, sys};
 
 /// A provider on one interface, found by a [`Query`](crate::Query).
 #[derive(Clone, Debug)]
@@ -171,6 +171,15 @@ impl Offer {
         let sys::fi_pci_attr { domain_id, bus_id, device_id, function_id } = pci;
         (bus_type == sys::FI_BUS_PCI)
             .then(|| format!("{domain_id:04x}:{bus_id:02x}:{device_id:02x}.{function_id:x}"))
+    }
+
+    /// A copy whose endpoints listen at this port. It must have an [`ip`](Self::ip).
+    pub fn with_port(&self, port: u16) -> Result<Self> {
+        self.ip().ok_or(Error::Invalid("only an offer with an IP address has a port"))?;
+        let info = self.info.entries()?.remove(0);
+        // SAFETY: nothing shares the copy. In both families, the port follows the two bytes of that.
+        unsafe { (*info.raw()).src_addr.cast::<[u8; 2]>().add(1).write(port.to_be_bytes()) };
+        Ok(Self { demands: self.demands, ..Self::new(info) })
     }
 
     /// A copy whose domains, and so their endpoints, have this authorization key.

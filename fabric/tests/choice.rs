@@ -31,7 +31,8 @@ fn a_card_leads_to_its_endpoint_on_the_native_tcp_provider() {
     assert!(matches!(choice.offers()[0].provider(), "net" | "tcp"), "{choice:?}");
     let names = [listen(&choice)];
     let route = choice.route_to(&choice.card(&names).unwrap()).unwrap();
-    assert_eq!((&route.door, route.pairs), (&names[0], vec![(0, 0)]));
+    let [pair] = &route.pairs[..] else { panic!("{route:?}") };
+    assert_eq!((pair.door.as_ref(), pair.near, pair.far), (Some(&names[0]), 0, 0));
 }
 
 #[test]

@@ -140,7 +140,15 @@ impl fmt::Debug for Error {
     }
 }
 
+/// Part of the reason for losing a peer that has exited or been killed.
+pub(crate) const ENDED: &str = "its process has ended";
+
 impl Error {
+    /// Whether a peer is lost because its process seems to have ended, which its launcher then knows too.
+    pub fn is_peer_exit(&self) -> bool {
+        matches!(self, Self::PeerLost { reason, .. } if reason.contains(ENDED))
+    }
+
     pub(crate) fn no_such_rank(rank: u32, size: u32) -> Self {
         Self::Invalid(format!("there is no rank {rank}; the ranks are 0 to {}", size - 1))
     }

@@ -8,6 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::{Device, Engine, MatchedSend};
 use crate::base::address::PackedName;
 use crate::base::envelope::Envelope;
+use crate::base::error::ENDED;
 use crate::collective::{Arrived, Bytes, Collective, Messages, Scheduler, Site};
 use crate::matching::{Pattern, Transfer};
 use crate::memory::Memory;
@@ -154,7 +155,9 @@ impl Failure {
         match self.cause {
             LOST => Error::PeerLost {
                 peer,
-                reason: "another rank found it gone in a collective".into(),
+                reason: format!(
+                    "another rank of a collective found that {ENDED}, or that it is cut off"
+                ),
             },
             LEFT => Error::PeerLeft { peer },
             _ => Error::System(format!("a collective has failed on {peer}; see its error")),

@@ -276,20 +276,26 @@ fn a_goodbye_waits_for_the_stripes_before_it() {
 }
 
 #[test]
-fn a_second_link_that_dies_is_named() {
+fn puts_move_off_a_link_that_dies_and_fail_with_the_last() {
     if ran_on_own_network(TWO_LINKS) {
         return;
     }
     let parent = || {
         let mut node = impatient(TWO_LINKS);
         let _child = spawn(&node);
-        let ((peer, at), bytes) = (node.receive_place(), leak(1, LONG));
-        node.start_transfer(peer, Operation::put(bytes, at));
-        node.completion().result.unwrap();
-        ip("address flush dev eth2");
-        node.start_transfer(peer, Operation::put(bytes, at));
+        let ((peer, at), copy) = (node.receive_place(), leak(0, LONG));
+        for (byte, harm) in [(1, "link show dev eth2"), (2, "address flush dev eth2")] {
+            ip(harm);
+            for operation in [Operation::put(leak(byte, LONG), at), Operation::get(at, copy)] {
+                node.start_transfer(peer, operation);
+                node.completion().result.unwrap();
+            }
+            assert!(read(copy) == vec![byte; LONG]);
+        }
+        ip("address flush dev eth1");
+        node.start_transfer(peer, Operation::put(copy, at));
         let Event::PeerGone(_, why) = node.event() else { panic!("the put ended") };
-        assert!(why.to_string().contains("no answer over eth2"), "{why}");
+        assert!(["eth1, ", "eth2, "].iter().all(|it| why.to_string().contains(it)), "{why}");
     };
     two_sides(parent, lend_a_region(TWO_LINKS));
 }

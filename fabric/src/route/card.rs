@@ -1,21 +1,21 @@
 //! What a process tells its peers of its choice.
 //!
 //! A card holds a version, the provider, the credentials' fingerprint, the network stack, the number
-//! of NICs and the address format. For each IP NIC there follow its prefix length, speed, port and
-//! address; with any other format, only the first NIC's name.
+//! of endpoints and the address format. For each on an IP network there follow its prefix length, what
+//! is known of its NIC, its port and its address; with any other format, only the first one's name.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::MAX_NICS;
+use super::MAX_RAILS;
+use super::wiring::Backing;
 use crate::{Error, Result, provider};
 
-/// What the modex record has room for.
-const MAX_LEN: usize = 71;
-const HEADER_LEN: usize = 11;
-const VERSION: u8 = 1;
+/// The longest name that a handshake can carry.
+const MAX_NAME: usize = u8::MAX as usize;
+const VERSION: u8 = 2;
 /// In place of libfabric's address format.
 const IP_FORMAT: u8 = u8::MAX;
 /// Added to the prefix length of an IPv6 address, which sets it apart from any of IPv4.
@@ -36,7 +36,7 @@ pub(super) struct Card {
     pub doors: Doors,
 }
 
-/// Where a process listens: on 1 to [`MAX_NICS`] NICs.
+/// Where a process listens: on 1 to [`MAX_RAILS`] endpoints.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Doors {
     Ip(Vec<Link>),
@@ -49,6 +49,11 @@ pub(super) struct Link {
     pub port: u16,
     /// See [`SPEED_DOUBLING`]; 0 if unknown.
     pub speed: u8,
+    pub backing: Backing,
+    /// Equal for addresses whose packets share a cable.
+    pub nic: u8,
+    /// Its place in the user's list of interfaces.
+    pub preference: u8,
 }
 
 /// A provider's place among the known ones, or else a digest of its name with the top bit set.
@@ -70,7 +75,7 @@ impl Link {
     pub fn new(address: IpNet, megabits: u64) -> Self {
         // The logarithm of 0 would raise SIGFPE in a program that traps.
         let speed = ((megabits.max(1) as f64).log2() * f64::from(SPEED_DOUBLING)).round() as u8;
-        Self { address, port: 0, speed }
+        Self { address, port: 0, speed, backing: Backing::Hardware, nic: 0, preference: 0 }
     }
 
     pub fn socket(&self) -> SocketAddr {
@@ -82,18 +87,20 @@ impl Link {
             IpAddr::V4(ip) => (0, ip.octets().to_vec()),
             IpAddr::V6(ip) => (IPV6_MARK, ip.octets().to_vec()),
         };
-        [&[mark + self.address.prefix_len(), self.speed], &self.port.to_be_bytes(), &ip[..]]
-            .concat()
+        let Self { speed, backing, nic, preference, .. } = *self;
+        let facts = [mark + self.address.prefix_len(), speed, backing as u8, nic, preference];
+        [&facts[..], &self.port.to_be_bytes(), &ip].concat()
     }
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        let [prefix, speed] = take(bytes)?;
+        let [prefix, speed, backing, nic, preference] = take(bytes)?;
+        let backing = *Backing::ALL.get(usize::from(backing))?;
         let port = u16::from_be_bytes(take(bytes)?);
         let address = match prefix.checked_sub(IPV6_MARK) {
             None => IpNet::new(take::<4>(bytes)?.into(), prefix),
             Some(prefix) => IpNet::new(take::<16>(bytes)?.into(), prefix),
         };
-        Some(Self { address: address.ok()?, port, speed })
+        Some(Self { address: address.ok()?, port, speed, backing, nic, preference })
     }
 }
 
@@ -103,34 +110,33 @@ impl Card {
             Doors::Ip(links) => {
                 (links.len(), IP_FORMAT, links.iter().flat_map(Link::encode).collect())
             }
+            Doors::Opaque { first, .. } if !(1..=MAX_NAME).contains(&first.len()) => {
+                return Err(Error::NoRoute(format!(
+                    "the provider's addresses have {} bytes, and 1 to {MAX_NAME} fit; \
+                     choose another with BYTELANE_PROVIDERS",
+                    first.len(),
+                )));
+            }
             Doors::Opaque { format, count, first } => (*count, *format, first.clone()),
         };
-        if doors.is_empty() || HEADER_LEN + doors.len() > MAX_LEN {
-            return Err(Error::NoRoute(format!(
-                "the provider's addresses have {} bytes, and 1 to {} fit; \
-                 choose another with BYTELANE_PROVIDERS",
-                doors.len(),
-                MAX_LEN - HEADER_LEN,
-            )));
-        }
         let (start, shape) = ([VERSION, self.provider.0], [count as u8, format]);
         Ok([&start[..], &self.credentials, &self.stack, &shape, &doors].concat())
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let fits = (HEADER_LEN + 1..=MAX_LEN).contains(&bytes.len());
         let bytes = &mut bytes;
         let [version, provider] = take(bytes)?;
         let (credentials, stack) = (take(bytes)?, take(bytes)?);
         let [count, format] = take(bytes)?;
         let count = usize::from(count);
-        if !fits || version != VERSION || !(1..=MAX_NICS).contains(&count) {
+        if version != VERSION || !(1..=MAX_RAILS).contains(&count) {
             return None;
         }
         let doors = if format == IP_FORMAT {
             let links = (0..count).map(|_| Link::decode(bytes)).collect::<Option<_>>()?;
             bytes.is_empty().then_some(Doors::Ip(links))?
         } else {
+            (1..=MAX_NAME).contains(&bytes.len()).then_some(())?;
             Doors::Opaque { format, count, first: bytes.to_vec() }
         };
         Some(Self { provider: ProviderId(provider), credentials, stack, doors })
@@ -151,16 +157,6 @@ impl fmt::Display for Card {
             }
         }
     }
-}
-
-/// How many of the NICs with these addresses a card can hold, from the first on.
-pub(super) fn room_for(nics: impl Iterator<Item = Option<IpAddr>>) -> usize {
-    let mut len = HEADER_LEN;
-    let fits = |ip: &Option<IpAddr>| {
-        len += ip.map_or(0, |ip| Link::new(ip.into(), 0).encode().len());
-        len <= MAX_LEN
-    };
-    nics.take(MAX_NICS).take_while(fits).count()
 }
 
 /// Up to 8 bytes of the FNV-1a hash, which unlike the standard library's is the same in every build.

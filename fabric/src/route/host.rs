@@ -1,9 +1,9 @@
 //! What the kernel knows of this host's interfaces.
 
-use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
 use if_addrs::{IfAddr, Interface};
 use ipnet::IpNet;
@@ -31,8 +31,8 @@ impl Host {
     }
 
     /// The addresses of all interfaces, chosen or not.
-    pub fn addresses(&self) -> Vec<IpAddr> {
-        self.interfaces.iter().map(Interface::ip).collect()
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.interfaces.iter().map(Interface::ip)
     }
 
     pub fn describe(&self, offer: &Offer) -> Candidate {
@@ -49,11 +49,19 @@ impl Host {
             speed: offer.speed().or(wiring.speed).unwrap_or(0),
             pci: offer.pci().or(wiring.pci),
             backing: wiring.backing,
-            is_up: interface.is_none_or(|known| known.is_oper_up()),
+            port: wiring.port,
+            index: interface.and_then(|known| known.index),
+            is_up: interface.is_none_or(|known| known.is_oper_up() && is_assigned(known.ip())),
             is_rdma_device: Path::new("/sys/class/infiniband").join(offer.domain()).exists(),
             max_transfer: offer.limits().max_transfer,
         }
     }
+}
+
+/// An IPv6 address is listed even while it is being checked, or has been found to be a duplicate.
+fn is_assigned(address: IpAddr) -> bool {
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::AddrNotAvailable;
+    address.is_ipv4() || !UdpSocket::bind((address, 0)).is_err_and(is_refused)
 }
 
 fn with_prefix(interface: &Interface) -> Option<IpNet> {

@@ -1,25 +1,43 @@
-//! Pairs this process's NICs with a peer's.
+//! Pairs this process's addresses with a peer's, and ranks the pairs that the routing table allows.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use super::card::{Card, Doors, Link, SPEED_DOUBLING};
+use super::MAX_PATHS;
+use super::card::{Card, Doors, Link, StackId};
+use super::grade::Grade;
+use super::wiring::Backing;
 use crate::socket_name;
 
-/// The way to one peer.
+/// The ways that may lead to one peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    /// The name, for [`AddressVector::insert`](crate::AddressVector::insert), of the peer's listening
-    /// endpoint on the first pair.
-    pub door: Vec<u8>,
-    /// Indexes of our offers and of theirs, best first. There is at least one pair, and no NIC is in
-    /// two. Large transfers are striped over all.
-    pub pairs: Vec<(usize, usize)>,
+    /// One to [`MAX_PATHS`], best first.
+    pub pairs: Vec<Pair>,
+    /// There is nothing to choose: all the pairs are for use.
+    pub is_certain: bool,
+    /// Equal for the peers of one host.
+    pub stack: StackId,
+}
+
+/// One of this process's endpoints, and one of a peer's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pair {
+    /// The index of our offer.
+    pub near: usize,
+    /// The index of theirs.
+    pub far: usize,
+    /// The name of theirs, for [`AddressVector::insert`](crate::AddressVector::insert). Outside IP
+    /// networks, only the first pair has one.
+    pub door: Option<Vec<u8>>,
+    /// How good it is if it works.
+    pub grade: Grade,
 }
 
 /// Why two processes cannot talk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Obstacle {
     #[error("the providers differ")]
     Provider,
@@ -27,15 +45,15 @@ pub(super) enum Obstacle {
     AddressFormat,
     #[error("the network credentials differ")]
     Credentials,
-    #[error("no interface leads to the peer (an address that both hosts have is no route)")]
-    NoPair,
+    #[error("no interface leads to the peer ({0})")]
+    NoPair(String),
 }
 
 impl Obstacle {
-    pub fn remedy(self) -> &'static str {
+    pub fn remedy(&self) -> &'static str {
         match self {
             Self::Provider => "set BYTELANE_PROVIDERS to one that every host has",
-            Self::AddressFormat | Self::NoPair => {
+            Self::AddressFormat | Self::NoPair(_) => {
                 "set BYTELANE_INTERFACES to interfaces or a subnet that join the hosts"
             }
             Self::Credentials => {
@@ -46,11 +64,30 @@ impl Obstacle {
     }
 }
 
-/// `own_addresses` are those of all of this host's interfaces.
+/// How packets from one of our addresses would leave for another host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    /// By the interface of that address.
+    Own,
+    /// By the interface of the address with this index.
+    Other(usize),
+    /// By one that was not chosen.
+    Unchosen,
+    None,
+}
+
+/// What only the machine knows.
+pub(super) trait Surroundings {
+    /// Whether any interface has it, chosen or not.
+    fn is_own(&self, address: IpAddr) -> bool;
+
+    fn way(&self, near: usize, to: IpAddr) -> Way;
+}
+
 pub(super) fn route(
     ours: &Card,
     theirs: &Card,
-    own_addresses: &[IpAddr],
+    host: &impl Surroundings,
 ) -> Result<Route, Obstacle> {
     if ours.provider != theirs.provider {
         return Err(Obstacle::Provider);
@@ -58,78 +95,98 @@ pub(super) fn route(
     if ours.credentials != theirs.credentials {
         return Err(Obstacle::Credentials);
     }
-    match (&ours.doors, &theirs.doors) {
+    let (pairs, is_certain) = match (&ours.doors, &theirs.doors) {
+        (Doors::Ip(near), Doors::Ip(far)) if ours.stack == theirs.stack => {
+            let pairs = ranked(near, far, |_, _| Ok(Way::Own))?;
+            (Grade::stripes(pairs.into_iter().map(|pair| (pair.clone(), pair.grade))), true)
+        }
         (Doors::Ip(near), Doors::Ip(far)) => {
-            let possible = possible_pairs(near, far, own_addresses, ours.stack == theirs.stack)?;
-            let pairs = best_pairs(near, far, possible);
-            Ok(Route { door: socket_name::of(far[pairs[0].1].socket()), pairs })
+            let pairs =
+                ranked(near, far, |at, to| way_between_hosts(host, (at, &near[at]), to, far))?;
+            let is_only_one = pairs.len() == 1;
+            (pairs, is_only_one)
         }
         (
             Doors::Opaque { format, count, .. },
             Doors::Opaque { format: their_format, count: their_count, first },
         ) if format == their_format => {
-            let pairs = (0..*count.min(their_count)).map(|at| (at, at)).collect();
-            Ok(Route { door: first.clone(), pairs })
+            let pair = |at| {
+                let grade = Grade { nics: [at as u8; 2], ..Grade::default() };
+                Pair { near: at, far: at, door: (at == 0).then(|| first.clone()), grade }
+            };
+            ((0..*count.min(their_count)).map(pair).collect(), true)
         }
-        _ => Err(Obstacle::AddressFormat),
+        _ => return Err(Obstacle::AddressFormat),
+    };
+    Ok(Route { pairs, is_certain, stack: theirs.stack })
+}
+
+fn way_between_hosts(
+    host: &impl Surroundings,
+    (near, from): (usize, &Link),
+    to: &Link,
+    theirs: &[Link],
+) -> Result<Way, &'static str> {
+    let (source, target) = (from.address.addr(), to.address.addr());
+    if target.is_loopback() || host.is_own(target) {
+        return Err("this host has that address too");
+    }
+    if source.is_loopback() || theirs.iter().any(|link| link.address.addr() == source) {
+        return Err("the peer could not answer this host's address, which it has too");
+    }
+    match host.way(near, target) {
+        // A subnet that both are on has no route only while its link is down.
+        Way::None if !from.address.contains(&target) => Err("the routing table has no way there"),
+        way => Ok(way),
     }
 }
 
-/// All pairs between which packets might pass; at least one.
-fn possible_pairs(
+fn ranked(
     near: &[Link],
     far: &[Link],
-    own_addresses: &[IpAddr],
-    share_stack: bool,
-) -> Result<Vec<(usize, usize)>, Obstacle> {
-    let mut pairs: Vec<_> =
-        (0..near.len()).flat_map(|ours| (0..far.len()).map(move |theirs| (ours, theirs))).collect();
-    pairs.retain(|&(ours, theirs)| near[ours].socket().is_ipv4() == far[theirs].socket().is_ipv4());
-    if pairs.is_empty() {
-        return Err(Obstacle::AddressFormat);
-    }
-    // A subnet in which two hosts have the same address exists once on each.
-    let is_host_local = |link: &Link| {
-        let ip = link.address.addr();
-        let mut doubled = far.iter().filter(|link| own_addresses.contains(&link.address.addr()));
-        // The kernel sends to a narrower subnet within it by that subnet's own interface.
-        let covers = |doubled: &Link| {
-            doubled.address.contains(&ip)
-                && (doubled.address.addr() == ip
-                    || link.address.prefix_len() <= doubled.address.prefix_len())
-        };
-        ip.is_loopback() || doubled.any(covers)
-    };
-    pairs.retain(|&(ours, theirs)| {
-        share_stack || !(is_host_local(&near[ours]) || is_host_local(&far[theirs]))
-    });
-    if pairs.is_empty() { Err(Obstacle::NoPair) } else { Ok(pairs) }
-}
-
-/// The best pair, and those that are worth striping over with it.
-fn best_pairs(
-    near: &[Link],
-    far: &[Link],
-    mut possible: Vec<(usize, usize)>,
-) -> Vec<(usize, usize)> {
-    let speed = |(ours, theirs): (usize, usize)| near[ours].speed.min(far[theirs].speed);
-    let is_routed = |(ours, theirs): (usize, usize)| {
-        let (ours, theirs) = (near[ours].address, far[theirs].address);
-        !(ours.contains(&theirs.addr()) && theirs.contains(&ours.addr()))
-    };
-    // No part of the key depends on which side is ours, so both sides find the same pairs.
-    possible.sort_by_key(|&pair| {
-        let (ours, theirs) = (near[pair.0].address.addr(), far[pair.1].address.addr());
-        (is_routed(pair), pair.0 + pair.1, Reverse(speed(pair)), ours.min(theirs), ours.max(theirs))
-    });
-    let mut pairs = vec![possible[0]];
-    for pair in possible {
-        let is_free = pairs.iter().all(|taken| taken.0 != pair.0 && taken.1 != pair.1);
-        // Equal stripes end with the slowest, so a link of under half the speed costs time.
-        let keeps_up = speed(pair).abs_diff(speed(pairs[0])) < SPEED_DOUBLING;
-        if is_free && keeps_up && !is_routed(pair) {
-            pairs.push(pair);
+    way: impl Fn(usize, &Link) -> Result<Way, &'static str>,
+) -> Result<Vec<Pair>, Obstacle> {
+    let (mut pairs, mut refusals) = (Vec::new(), Vec::new());
+    for (theirs, to) in far.iter().enumerate() {
+        for (ours, from) in near.iter().enumerate() {
+            let (source, target) = (from.address.addr(), to.address.addr());
+            let way = match way(ours, to) {
+                _ if source.is_ipv4() != target.is_ipv4() => continue,
+                Ok(way) => way,
+                Err(why) => {
+                    refusals.push(format!("{source} to {target}: {why}"));
+                    continue;
+                }
+            };
+            let exit = match way {
+                Way::Own | Way::None => *from,
+                Way::Other(index) => near[index],
+                Way::Unchosen => Link {
+                    speed: 0,
+                    backing: Backing::Tunnel,
+                    nic: u8::MAX,
+                    preference: u8::MAX,
+                    ..*from
+                },
+            };
+            // Answers come in by the interface of the source, whichever way the packets leave.
+            let backing = from.backing.max(exit.backing).max(to.backing);
+            let speed = from.speed.min(exit.speed).min(to.speed);
+            let preference =
+                u32::from(from.preference.max(exit.preference)) + u32::from(to.preference);
+            let is_routed = !(from.address.contains(&target) && to.address.contains(&source));
+            let merit = (preference, backing, Reverse(speed), way != Way::Own, is_routed);
+            // It does not depend on which side is ours, so both sides find the same.
+            let tie = (target.is_ipv6(), ours + theirs, source.min(target), source.max(target));
+            let (door, grade) =
+                (socket_name::of(to.socket()), Grade { backing, speed, nics: [exit.nic, to.nic] });
+            pairs.push(((merit, tie), Pair { near: ours, far: theirs, door: Some(door), grade }));
         }
     }
-    pairs
+    pairs.sort_by_key(|&(key, _)| key);
+    match (&pairs[..], &refusals[..]) {
+        ([], []) => Err(Obstacle::AddressFormat),
+        ([], _) => Err(Obstacle::NoPair(refusals.join("; "))),
+        _ => Ok(pairs.into_iter().take(MAX_PATHS).map(|(_, pair)| pair).collect()),
+    }
 }

@@ -7,9 +7,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::card::Link;
 use super::filter::Admission;
 use super::wiring::Backing;
-use super::{Filter, Wishes, card};
+use super::{Filter, MAX_NICS, MAX_RAILS, Wishes};
 use crate::{Error, Result, provider};
 
 /// How the names of the interfaces that container and VM managers make begin.
@@ -17,6 +18,9 @@ const BRIDGES: [&str; 13] = [
     "docker", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vboxnet", "vmnet", "flannel",
     "cali", "cilium_", "kube-",
 ];
+
+/// A host may have hundreds of bridges, and a subnet as many temporary addresses.
+const MOST_ALIKE: usize = 2;
 
 /// The facts about an offer that decide whether it is chosen.
 #[derive(Clone, Debug, Default)]
@@ -31,12 +35,15 @@ pub(super) struct Candidate {
     pub speed: u64,
     pub pci: Option<String>,
     pub backing: Backing,
+    /// The interface whose cable it uses, and the kernel's number for its own.
+    pub port: String,
+    pub index: Option<u32>,
     pub is_up: bool,
     pub is_rdma_device: bool,
     pub max_transfer: usize,
 }
 
-/// How likely an interface is to lead to other hosts. Only the best kind that exists serves.
+/// How likely an interface is to lead to other hosts. The best kind that exists comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reach {
     Network,
@@ -56,7 +63,7 @@ struct Class<'a> {
 
 pub(super) type Selection = fn(&[Candidate], &Wishes, Option<&str>) -> Result<Vec<usize>>;
 
-/// As many of the candidates that [`rank`] gives as one process uses.
+/// The candidates that one process opens: some that [`rank`] gives, and then its other addresses.
 pub(super) fn select(
     seen: &[Candidate],
     wishes: &Wishes,
@@ -70,53 +77,111 @@ pub(super) fn select(
     if chosen.iter().any(is_near) {
         chosen.retain(is_near);
     }
-    let room = |chosen: &[usize]| card::room_for(chosen.iter().map(|&at| seen[at].ip()));
-    chosen.truncate(room(&chosen));
+    chosen.truncate(MAX_NICS);
     // Subnets may not reach each other, so every rank keeps a NIC on the same one.
     if !chosen.iter().any(|&at| seen[at].subnet() == seen[first].subnet()) {
-        chosen.insert(0, first);
-        chosen.truncate(room(&chosen));
-        chosen.rotate_left(1);
+        chosen.truncate(MAX_NICS - 1);
+        chosen.push(first);
     }
+    add_other_addresses(seen, &mut chosen, &usable(seen, wishes, library_filter)?);
     Ok(chosen)
 }
 
-/// A NIC that is kept only to reach ranks on other subnets states no speed, so nothing is striped
-/// over it.
-pub(super) fn hide_speed_of_spare(chosen: &mut [Candidate], wishes: &Wishes) {
-    if let [first, .., last] = chosen
-        && first.is_among(&wishes.nearest)
-        && !last.is_among(&wishes.nearest)
-    {
-        last.speed = 0;
+/// Any of them may be the only one that some peer can reach.
+fn add_other_addresses(seen: &[Candidate], chosen: &mut Vec<usize>, usable: &[(Class, usize)]) {
+    let first = &seen[chosen[0]];
+    let others = usable.iter().map(|&(_, at)| at).filter(|&at| {
+        seen[at].provider == first.provider && seen[at].ip().is_some_and(|ip| !ip.is_loopback())
+    });
+    let (mut others, is_software) =
+        (Vec::from_iter(others), provider::is_software(&first.provider));
+    // Every interface gets an address before any gets a further one.
+    let mut interfaces = HashSet::new();
+    others.sort_by_cached_key(|&at| !interfaces.insert(&seen[at].interface));
+    for at in others.into_iter().filter(|_| first.ip().is_some()) {
+        let other = &seen[at];
+        let count = |is_alike: &dyn Fn(&Candidate) -> bool| {
+            chosen.iter().filter(|&&at| is_alike(&seen[at])).count()
+        };
+        let has_room = if is_software {
+            chosen.len() < MAX_RAILS
+                && count(&|it| it.interface == other.interface && it.subnet() == other.subnet())
+                    < MOST_ALIKE
+                && (other.reach() != Reach::Bridge
+                    || count(&|it| it.reach() == Reach::Bridge) < MOST_ALIKE)
+        } else {
+            // An RDMA provider registers all memory again for each endpoint.
+            chosen.len() < MAX_NICS
+                && count(&|it| it.interface == other.interface) > 0
+                && count(&|it| it.subnet() == other.subnet()) == 0
+                && other.ip().map(|ip| ip.is_ipv4()) == first.ip().map(|ip| ip.is_ipv4())
+        };
+        if has_room && count(&|it| it.address == other.address) == 0 {
+            chosen.push(at);
+        }
     }
 }
 
-/// The indexes of the candidates to use, best first; at least one. `library_filter` is the value of
-/// `FI_PROVIDER`, which libfabric has applied already.
+/// What the card says of the chosen candidates. None unless they have IP addresses.
+pub(super) fn links(chosen: &[Candidate], wishes: &Wishes) -> Option<Vec<Link>> {
+    let has_near = chosen[0].is_among(&wishes.nearest);
+    let link = |nic: &Candidate| {
+        // One that is kept only in case the near ones fail states no speed, and so gets no stripe.
+        let speed = if has_near && !nic.is_among(&wishes.nearest) { 0 } else { nic.speed };
+        let preference = match nic.admission(&wishes.interfaces) {
+            Some(Admission::Named(place)) => place.min(usize::from(u8::MAX)) as u8,
+            _ => 0,
+        };
+        Some(Link {
+            backing: if nic.reach() == Reach::Bridge { Backing::LoneBridge } else { nic.backing },
+            nic: chosen.iter().position(|other| other.port == nic.port)? as u8,
+            preference,
+            ..Link::new(nic.address?, speed)
+        })
+    };
+    chosen.iter().map(link).collect()
+}
+
+/// The indexes of the best candidates, best first: at least one, and one for each interface.
+/// `library_filter` is the value of `FI_PROVIDER`, which libfabric has applied already.
 pub(super) fn rank(
     seen: &[Candidate],
     wishes: &Wishes,
     library_filter: Option<&str>,
 ) -> Result<Vec<usize>> {
+    let (usable, mut interfaces) = (usable(seen, wishes, library_filter)?, HashSet::new());
+    let best = usable.iter().filter(|&&(class, _)| class == usable[0].0).map(|&(_, at)| at);
+    Ok(best.filter(|&at| interfaces.insert(&seen[at].interface)).collect())
+}
+
+/// All that may serve, best first; at least one.
+fn usable<'a>(
+    seen: &'a [Candidate],
+    wishes: &Wishes,
+    library_filter: Option<&str>,
+) -> Result<Vec<(Class<'a>, usize)>> {
     let library_names = library_filter.and_then(Filter::parse).unwrap_or_default();
+    let is_for_tcp = |it: &&Candidate| provider::is_software(&it.provider);
+    // It may be left over from another machine.
+    let fits_some =
+        seen.iter().filter(is_for_tcp).any(|it| it.admission(&wishes.tcp_interfaces).is_some());
     let mut usable: Vec<_> = (seen.iter().enumerate())
         .filter_map(|(at, candidate)| {
-            let (class, admission) = candidate.judge(wishes, &library_names)?;
+            let (mut class, admission) = candidate.judge(wishes, &library_names)?;
+            if fits_some && is_for_tcp(&candidate) {
+                let is_named = candidate.admission(&wishes.tcp_interfaces)? != Admission::Unnamed;
+                class.reach = if is_named { Reach::Network } else { class.reach };
+            }
             let is_ipv6 = candidate.ip().is_some_and(|ip| ip.is_ipv6());
             let merit = (admission, candidate.backing, Reverse(candidate.speed), is_ipv6);
-            // The name breaks ties, since libfabric's order differs between hosts and releases.
-            Some((class, merit, &candidate.interface, at))
+            // These break ties, since libfabric's order differs between hosts and releases.
+            let prefix = candidate.address.map(|address| address.prefix_len());
+            Some((class, merit, (&candidate.interface, prefix, candidate.ip()), at))
         })
         .collect();
     usable.sort();
-    let &(best, ..) = usable.first().ok_or_else(|| nothing_usable(seen, wishes, library_filter))?;
-
-    let mut interfaces = HashSet::new();
-    Ok((usable.into_iter())
-        .filter(|&(class, .., at)| class == best && interfaces.insert(&seen[at].interface))
-        .map(|(.., at)| at)
-        .collect())
+    usable.first().ok_or_else(|| nothing_usable(seen, wishes, library_filter))?;
+    Ok(usable.into_iter().map(|(class, .., at)| (class, at)).collect())
 }
 
 impl Candidate {
@@ -141,8 +206,7 @@ impl Candidate {
         let layers: Vec<_> =
             spellings.iter().flat_map(|name| name.split(';')).chain(spellings).collect();
         let provider_admission = wishes.providers.admit(&layers, None)?;
-        let admission =
-            wishes.interfaces.admit(&[&self.interface, &self.domain, self.device()], self.ip())?;
+        let admission = self.admission(&wishes.interfaces)?;
 
         let is_named = [Some(provider_admission), library_names.admit(&layers, None)]
             .iter()
@@ -166,13 +230,17 @@ impl Candidate {
         works.then_some((class, admission))
     }
 
-    fn is_among(&self, pci_addresses: &[String]) -> bool {
-        let own = self.pci.as_ref();
-        own.is_some_and(|own| pci_addresses.iter().any(|pci| own.eq_ignore_ascii_case(pci)))
+    fn admission(&self, interfaces: &Filter) -> Option<Admission> {
+        interfaces.admit(&[&self.interface, &self.domain, self.device()], self.ip())
+    }
+
+    fn is_among(&self, nics: &[String]) -> bool {
+        let mut names = self.pci.as_deref().into_iter().chain([&self.interface, self.device()]);
+        names.any(|own| nics.iter().any(|name| own.eq_ignore_ascii_case(name)))
     }
 
     fn reach(&self) -> Reach {
-        if self.interface == "lo" || self.ip().is_some_and(|ip| ip.is_loopback()) {
+        if self.ip().map_or(self.interface == "lo", |ip| ip.is_loopback()) {
             Reach::Loopback
         } else if self.backing == Backing::LoneBridge
             || BRIDGES.iter().any(|start| self.interface.starts_with(start))

@@ -33,14 +33,14 @@ pub enum Answer {
 pub struct Probe(Option<Socket>);
 
 impl Probe {
-    /// Connects, unless an earlier call's connection stands.
-    pub fn poll(&mut self, far: SocketAddr) -> Answer {
-        let socket = self.0.take().map_or_else(|| connect(far), Ok).and_then(|socket| match socket
-            .peek(&mut [MaybeUninit::uninit()])
-        {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(socket),
-            Err(error) => Err(error),
-            Ok(_) => Err(ErrorKind::ConnectionReset.into()),
+    /// Connects from the address of `near`, unless an earlier call's connection stands.
+    pub fn poll(&mut self, near: SocketAddr, far: SocketAddr) -> Answer {
+        let socket = self.0.take().map_or_else(|| connect(near, far), Ok).and_then(|socket| {
+            match socket.peek(&mut [MaybeUninit::uninit()]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(socket),
+                Err(error) => Err(error),
+                Ok(_) => Err(ErrorKind::ConnectionReset.into()),
+            }
         });
         match socket.map(|socket| self.0.insert(socket).peer_addr().is_ok()) {
             Ok(true) => Answer::Connected,
@@ -52,12 +52,13 @@ impl Probe {
     }
 }
 
-fn connect(far: SocketAddr) -> io::Result<Socket> {
+fn connect(near: SocketAddr, far: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(far), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_keepalive(&KEEPALIVE)?;
     socket.set_tcp_user_timeout(Some(PATIENCE))?;
     // Closing then leaves nothing in either kernel.
     socket.set_linger(Some(Duration::ZERO))?;
+    socket.bind(&SocketAddr::new(near.ip(), 0).into())?;
     match socket.connect(&far.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),

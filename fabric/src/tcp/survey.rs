@@ -91,7 +91,9 @@ impl Survey {
     }
 
     fn between(&self, near: SocketAddr, far: SocketAddr) -> impl Iterator<Item = &Socket> {
-        self.with_host(far).filter(move |socket| socket.peer == Some(far) || socket.near == near)
+        self.with_host(far).filter(move |socket| {
+            socket.near == near || (socket.peer == Some(far) && socket.near.ip() == near.ip())
+        })
     }
 }
 

@@ -61,7 +61,11 @@ impl Form for Size {
     }
 }
 
-pub(super) struct Span;
+/// With the unit that a bare number has, and its name.
+pub(super) struct Span(&'static str, &'static str);
+
+pub(super) const SECONDS: Span = Span("s", "seconds");
+pub(super) const MICROSECONDS: Span = Span("us", "microseconds");
 
 impl Form for Span {
     type Value = Duration;
@@ -73,13 +77,13 @@ impl Form for Span {
             return None;
         }
         // It knows the micro sign, and not the Greek letter.
-        let unit = if unit.is_empty() && number == 0.0 { "s" } else { &unit.replace('μ', "u") };
+        let unit = if unit.is_empty() { self.0 } else { &unit.replace('μ', "u") };
         let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
         Duration::try_from_secs_f64(number * unit.as_secs_f64()).ok()
     }
 
     fn accepted(&self) -> String {
-        "a time with its unit, such as 50us, 20ms, 30s or 5min".into()
+        format!("0 or more {}, or a time such as 50us, 20ms, 30s or 5min", self.1)
     }
 }
 
@@ -97,18 +101,46 @@ impl Form for Names {
     }
 }
 
-pub(super) struct PciAddresses;
+pub(super) struct Nics;
 
-impl Form for PciAddresses {
-    type Value = Vec<bytelane_hwloc::PciAddress>;
+impl Form for Nics {
+    type Value = Vec<String>;
 
     fn parse(&self, text: &str) -> Option<Self::Value> {
         let items = text.split([',', ' ']).filter(|item| !item.is_empty() && text != "any");
-        items.map(|item| item.parse().ok()).collect()
+        let nic = |item: &str| {
+            // UCX and NCCL write a port after the name.
+            let name = item
+                .split_once(':')
+                .filter(|it| it.1.parse::<u8>().is_ok())
+                .map_or(item, |it| it.0);
+            let is_name = name.starts_with(char::is_alphabetic)
+                && name.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
+            let address = item.parse::<bytelane_hwloc::PciAddress>().ok();
+            address.map(|address| address.to_string()).or(is_name.then(|| name.into()))
+        };
+        items.map(nic).collect()
     }
 
     fn accepted(&self) -> String {
-        "any, or PCI addresses such as 0000:4f:00.0,0000:50:00.0".into()
+        "any, or names or PCI addresses such as mlx5_0,0000:50:00.0".into()
+    }
+}
+
+pub(super) struct Ports;
+
+impl Form for Ports {
+    type Value = RangeInclusive<u16>;
+
+    fn parse(&self, text: &str) -> Option<Self::Value> {
+        let (first, last) =
+            text.split_once("..").or(text.split_once(['-', ':'])).unwrap_or((text, text));
+        let ports = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+        (*ports.start() > 0 && !ports.is_empty()).then_some(ports)
+    }
+
+    fn accepted(&self) -> String {
+        "a range within 1-65535, such as 20000-20100".into()
     }
 }
 
@@ -167,12 +199,24 @@ mod tests {
     }
 
     #[test]
-    fn a_time_needs_its_unit() {
-        assert_eq!(Span.parse("50us"), Some(Duration::from_micros(50)));
-        assert_eq!(Span.parse("1.5 min"), Some(Duration::from_secs(90)));
-        assert_eq!(Span.parse("0"), Some(Duration::ZERO));
-        for text in ["30", "s", "-1s", "1e3s", "5 0ms", "1s 5ms", "5x", "19000000000000000000s"] {
-            assert_eq!(Span.parse(text), None, "{text:?}");
+    fn nics_and_ports_are_read_as_people_type_them() {
+        assert_eq!(Nics.parse("mlx5_0:1, ib0,4f:00.0").unwrap(), ["mlx5_0", "ib0", "0000:4f:00.0"]);
+        assert_eq!([Nics.parse("4f:00"), Nics.parse("^eth0")], [None, None]);
+        for text in ["20000-20100", "20000 - 20100", "20000:20100", "20000..20100"] {
+            assert_eq!(Ports.parse(text), Some(20000..=20100));
+        }
+        assert!(["0-9", "9-8", "1-65536", "-", "many"].iter().all(|it| Ports.parse(it).is_none()));
+    }
+
+    #[test]
+    fn a_time_has_a_unit_or_its_settings() {
+        assert_eq!(SECONDS.parse("60"), Some(Duration::from_secs(60)));
+        assert_eq!(MICROSECONDS.parse("60"), Some(Duration::from_micros(60)));
+        assert_eq!(SECONDS.parse("50us"), Some(Duration::from_micros(50)));
+        assert_eq!(SECONDS.parse("1.5 min"), Some(Duration::from_secs(90)));
+        assert_eq!(SECONDS.parse("0"), Some(Duration::ZERO));
+        for text in ["s", "-1s", "1e3s", "5 0ms", "1s 5ms", "5x", "19000000000000000000s"] {
+            assert_eq!(SECONDS.parse(text), None, "{text:?}");
         }
     }
 
@@ -190,11 +234,11 @@ mod tests {
             for (name, number) in names.split(' ').flat_map(|name| numbers.map(|it| (name, it))) {
                 let time = Duration::try_from_secs_f64(number.parse::<f64>().unwrap() * seconds);
                 for text in [format!("{number}{name}"), format!("{number} {name}")] {
-                    assert_eq!(Span.parse(&text).as_ref(), time.as_ref().ok(), "{text:?}");
+                    assert_eq!(SECONDS.parse(&text).as_ref(), time.as_ref().ok(), "{text:?}");
                 }
             }
         }
-        assert_eq!(Span.parse("0.0"), Some(Duration::ZERO));
+        assert_eq!(SECONDS.parse("0.0"), Some(Duration::ZERO));
 
         let mut settings = crate::Settings::default();
         settings.set("spin", " 5 MIN ", crate::settings::Source::Program).unwrap();

@@ -1,14 +1,16 @@
 //! The one table of settings. `BYTELANE_*` variables and MCA parameters both derive from it.
 
+mod foreign;
 mod forms;
 mod platform;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{env, fmt};
 
 use bytelane_fabric::Filter;
 pub use forms::parse_size;
-use forms::{Auto, Count, Form, Names, Size, Span, Switch};
+use forms::{Auto, Count, Form, MICROSECONDS, Names, Nics, Ports, SECONDS, Size, Switch};
 
 use crate::{Error, Result};
 
@@ -31,6 +33,8 @@ macro_rules! table {
         #[derive(Clone, Debug, Default)]
         pub(crate) struct Values {
             $(pub(crate) $name: $type,)*
+            /// `interfaces` was given to another library, for TCP alone.
+            pub(crate) has_tcp_interfaces: bool,
         }
 
         /// Every setting.
@@ -61,11 +65,11 @@ table! {
         "Copy straight between the ranks of a node (cross-memory attach) where the kernel allows.";
     private_rings: usize = "20", Count(0..=PRIVATE_RINGS),
         "Local peers per device that get a ring of their own; the rest share inboxes.";
-    spin: Duration = "100us", Span,
+    spin: Duration = "100us", MICROSECONDS,
         "How long a blocked thread polls before it sleeps.";
-    stall_notice: Duration = "60s", Span,
+    stall_notice: Duration = "60s", SECONDS,
         "How long a wait may stand still before it says what it is waiting for. 0: never.";
-    join_timeout: Duration = "5min", Span,
+    join_timeout: Duration = "5min", SECONDS,
         "How long to wait for the other ranks when joining a job.";
     shared_memory: bool = "on", Switch,
         "Reach the ranks of this node through shared memory. off: through the network.";
@@ -75,15 +79,17 @@ table! {
         "libfabric's providers. auto: RDMA if there is any, else the fastest over TCP.";
     interfaces: Filter = "auto", Names,
         "Network interfaces, NICs or subnets. auto: the fastest that lead to the peer.";
-    nics: Option<Vec<bytelane_hwloc::PciAddress>> = "auto", Auto(forms::PciAddresses),
-        "PCI addresses of the NICs to prefer, or any. auto: those that placement picks.";
+    ports: Option<RangeInclusive<u16>> = "auto", Auto(Ports),
+        "The TCP ports to listen at. auto: any that is free.";
+    nics: Option<Vec<String>> = "auto", Auto(Nics),
+        "The NICs to prefer. auto: those that placement picks.";
     nic_contexts: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
         "Endpoints that a node's ranks may open on a NIC before devices share. auto: all it has.";
     gpu_direct: Option<bool> = "auto", Auto(Switch),
         "Let an RDMA NIC reach GPU memory. auto: if the program starts CUDA before it joins.";
-    peer_timeout: Duration = "60s", Span,
+    peer_timeout: Duration = "60s", SECONDS,
         "How long another node may leave a transfer unacknowledged before its rank is lost. 0: for ever.";
-    nccl_latency: Option<Duration> = "auto", Auto(Span),
+    nccl_latency: Option<Duration> = "auto", Auto(MICROSECONDS),
         "The network's latency, as NCCL is told it. auto: by the EC2 instance type.";
     duplicate_connections: Option<usize> = "auto", Auto(Count(0..=16)),
         "How many times NCCL sees each NIC that cannot reach GPU memory. auto: by the instance type.";
@@ -130,6 +136,8 @@ pub enum Source {
     Mca,
     /// The program.
     Program,
+    /// This variable or parameter, which was meant for libfabric or for Open MPI's tcp BTL.
+    Foreign(&'static str),
 }
 
 impl fmt::Display for Source {
@@ -139,6 +147,7 @@ impl fmt::Display for Source {
             Self::Environment => "environment",
             Self::Mca => "MCA parameter",
             Self::Program => "program",
+            Self::Foreign(name) => name,
         })
     }
 }
@@ -165,6 +174,7 @@ impl Default for Settings {
 
 impl Settings {
     /// The defaults, overridden by `BYTELANE_*` variables. An empty variable counts as unset.
+    /// Where none is set, it [follows](Self::follow_tcp_parameters) libfabric's and Open MPI's.
     pub fn from_env() -> Result<Self> {
         let mut settings = Self::default();
         for setting in TABLE {
@@ -174,6 +184,8 @@ impl Settings {
                 settings.set(setting.name, &text, Source::Environment)?;
             }
         }
+        settings.follow_libfabric();
+        settings.follow_tcp_parameters(|name| env::var(format!("OMPI_MCA_{name}")).ok());
         Ok(settings)
     }
 
@@ -202,11 +214,15 @@ impl Settings {
             let name = match source {
                 Source::Environment => setting.variable(),
                 Source::Mca => format!("btl_bytelane_{}", setting.name),
+                Source::Foreign(name) => name.to_owned(),
                 Source::Default | Source::Program => setting.name.to_owned(),
             };
             Error::Setting(format!("{name} cannot be {text:?}; it takes {}", setting.accepted()))
         })?;
         self.texts[row] = (text.to_owned(), source);
+        if setting.name == "interfaces" {
+            self.values.has_tcp_interfaces = matches!(source, Source::Foreign(_));
+        }
         Ok(())
     }
 
@@ -219,6 +235,11 @@ impl Settings {
     /// The `report` setting.
     pub fn report(&self) -> bool {
         self.values.report
+    }
+
+    /// The `peer_timeout` setting. Zero is for ever.
+    pub fn peer_timeout(&self) -> Duration {
+        self.values.peer_timeout
     }
 
     /// The `eager_limit` setting for plain messages, in bytes.

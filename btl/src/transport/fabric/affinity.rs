@@ -37,8 +37,8 @@ pub(super) fn nics(settings: &Values) -> Vec<String> {
         let rank = LocalRank::from_env().ok().flatten();
         pick(Topology::current(), rank.map_or((0, 1), |rank| (rank.index, rank.count)), || None)
     };
-    let nics = settings.nics.as_ref().unwrap_or_else(|| PICKED.get_or_init(unaided));
-    nics.iter().map(PciAddress::to_string).collect()
+    let picked = || PICKED.get_or_init(unaided).iter().map(PciAddress::to_string).collect();
+    settings.nics.clone().unwrap_or_else(picked)
 }
 
 /// Any NIC works, so a failure costs only speed.

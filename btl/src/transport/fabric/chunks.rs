@@ -6,8 +6,9 @@ use bytelane_fabric::{self as fabric, Buffer, Code, Endpoint};
 
 use super::event_queue::{EventQueues, Report};
 use super::link::{Link, LinkId};
+use super::path::Path;
 use super::rail::{Rail, Work};
-use super::rails::{Path, Rails};
+use super::rails::Rails;
 use super::transfers::{Local, Transfer, TransferId, Transfers};
 use super::wire::MAX_MESSAGE;
 use crate::Result;
@@ -112,7 +113,7 @@ impl Transfers {
     /// `result` must hold the frame of the chunk's slot, as the chunk left it, if it has succeeded.
     pub(super) unsafe fn end_chunk(
         &mut self,
-        link: &mut Link,
+        (link, rails): (&mut Link, &Rails),
         queues: &mut EventQueues,
         chunk: Chunk,
         result: Result<*const u8, Code>,
@@ -127,7 +128,14 @@ impl Transfers {
         let value = match result {
             // SAFETY: the caller's promise.
             Ok(frame) => unsafe { unstage(transfer, chunk, frame) },
-            Err(code) => return link.fail(&format!("a put, get or atomic failed: {code}")),
+            // Messages redo it on another path. An atomic may have taken effect, so it cannot be redone.
+            Err(_) if link.can_move() && chunk.step != Step::Atomic => {
+                _ = link.paths[chunk.path].is_used && link.rescue(0);
+                link.ready.retain(|&other| other != id);
+                transfer.is_refused = true;
+                0
+            }
+            Err(code) => return link.on_failure(rails, "a put, get or atomic", code),
         };
         link.reached_gpu |= transfer.operation.involves_gpu();
         if chunk.step != Step::ReadBack {
@@ -155,10 +163,10 @@ fn next_chunk(id: TransferId, transfer: &Transfer, link: &Link, limit: usize) ->
             ..*last
         });
     }
-    let paths = &link.paths[..];
-    let stripes = (transfer.len() / SMALLEST_STRIPE).clamp(1, paths.len());
-    let choice = if stripes == 1 { &paths[..1] } else { paths };
-    let path = (0..choice.len()).min_by_key(|&path| choice[path].load)?;
+    let used = || (0..link.paths.len()).filter(|&at| link.paths[at].is_used);
+    let stripes = (transfer.len() / SMALLEST_STRIPE).min(used().count()).max(1);
+    let path =
+        if stripes == 1 { link.main } else { used().min_by_key(|&at| link.paths[at].load)? };
     let longest = transfer.len().div_ceil(stripes).next_multiple_of(ORDERED_UNIT);
     let room = if let Local::Staged = transfer.local { MAX_MESSAGE } else { LARGEST_CHUNK };
     let longest = longest.min(room).min(limit);

@@ -68,13 +68,13 @@ pub(super) fn on_heartbeat(link: &mut Link, rails: &mut Rails, beat: &Heartbeat)
     let (age, was_draining) = (fence.age, fence.is_draining);
     fence.is_draining &= age < HEARTBEATS_TO_DRAIN;
     if let Some(far) = link.far.filter(|_| fence.owes_rejection)
-        && link.send_out_of_band(rails, 0, far.as_bytes())
+        && link.send_out_of_band(rails, link.main, far.as_bytes())
     {
         link.owe_rejection(false);
     }
     let (is_tcp, has_chunks) = (rails.connections == Connections::Tcp, link.has_chunks());
     if is_tcp && (was_draining || has_chunks) && age >= HEARTBEATS_TO_DRAIN {
-        beat.reset_connections(link, rails, beat.interval());
+        beat.reset_connections(link.paths.iter(), rails, beat.interval());
     } else if has_chunks && beat.has_expired(age) {
         // efa never ends a chunk that it emulates, since it waits for the peer's software.
         return link.paths.iter().filter(|path| path.chunks > 0).map(|path| path.rail).collect();

@@ -15,6 +15,7 @@ use super::event_queue::Report;
 use super::fencing;
 use super::link::Link;
 use super::liveness::Checker;
+use super::path::Path;
 use super::port::{Port, SharedPort};
 use super::rails::Rails;
 use super::wire::Control;
@@ -76,9 +77,15 @@ impl Heartbeat {
         self.next
     }
 
-    /// Resets those of a link's TCP connections on which nothing has arrived for `silence`.
-    pub(super) fn reset_connections(&self, link: &Link, rails: &Rails, silence: Duration) {
-        for (near, far) in link.paths.iter().filter_map(|path| rails.sockets(path)) {
+    /// Resets the TCP connections of those `paths` on which nothing has arrived for `silence`.
+    pub(super) fn reset_connections<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a Path>,
+        rails: &Rails,
+        silence: Duration,
+    ) {
+        let paths = paths.filter(|path| path.is_used || path.is_abandoned || path.chunks > 0);
+        for (near, far) in paths.filter_map(|path| rails.sockets(path)) {
             self.sockets.reset(near, far, silence);
         }
     }
@@ -95,6 +102,11 @@ impl Port {
                 let link = self.links.schedule(id);
                 checker.check(link, &mut self.rails);
                 check_gap(link);
+                link.retry_paths(&self.process, &self.rails);
+                let abandoned = link.paths.iter().filter(|path| path.is_abandoned);
+                beat.reset_connections(abandoned, &self.rails, beat.interval());
+                link.owes_frame |= link.owes_ack;
+                link.unacknowledged.iter_mut().for_each(|frames| frames.shrink());
             } else {
                 let stuck = fencing::on_heartbeat(&mut self.links[id], &mut self.rails, beat);
                 stuck.into_iter().for_each(|rail| self.reopen_rail(rail));
@@ -119,6 +131,8 @@ impl Port {
 /// A connection that is reset and made again loses the frames that it held.
 fn check_gap(link: &mut Link) {
     match link.is_open().then(|| link.reorder.count_gap()).flatten() {
+        // The peer then sends its frames again.
+        Some(1..HEARTBEATS_OF_GAP) if link.can_move() => link.send_control(Control::PathDown),
         Some(..HEARTBEATS_OF_GAP) => link.send_control(Control::Ping),
         Some(_) => link.fail(&"its connection broke with messages in it; check the network"),
         None => {}

@@ -7,16 +7,21 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 
-use bytelane_fabric::Route;
+use bytelane_fabric::{Code, Connections, Route};
 use bytelane_modex::Cookie;
 
 use super::credit::Credit;
 use super::fencing::Fence;
-use super::rails::{Path, Rails};
+use super::findings::Stack;
+use super::path::Path;
+use super::race::Race;
+use super::rails::Rails;
 use super::remote_keys::RemoteKeys;
 use super::reorder::Reorder;
 use super::transfers::TransferId;
+use super::unacknowledged::Unacknowledged;
 use super::wire::{Control, Handle};
+use crate::base::error::ENDED;
 use crate::{DeviceName, Error, Peer};
 
 /// An index into a port's links.
@@ -25,7 +30,7 @@ pub(super) type LinkId = usize;
 pub(super) enum Phase {
     /// Nothing has been sent.
     Unused(Route),
-    /// A handshake is on its way.
+    /// Its paths are being tried, or a handshake is on its way.
     Connecting,
     Open,
     /// The peer has sent its disconnect, and is owed this end's.
@@ -54,8 +59,18 @@ pub(super) struct Link {
     /// The far end, once its handshake has come.
     pub(super) far: Option<Handle>,
     pub(super) phase: Phase,
-    /// Frames take the first. Until the link is open, there is no other.
+    /// Best first. Once it is open, they stay.
     pub(super) paths: Vec<Path>,
+    /// The one that frames take.
+    pub(super) main: usize,
+    pub(super) stack: Stack,
+    pub(super) race: Option<Race>,
+    /// For the report, the paths that the last race passed over.
+    pub(super) failures: String,
+    /// Present if its traffic can move to another path.
+    pub(super) unacknowledged: Option<Unacknowledged>,
+    /// The peer keeps copies of messages that have arrived here.
+    pub(super) owes_ack: bool,
     /// It is on the port's work list.
     pub(super) is_scheduled: bool,
 
@@ -109,6 +124,12 @@ impl Link {
             far: None,
             phase,
             paths: Vec::new(),
+            main: 0,
+            stack: Stack::default(),
+            race: None,
+            failures: String::new(),
+            unacknowledged: None,
+            owes_ack: false,
             is_scheduled: false,
             handshakes: VecDeque::new(),
             refusal: None,
@@ -221,12 +242,26 @@ impl Link {
         };
         (self.phase, self.fence) = (Phase::Ended(Some(why)), Some(fence));
         (self.handshakes, self.controls, self.ready, self.reorder, self.keys) = Default::default();
-        self.paths.iter_mut().for_each(|path| path.liveness.stop_probing());
+        (self.race, self.unacknowledged) = (None, None);
+        for path in &mut self.paths {
+            path.liveness.stop_probing();
+            path.trial = Default::default();
+        }
+    }
+
+    /// The provider has failed an operation.
+    pub(super) fn on_failure(&mut self, rails: &Rails, what: &str, code: Code) {
+        self.fail(&match rails.connections {
+            Connections::Tcp => {
+                format!("{ENDED}, or its connection was reset ({what} failed: {code})")
+            }
+            _ => format!("{what} failed: {code}"),
+        });
     }
 
     /// A dead peer needs no fencing. Only its transfers remain to be ended.
     pub(super) fn on_death(&mut self) {
-        self.fail(&"its process has ended");
+        self.fail(&ENDED);
         self.fence = Some(Fence::default());
     }
 

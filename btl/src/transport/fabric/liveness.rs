@@ -74,6 +74,11 @@ impl Liveness {
         self.ack = Ack::Unknown;
     }
 
+    /// Follows a race, which has shown that the peer answers.
+    pub(super) fn start_afresh(&mut self) {
+        (self.silence, self.blockage, self.probe) = (0, 0, None);
+    }
+
     pub(super) fn stop_probing(&mut self) {
         self.probe = None;
     }
@@ -105,8 +110,15 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn check(&mut self, link: &mut Link, rails: &mut Rails) {
+        if link.is_searching() {
+            return link.check_race(rails, self.beat);
+        }
         for index in 0..link.paths.len() {
-            if link.is_live() && self.is_in_doubt(link, rails, index) {
+            if link.is_live() && link.paths[index].is_used && self.is_in_doubt(link, rails, index) {
+                let Liveness { silence, blockage, .. } = link.paths[index].liveness;
+                if silence.max(blockage) >= HEARTBEATS_BEFORE_ASKING && link.rescue(silence) {
+                    return;
+                }
                 let failure = self.ask(link, rails, index);
                 let Liveness { silence, blockage, .. } = link.paths[index].liveness;
                 // The kernel's next attempt may come as late again as the outage has lasted.
@@ -128,7 +140,8 @@ impl<'a> Checker<'a> {
             }
             _ => Self::check_ack(link, rails, index),
         };
-        let awaits_peer = link.paths[index].chunks > 0 || (index == 0 && link.awaits_peer());
+        let awaits_peer =
+            link.paths[index].chunks > 0 || (index == link.main && link.awaits_peer());
         let liveness = &mut link.paths[index].liveness;
         let is_refused = mem::take(&mut liveness.is_refused);
         let is_waiting = mem::take(&mut liveness.is_held_up) || awaits_peer || lacks_ack;
@@ -140,7 +153,7 @@ impl<'a> Checker<'a> {
         liveness.quiet += 1;
         liveness.silence = if is_waiting { liveness.silence.saturating_add(1) } else { 0 };
         // Nothing shows that an RDMA connection has closed, and traffic would break it in an outage.
-        let is_watched = (connections == Connections::Rdma && index == 0)
+        let is_watched = (connections == Connections::Rdma && index == link.main)
             || liveness.unsurveyed.is_some_and(|age| age >= HEARTBEATS_BEFORE_ASKING);
         is_refused
             || liveness.seems_dead
@@ -161,9 +174,10 @@ impl<'a> Checker<'a> {
         (near, far): (SocketAddr, SocketAddr),
     ) -> bool {
         let beat = self.beat;
-        if index == 0 && beat.closed.contains(&far.ip()) && link.is_open() {
+        if index == link.main && beat.closed.contains(&far.ip()) && link.is_open() {
             // The provider refuses it if the connection was this link's. Once that is made again,
             // the frame's number shows the peer whether it has missed any.
+            link.unacknowledged.iter_mut().for_each(|frames| frames.send_again());
             link.owes_frame = true;
             link.send_pending(rails);
         }
@@ -179,13 +193,13 @@ impl<'a> Checker<'a> {
         let has_sent = liveness.ack != Ack::Known;
         let is_blocked = has_sent && backlog == Backlog::Unacknowledged;
         liveness.blockage = if is_blocked { liveness.blockage.saturating_add(1) } else { 0 };
-        is_blocked || (has_sent && liveness.is_refused) || (index == 0 && has_frames)
+        is_blocked || (has_sent && liveness.is_refused) || (index == link.main && has_frames)
     }
 
     /// Whether the peer's NIC fails to acknowledge what was sent. An injected frame has no completion,
     /// so a keepalive follows the last.
     fn check_ack(link: &mut Link, rails: &mut Rails, index: usize) -> bool {
-        let (is_open, has_frames) = (link.is_open(), index == 0 && link.frames > 0);
+        let (is_open, has_frames) = (link.is_open(), index == link.main && link.frames > 0);
         let liveness = &mut link.paths[index].liveness;
         liveness.unsurveyed = None;
         let has_sent = liveness.ack != Ack::Known;
@@ -206,10 +220,10 @@ impl<'a> Checker<'a> {
         let (is_open, path) = (link.is_open(), &mut link.paths[index]);
         let is_sending = link.owes_frame && !link.controls.is_empty();
         // A running peer's service thread answers. That must not hide a chunk that never ends.
-        let may_ping = is_open && index == 0 && path.chunks == 0 && !is_sending;
+        let may_ping = is_open && index == link.main && path.chunks == 0 && !is_sending;
         let liveness = &mut path.liveness;
         let is_first = liveness.silence == HEARTBEATS_BEFORE_ASKING && liveness.probe.is_none();
-        let Some((_, far)) = sockets.filter(|_| !(may_ping && is_first)) else {
+        let Some((near, far)) = sockets.filter(|_| !(may_ping && is_first)) else {
             if may_ping {
                 link.send_control(Control::Ping);
             }
@@ -219,7 +233,7 @@ impl<'a> Checker<'a> {
             self.room = self.room.checked_sub(1)?;
             Some(Probe::default())
         });
-        let Some(answer) = probe.as_mut().map(|probe| probe.poll(far)) else {
+        let Some(answer) = probe.as_mut().map(|probe| probe.poll(near, far)) else {
             // A host that has not been asked has not been silent.
             liveness.silence = liveness.silence.min(HEARTBEATS_BEFORE_ASKING + 1);
             return None;
@@ -234,11 +248,16 @@ impl<'a> Checker<'a> {
                 liveness.blockage += u32::from(!is_open);
                 (liveness.silence, liveness.seems_dead) = (0, false);
             }
-            Answer::Refused if connections == Connections::Tcp => link.on_death(),
+            // A firewall may have begun to refuse this one path.
+            Answer::Refused if connections == Connections::Tcp => {
+                if !link.rescue(0) {
+                    link.on_death();
+                }
+            }
             // A firewall may refuse TCP and pass RDMA, so the provider must refuse too, and twice.
             Answer::Refused => {
                 let is_refused = is_open
-                    && index == 0
+                    && index == link.main
                     && !liveness.has_out_of_band
                     && !link.send_out_of_band(rails, index, KEEPALIVE);
                 let seemed_dead = &mut link.paths[index].liveness.seems_dead;
@@ -253,16 +272,21 @@ impl<'a> Checker<'a> {
 
     fn expire(&self, link: &mut Link, rails: &Rails, index: usize, failure: Option<io::Error>) {
         let timeout = self.beat.timeout;
-        self.beat.reset_connections(link, rails, timeout / 2);
-        let remedy = match failure.and_then(|failure| failure.raw_os_error()) {
+        self.beat.reset_connections(link.paths.iter(), rails, timeout / 2);
+        let remedy = match failure.as_ref().and_then(|failure| failure.raw_os_error()) {
             Some(libc::EMFILE) => "this process has too many open files; raise `ulimit -n`",
-            _ if index > 0 => "repair it, or leave it out of BYTELANE_INTERFACES",
+            _ if index != link.main => "repair it, or leave it out of BYTELANE_INTERFACES",
             _ if rails.connections == Connections::None => {
                 "check the host and the network; if it is only stopped, raise BYTELANE_PEER_TIMEOUT"
             }
-            _ => "check that the hosts can reach each other, or set BYTELANE_INTERFACES",
+            _ => "check that the hosts can reach each other, with `bytelane doctor --hosts`",
         };
         let interface = &rails[link.paths[index].rail].interface;
-        link.fail(&format!("no answer over {interface} for {timeout:?}; {remedy}"));
+        let route = rails.sockets(&link.paths[index]).map(|(near, far)| {
+            let failure = failure.map(|failure| format!(": {failure}")).unwrap_or_default();
+            format!(" ({} to {far}{failure})", near.ip())
+        });
+        let route = route.unwrap_or_default();
+        link.fail(&format!("no answer over {interface} for {timeout:?}{route}; {remedy}"));
     }
 }

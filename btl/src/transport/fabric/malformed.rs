@@ -55,7 +55,12 @@ impl Impostor {
         let link = &mut self.fabric.port.lock().links[self.link];
         let to = link.far.filter(|_| link.is_open()).expect("the link is open");
         link.next_out += 1;
-        Header { to, sequence: (link.next_out - 1).into(), released: 0.into() }
+        Header {
+            to,
+            sequence: (link.next_out - 1).into(),
+            released: 0.into(),
+            acknowledged: 0.into(),
+        }
     }
 
     fn send_bytes(&self, bytes: Vec<u8>) {
@@ -173,7 +178,8 @@ fn a_handshake_with_no_way_back_loses_only_its_sender() {
             from: from.into(),
             ..HandshakeHead::new_zeroed()
         };
-        let pairs = vec![NicPair { senders_nic: 0, receivers_nic, endpoint: endpoint.to_vec() }];
+        let pairs =
+            vec![NicPair { receivers_nic, endpoint: endpoint.to_vec(), ..NicPair::default() }];
         let handshake = Handshake { head, version: VERSION.into(), host: "here".into(), pairs };
         impostor.send_bytes(handshake.to_bytes());
         let Event::PeerGone(peer, _) = wait_for(|| victim.device.poll()) else {

@@ -1,12 +1,13 @@
 //! The transport between nodes, over libfabric's reliable-datagram endpoints.
 //!
-//! A process's [`network`] gives each device a [`port`], with a [`rail`] on each NIC. A [`handshake`]
-//! opens a [`link`] between two devices, which then exchange frames of messages within their
+//! A process's [`network`] gives each device a [`port`], with a [`rail`] at each address. A [`race`]
+//! finds the [`path`]s that work, and a [`handshake`] opens a [`link`] between two devices, which then exchange frames of messages within their
 //! [`credit`]. For [`transfers`] (puts, gets and atomics), the target [`exports`] remote keys on
 //! request, or [`offers`] them with a request to send, and the provider moves the [`chunks`]. The
 //! [`heartbeat`] checks each link's [`liveness`], and sees to the [`fencing`] of lost peers.
 
 mod affinity;
+mod answers;
 mod at_exit;
 mod burst;
 mod chunks;
@@ -14,6 +15,7 @@ mod credit;
 mod event_queue;
 mod exports;
 mod fencing;
+mod findings;
 mod handshake;
 mod heartbeat;
 mod link;
@@ -25,7 +27,9 @@ mod network;
 #[cfg(test)]
 mod offer_tests;
 mod offers;
+mod path;
 mod port;
+mod race;
 mod rail;
 mod rails;
 mod receiving;
@@ -35,6 +39,8 @@ mod reorder;
 mod sending;
 mod slots;
 mod transfers;
+mod trial;
+mod unacknowledged;
 mod wire;
 
 use std::collections::VecDeque;
@@ -242,8 +248,8 @@ unsafe impl Transport for Fabric {
     /// From now on, the silence of `peer`'s host counts.
     fn remind(&mut self, peer: Peer) {
         if let Some(PeerState { link, .. }) = *self.peer_state(peer) {
-            let mut port = self.port.lock();
-            port.links[link].paths.iter_mut().take(1).for_each(|it| it.liveness.is_held_up = true);
+            let link = &mut self.port.lock().links[link];
+            link.paths.get_mut(link.main).into_iter().for_each(|it| it.liveness.is_held_up = true);
         }
     }
 
@@ -301,8 +307,8 @@ unsafe impl Transport for Fabric {
         let port = self.port.lock();
         let link = &port.links[self.peers.get(peer.index())?.as_ref()?.link];
         let offer = &port.process.choice.offers()[0];
-        let interfaces: Vec<_> =
-            link.paths.iter().map(|path| &*port.rails[path.rail].interface).collect();
+        let used = link.paths.iter().filter(|path| path.is_used);
+        let interfaces = Vec::from_iter(used.map(|path| &*port.rails[path.rail].interface));
         let mut text = match link.phase {
             Phase::Unused(_) => return None,
             _ if link.far.is_none() => return Some(format!("{}, no answer", offer.provider())),
@@ -319,6 +325,9 @@ unsafe impl Transport for Fabric {
         };
         if link.reached_gpu {
             text += ", GPU memory by RDMA";
+        }
+        if !link.failures.is_empty() {
+            text += &format!(", after trying {}", link.failures);
         }
         if port.queues.0.len() > 1 {
             text += &format!(", endpoint shared by {} devices", port.queues.0.len());

@@ -1,5 +1,7 @@
 //! A process's presence on the network: its choice of NICs, and its ports.
 
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -7,9 +9,10 @@ use std::{mem, thread};
 use antidote::Mutex;
 use bytelane_cuda::Gpu;
 use bytelane_fabric::platform::Demands;
-use bytelane_fabric::{Choice, Connections, Credentials, Nic, Offer, Wishes, tcp};
+use bytelane_fabric::{Choice, Connections, Credentials, MAX_NICS, Nic, Offer, Wishes, tcp};
 use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 
+use super::findings::Findings;
 use super::heartbeat::Heartbeat;
 use super::offers::Budget;
 use super::port::{Port, SharedPort};
@@ -29,6 +32,9 @@ pub(super) struct Process {
     pub(super) choice: Choice,
     pub(super) regions: Arc<Regions>,
     pub(super) budget: Budget,
+    /// Where its TCP endpoints may listen, if not anywhere.
+    pub(super) ports: Option<RangeInclusive<u16>>,
+    pub(super) findings: Mutex<Findings>,
     handshakes: Mutex<Vec<Handshake>>,
     service: Arc<Doorbell>,
 }
@@ -50,7 +56,10 @@ fn wishes(settings: &Values) -> Result<Wishes> {
     }
     let mut wishes = Wishes::default();
     wishes.providers = settings.providers.clone();
-    wishes.interfaces = settings.interfaces.clone();
+    match settings.has_tcp_interfaces {
+        true => wishes.tcp_interfaces = settings.interfaces.clone(),
+        false => wishes.interfaces = settings.interfaces.clone(),
+    }
     wishes.nearest = super::affinity::nics(settings);
     wishes.credentials = Credentials::from_env()?;
     wishes.least_message = MAX_FRAME;
@@ -69,7 +78,9 @@ pub fn usable_nics(settings: &Settings) -> Result<Vec<Nic>> {
 /// It loads libfabric, and opens nothing.
 pub fn describe_network(settings: &Settings) -> Result<String> {
     let choice = Choice::make(&wishes(&settings.values)?)?;
-    let nics: Vec<_> = choice.offers().iter().map(Offer::domain).collect();
+    let mut named = HashSet::new();
+    let nics =
+        Vec::from_iter(choice.offers().iter().map(Offer::domain).filter(|&it| named.insert(it)));
     Ok(format!("{} on {}", choice.offers()[0].provider(), nics.join(" + ")))
 }
 
@@ -98,11 +109,26 @@ impl Network {
         let choice = Choice::make(&wishes)?;
         let offered = choice.offers().iter().map(|offer| offer.limits().contexts).min();
         let contexts = settings.nic_contexts.or(offered).unwrap_or(1);
-        let ports = (contexts / local_ranks.max(1) as usize).clamp(1, record.devices.into());
+        let is_tcp = choice.offers()[0].limits().connections == Connections::Tcp;
+        let most = match settings.ports {
+            // A range that was chosen for Open MPI has one port for each rank.
+            Some(_) if is_tcp => 1,
+            // Further addresses must not multiply a rank's descriptors.
+            _ => usize::from(record.devices) * MAX_NICS / choice.offers().len().max(MAX_NICS),
+        };
+        let ports = (contexts / local_ranks.max(1) as usize).min(most).max(1);
 
-        let (name, cookie, handshakes) = (record.name, record.cookie, Mutex::default());
-        let budget = Budget::new();
-        let process = Process { name, cookie, choice, regions, budget, handshakes, service };
+        let process = Process {
+            name: record.name,
+            cookie: record.cookie,
+            choice,
+            regions,
+            budget: Budget::new(),
+            ports: settings.ports.clone(),
+            findings: Mutex::default(),
+            handshakes: Mutex::default(),
+            service,
+        };
         let mut network = Self {
             record: record.clone(),
             process: Arc::new(process),

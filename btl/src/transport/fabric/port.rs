@@ -1,4 +1,4 @@
-//! An endpoint on each chosen NIC, and the links that run over them.
+//! An endpoint at each chosen address, and the links that run over them.
 //!
 //! A port serves one device, or several if the NICs have too few contexts. Any thread may lock it
 //! and make progress; what it finds goes to the devices' event queues. The port only routes work
@@ -12,6 +12,7 @@ use std::{mem, thread};
 use antidote::{Mutex, MutexGuard};
 use bytelane_fabric::Connections;
 
+use super::answers::Answers;
 use super::event_queue::{Event, EventQueues};
 use super::exports::Exports;
 use super::fencing;
@@ -25,7 +26,7 @@ use super::transfers::Transfers;
 use crate::Result;
 use crate::transport::{Operation, OperationId, Outgoing, Remote, Started};
 
-/// A rail that carries no frames is polled once in this many times, for the sake of peers' chunks.
+/// A rail that carries no frames is polled once in this many times, for peers' chunks and handshakes.
 const SPARE_RAIL_POLLS: u32 = 16;
 
 pub(super) struct Port {
@@ -36,6 +37,7 @@ pub(super) struct Port {
     pub(super) exports: Exports,
     pub(super) offers: Offers,
     pub(super) transfers: Transfers,
+    pub(super) answers: Answers,
     /// Heartbeats for which peers' connections have waited for a free file descriptor.
     pub(super) starved: u32,
     /// Empty between polls, and kept for its memory.
@@ -49,12 +51,13 @@ pub(super) struct SharedPort(Arc<Mutex<Port>>);
 impl SharedPort {
     pub(super) fn open(process: Arc<Process>) -> Result<Self> {
         Ok(Self(Arc::new(Mutex::new(Port {
-            rails: Rails::open(process.choice.offers())?,
+            rails: Rails::open(process.choice.offers(), process.ports.as_ref())?,
             links: Links::default(),
             queues: EventQueues::default(),
             exports: Exports::new(process.regions.clone()),
             offers: Offers::new(process.budget.clone()),
             transfers: Transfers::default(),
+            answers: Answers::default(),
             process,
             starved: 0,
             completions: Vec::new(),
@@ -152,14 +155,15 @@ impl Port {
     /// Polls the rails that are in use, and now and then the others.
     pub(super) fn progress(&mut self) {
         self.polls = self.polls.wrapping_add(1);
-        let has_transfers = !self.transfers.all.is_empty();
-        self.poll_rails(has_transfers || self.polls.is_multiple_of(SPARE_RAIL_POLLS));
+        self.poll_rails(self.polls.is_multiple_of(SPARE_RAIL_POLLS));
     }
 
     pub(super) fn poll_rails(&mut self, all: bool) {
         let mut completions = mem::take(&mut self.completions);
+        let is_busy = !self.transfers.all.is_empty() || self.is_stalled();
+        let all = all || !self.rails.iter().any(|rail| rail.carries_frames);
         for rail in 0..self.rails.len() {
-            if (all || rail == 0 || self.rails[rail].carries_frames)
+            if (all || self.rails[rail].carries_frames || (is_busy && self.rails[rail].is_used))
                 && let Err(error) = self.rails[rail].poll(&mut completions)
             {
                 (0..self.links.len()).for_each(|id| self.links.schedule(id).fail(&error));
@@ -178,7 +182,7 @@ impl Port {
             Work::Receive => {
                 if let Ok(len) = result {
                     // SAFETY: the provider wrote these bytes, and the slot is not posted.
-                    self.on_frame(unsafe { &*self.rails[rail].bytes(slot, len) });
+                    self.on_frame(rail, unsafe { &*self.rails[rail].bytes(slot, len) });
                 }
                 return self.rails[rail].receive_again(slot);
             }
@@ -186,24 +190,32 @@ impl Port {
                 let link = self.links.schedule(chunk.link);
                 let frame = result.map(|_| self.rails[rail].slots.frame(slot).cast_const().cast());
                 // SAFETY: nothing has taken the slot since the chunk ended.
-                return unsafe { self.transfers.end_chunk(link, &mut self.queues, chunk, frame) };
+                return unsafe {
+                    self.transfers.end_chunk((link, &self.rails), &mut self.queues, chunk, frame)
+                };
             }
             Work::Frame(id) => {
                 let link = &mut self.links[id];
                 link.frames -= 1;
-                link.paths[0].liveness.has_delivered = result.is_ok();
+                link.paths[link.main].liveness.has_delivered = result.is_ok();
                 self.queues.of(link.device).wake();
                 (id, result.err())
             }
             Work::OutOfBand(Some((id, path))) => {
-                self.links[id].paths[path].liveness.end_out_of_band(result.is_ok());
+                if let Some(path) = self.links[id].paths.get_mut(path) {
+                    path.liveness.end_out_of_band(result.is_ok());
+                }
                 // An RDMA NIC has then given the connection up, with whatever was injected before.
                 (id, result.err().filter(|_| self.rails.connections == Connections::Rdma))
             }
             Work::OutOfBand(None) => return,
         };
         if let Some(code) = failure {
-            self.links.schedule(id).fail(&format!("a send failed: {code}"));
+            let link = self.links.schedule(id);
+            let is_stale = link.can_move() && link.paths[link.main].rail != rail;
+            if !is_stale && !link.rescue(0) {
+                link.on_failure(&self.rails, "a send", code);
+            }
         }
     }
 
@@ -213,7 +225,7 @@ impl Port {
         let interface = &self.rails[rail].interface;
         let reason = format!("{interface} was reset, to end the transfers with another lost peer");
         for id in 0..self.links.len() {
-            if self.links[id].paths.iter().any(|path| path.rail == rail) {
+            if self.links[id].paths.iter().any(|path| path.is_used && path.rail == rail) {
                 self.links.schedule(id).fail(&reason);
             }
         }
@@ -222,10 +234,12 @@ impl Port {
 
     /// Goes through the work list.
     pub(super) fn progress_links(&mut self) {
+        self.answers.send(&mut self.rails);
         let mut position = 0;
         while let Some(&id) = self.links.scheduled().get(position) {
             let (link, rails) = (&mut self.links[id], &mut self.rails);
-            let is_idle = self.transfers.post_chunks(link, rails, &mut self.queues)
+            let is_idle = link.step_race(&self.process, rails)
+                & self.transfers.post_chunks(link, rails, &mut self.queues)
                 & link.send_pending(rails)
                 & link.progress_close(rails);
             if is_idle & self.report_end(id) {
@@ -257,7 +271,7 @@ impl Port {
 
     /// Whether something waits for the provider to have room, which no file descriptor announces.
     pub(super) fn is_stalled(&self) -> bool {
-        !self.links.scheduled().is_empty()
+        !self.links.scheduled().is_empty() || !self.answers.is_empty()
     }
 
     /// Moves every link's flush on. True once the peers have all that was sent.
@@ -278,7 +292,7 @@ impl Port {
         let slots = self.rails.close();
         self.exports = Exports::new(self.process.regions.clone());
         self.offers = Offers::new(self.process.budget.clone());
-        (self.transfers, self.links) = Default::default();
+        (self.transfers, self.links, self.answers) = Default::default();
         drop(slots);
     }
 }

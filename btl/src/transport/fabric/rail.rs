@@ -1,7 +1,8 @@
-//! A port's endpoint on one NIC, and the operations that the provider holds for it.
+//! A port's endpoint at one address, and the operations that the provider holds for it.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::ptr::slice_from_raw_parts;
@@ -17,9 +18,8 @@ use super::chunks::Chunk;
 use super::link::LinkId;
 use super::slots::{SlotIndex, Slots};
 use super::wire::MAX_FRAME;
-use crate::Result;
 use crate::memory::heap;
-use crate::sys;
+use crate::{Error, Result, sys};
 
 /// A frame is copied out as soon as it is seen, so these need only cover the time between polls.
 const RECEIVES: usize = 16;
@@ -55,6 +55,8 @@ pub(super) struct Rail {
     pub(super) interface: String,
     /// Frames travel here, and not only the chunks of striped transfers.
     pub(super) carries_frames: bool,
+    /// Chunks or challenges may.
+    pub(super) is_used: bool,
     pub(super) gate: Gate,
     queue: CompletionQueue,
     table: AddressVector,
@@ -71,13 +73,38 @@ pub(super) struct Rail {
 }
 
 impl Rail {
-    pub(super) fn open(offer: &Offer) -> Result<Self> {
-        let limits = offer.limits();
-        let receives = RECEIVES.min(limits.receive_depth);
-        let slots = receives + MOST_OPERATIONS.min(limits.transmit_depth);
+    /// Listens at one of the `ports`, if they are given and it runs over TCP.
+    pub(super) fn open_within(offer: &Offer, ports: Option<&RangeInclusive<u16>>) -> Result<Self> {
+        let Some(ports) = ports.filter(|_| offer.limits().connections == Connections::Tcp) else {
+            return Self::open(offer, Self::parts(offer)?);
+        };
+        // A host's ranks start at different ones, so that few of them collide.
+        let start = std::process::id() as usize % ports.len();
+        for port in ports.clone().cycle().skip(start).take(ports.len()) {
+            match Self::parts(&offer.with_port(port)?) {
+                Err(fabric::Error::Call { code: Code::PORT_IN_USE, .. }) => {}
+                parts => return Self::open(offer, parts?),
+            }
+        }
+        let (first, last, interface) = (ports.start(), ports.end(), offer.domain());
+        Err(Error::Network(format!(
+            "every port from {first} to {last} is taken on {interface}; give a range with a port for \
+             each rank of the host, and for each of Open MPI's tcp BTL if that is loaded"
+        )))
+    }
+
+    fn parts(offer: &Offer) -> fabric::Result<(AddressVector, Opened)> {
         let domain = Domain::open(offer)?;
         let table = AddressVector::open(&domain)?;
-        let (queue, endpoint, listener) = open_endpoint(&domain, &table, slots)?;
+        open_endpoint(&domain, &table, slot_counts(offer).1).map(|opened| (table, opened))
+    }
+
+    fn open(
+        offer: &Offer,
+        (table, (queue, endpoint, listener)): (AddressVector, Opened),
+    ) -> Result<Self> {
+        let limits = offer.limits();
+        let (receives, slots) = slot_counts(offer);
         let name = endpoint.name()?;
         let mut rail = Self {
             _heap_entry: (limits.connections == Connections::Rdma)
@@ -91,6 +118,7 @@ impl Rail {
             endpoint,
             interface: offer.domain().into(),
             carries_frames: false,
+            is_used: false,
             queue,
             table,
             addresses: HashMap::new(),
@@ -123,6 +151,10 @@ impl Rail {
 
     pub(super) fn socket_of(&self, peer: fabric::Peer) -> Option<SocketAddr> {
         self.sockets.get(&peer).map(tcp::Address::get)
+    }
+
+    pub(super) fn ip_of(&self, peer: fabric::Peer) -> Option<IpAddr> {
+        self.socket_of(peer).map(|socket| socket.ip())
     }
 
     /// Puts a new endpoint in this one's place, and returns the operations that this one held. None
@@ -276,16 +308,20 @@ impl Rail {
     }
 }
 
+/// Its receives, and all its operations.
+fn slot_counts(offer: &Offer) -> (usize, usize) {
+    let receives = RECEIVES.min(offer.limits().receive_depth);
+    (receives, receives + MOST_OPERATIONS.min(offer.limits().transmit_depth))
+}
+
+type Opened = (CompletionQueue, Endpoint, Option<Listener>);
+
 fn socket_of(endpoint: &Endpoint, name: &[u8]) -> Option<tcp::Address> {
     (endpoint.limits().connections != Connections::None).then(|| tcp::Address::of(name))?
 }
 
 /// An RDMA endpoint gets a port whose number is free for TCP too, if a few tries find one.
-fn open_endpoint(
-    domain: &Domain,
-    table: &AddressVector,
-    depth: usize,
-) -> Result<(CompletionQueue, Endpoint, Option<Listener>)> {
+fn open_endpoint(domain: &Domain, table: &AddressVector, depth: usize) -> fabric::Result<Opened> {
     let mut tries = 0..8;
     loop {
         // rxm leaves a closed endpoint among what its queue waits on, so each try has its own.

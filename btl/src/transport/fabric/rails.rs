@@ -1,11 +1,11 @@
-//! A port's rails, one for each NIC, and what follows from their provider.
+//! A port's rails, one for each address, and what follows from their provider.
 
 use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, RangeInclusive};
 
-use bytelane_fabric::{self as fabric, Connections, Offer};
+use bytelane_fabric::{Connections, Grade, MAX_NICS, Offer};
 
-use super::liveness::Liveness;
+use super::path::Path;
 use super::rail::Rail;
 use super::slots::Slots;
 use crate::transport::Key;
@@ -15,17 +15,6 @@ use crate::{Error, Result};
 /// this many bytes to a rail, it is copied instead.
 pub(super) const REGISTER_FROM: usize = 2 << 20;
 
-/// A pair of NICs that joins the two ends of a link.
-pub(super) struct Path {
-    pub(super) rail: usize,
-    pub(super) far_rail: usize,
-    pub(super) address: fabric::Peer,
-    /// The chunks that the provider holds, and their bytes.
-    pub(super) chunks: usize,
-    pub(super) load: usize,
-    pub(super) liveness: Liveness,
-}
-
 pub(super) struct Rails {
     all: Vec<Rail>,
     pub(super) connections: Connections,
@@ -34,10 +23,13 @@ pub(super) struct Rails {
 }
 
 impl Rails {
-    pub(super) fn open(offers: &[Offer]) -> Result<Self> {
+    pub(super) fn open(offers: &[Offer], ports: Option<&RangeInclusive<u16>>) -> Result<Self> {
         let limits = offers[0].limits();
         Ok(Self {
-            all: offers.iter().map(Rail::open).collect::<Result<_>>()?,
+            all: offers
+                .iter()
+                .map(|offer| Rail::open_within(offer, ports))
+                .collect::<Result<_>>()?,
             connections: limits.connections,
             pins_nothing: limits.registers_address_space,
         })
@@ -51,12 +43,18 @@ impl Rails {
     /// The path from one of these rails to a peer's `endpoint`.
     pub(super) fn path(
         &mut self,
-        (rail, far_rail): (usize, usize),
+        rails: (usize, usize),
         endpoint: &[u8],
+        grade: Grade,
     ) -> Result<Path> {
-        let own = self.all.get_mut(rail).ok_or_else(|| Error::Malformed("greeting".into()))?;
-        let address = own.address_of(endpoint)?;
-        Ok(Path { rail, far_rail, address, chunks: 0, load: 0, liveness: Liveness::default() })
+        let own = self.all.get_mut(rails.0).ok_or_else(|| Error::Malformed("greeting".into()))?;
+        Ok(Path::new(rails, own.address_of(endpoint)?, grade))
+    }
+
+    /// Such as `eth0, 10.0.0.1 to 10.0.0.2:41000`.
+    pub(super) fn describe(&self, path: &Path) -> String {
+        let ends = self.sockets(path).map(|(near, far)| format!(", {} to {far}", near.ip()));
+        format!("{}{}", self.all[path.rail].interface, ends.unwrap_or_default())
     }
 
     /// Where the two ends of a path listen, if the provider has connections.
@@ -72,7 +70,7 @@ impl Rails {
 
     /// Whether `len` bytes are copied sooner than registered.
     pub(super) fn is_short(&self, len: usize) -> bool {
-        len < REGISTER_FROM * self.all.len()
+        len < REGISTER_FROM * self.all.len().min(MAX_NICS)
     }
 }
 

@@ -7,12 +7,16 @@ use super::event_queue::Report;
 use super::handshake;
 use super::link::{LinkId, Phase};
 use super::port::Port;
-use super::wire::{Control, Handle, Handshake, Header, KEEPALIVE, next_record};
+use super::unacknowledged::Unacknowledged;
+use super::wire::{Challenge, Control, Handle, Handshake, Header, KEEPALIVE, next_record};
 use crate::Error;
 use crate::transport::Label;
 
 impl Port {
-    pub(super) fn on_frame(&mut self, frame: &[u8]) {
+    pub(super) fn on_frame(&mut self, rail: usize, frame: &[u8]) {
+        if let Some(challenge) = Challenge::read(frame) {
+            return self.on_challenge(rail, challenge);
+        }
         if let Some(handshake) = Handshake::read(frame) {
             return self.on_handshake(handshake);
         }
@@ -20,15 +24,22 @@ impl Port {
             return self.links.schedule(id).on_rejection();
         }
         let header = Header::read_from_prefix(frame).ok().map(|(header, _)| header);
-        let known = header.and_then(|it| Some((self.links.find(it.to)?, it.sequence.get())));
-        let Some((id, sequence)) = known else {
+        let Some((id, header)) = header.and_then(|it| Some((self.links.find(it.to)?, it))) else {
             if frame != KEEPALIVE {
                 tracing::info!("dropped a frame that belongs to no link");
             }
             return;
         };
-        let link = &mut self.links[id];
+        let (link, sequence) = (&mut self.links[id], header.sequence.get());
+        self.rails[rail].carries_frames = true;
+        let acknowledge =
+            |frames: &mut Unacknowledged| frames.acknowledge(header.acknowledged.get());
+        let has_news = link.unacknowledged.as_mut().is_some_and(acknowledge);
         if link.is_open() && link.reorder.admit(sequence) {
+            // The peer's frames may take another path than this end's.
+            let main = &mut link.paths[link.main];
+            main.liveness.has_moved |=
+                has_news || main.rail == rail || link.unacknowledged.is_none();
             self.unpack(id, frame);
             self.unpack_early_frames(id);
         } else if let Phase::Open | Phase::Connecting = link.phase {
@@ -36,6 +47,15 @@ impl Port {
             link.reorder.hold(sequence, frame);
         } else {
             link.owe_rejection(true);
+        }
+    }
+
+    fn on_challenge(&mut self, rail: usize, (challenge, endpoint): (Challenge, &[u8])) {
+        let id = challenge.link.get() as LinkId;
+        if !endpoint.is_empty() {
+            self.answers.add((&mut self.rails, rail), (challenge, endpoint), self.process.cookie);
+        } else if id < self.links.len() {
+            self.links.schedule(id).on_answer(&challenge);
         }
     }
 
@@ -54,6 +74,7 @@ impl Port {
         let link = self.links.schedule(id);
         link.accept(&self.process, &mut self.rails, handshake);
         if link.is_open() {
+            self.process.findings.lock().end_race(link.stack);
             self.queues.of(link.device).wake();
             self.unpack_early_frames(id);
         }
@@ -81,7 +102,7 @@ impl Port {
     fn dispatch_records(&mut self, id: LinkId, frame: &[u8]) -> Option<()> {
         let (header, mut records) = Header::read_from_prefix(frame).ok()?;
         let link = &mut self.links[id];
-        link.paths[0].liveness.has_moved = true;
+        link.owes_ack |= !records.is_empty() && link.unacknowledged.is_some();
         if link.credit.repay(header.released.get())? {
             self.queues.of(link.device).wake();
         }
@@ -106,6 +127,7 @@ impl Port {
         link.requests = link.requests.saturating_sub(control.is_reply().into());
         match control {
             Control::Ping => link.owes_frame = true,
+            Control::PathDown => _ = link.rescue(0),
             Control::Disconnect => link.on_disconnect(),
             Control::Flush { frames } => link.send_control(Control::FlushAck { frames }),
             Control::FlushAck { frames } => link.on_flush_ack(frames)?,

@@ -24,6 +24,10 @@ struct Gap {
 }
 
 impl Reorder {
+    pub(super) fn awaited(&self) -> u32 {
+        self.next
+    }
+
     /// Whether this is the frame that is due. If so, the next one now is.
     pub(super) fn admit(&mut self, sequence: u32) -> bool {
         let is_due = sequence == self.next;

@@ -1,11 +1,14 @@
 //! Packs a link's control messages and the engine's messages into frames, and sends them.
 
+use std::ptr::slice_from_raw_parts;
+
 use zerocopy::IntoBytes;
 
 use super::credit::weight;
 use super::link::{Link, Phase};
+use super::path::Path;
 use super::rail::Work;
-use super::rails::{Path, Rails};
+use super::rails::Rails;
 use super::slots::SlotIndex;
 use super::wire::{Control, Header, MAX_FRAME, RecordHead};
 use crate::sys;
@@ -72,6 +75,9 @@ impl Link {
                 return false;
             }
         }
+        if !self.send_again(rails) {
+            return false;
+        }
         while self.owes_frame
             && matches!(self.phase, Phase::Open | Phase::Closing)
             && !self.has_disconnected
@@ -79,6 +85,20 @@ impl Link {
             if self.send_frame(rails, std::iter::empty()).is_none() {
                 return false;
             }
+        }
+        true
+    }
+
+    /// Sends the frames that a failed path may have lost. True if none is left.
+    fn send_again(&mut self, rails: &mut Rails) -> bool {
+        while self.unacknowledged.as_mut().is_some_and(|frames| frames.due().is_some()) {
+            let Some(mut frame) = self.begin_frame(rails) else { return false };
+            self.unacknowledged.iter_mut().flat_map(|it| it.due()).for_each(|it| frame.append(it));
+            self.paths[self.main].liveness.expect_ack();
+            if !self.post_frame(rails, frame, false) {
+                return false;
+            }
+            self.unacknowledged.iter_mut().for_each(|frames| frames.note_sent());
         }
         true
     }
@@ -105,9 +125,11 @@ impl Link {
         messages: impl Iterator<Item = Outgoing<'a>>,
     ) -> Option<usize> {
         let to = self.far.filter(|_| self.is_live())?;
+        self.send_again(rails).then_some(())?;
         let mut frame = self.begin_frame(rails)?;
         let (sequence, released) = (self.next_out.into(), self.credit.released().into());
-        frame.append(Header { to, sequence, released }.as_bytes());
+        let acknowledged = self.reorder.awaited().into();
+        frame.append(Header { to, sequence, released, acknowledged }.as_bytes());
         let mut add_control = |control: &&Control| {
             control.encode(|label, bytes| frame.add_record(&Outgoing::new(label, bytes, &[])))
         };
@@ -123,16 +145,20 @@ impl Link {
         }
         // What is piggybacked goes alone only to make room for a message.
         if sent == 0 && !self.owes_frame && (controls == 0 || lacks_credit) {
-            rails[self.paths[0].rail].slots.give_back(frame.slot);
-            self.paths[0].liveness.is_held_up |= lacks_credit;
+            rails[self.paths[self.main].rail].slots.give_back(frame.slot);
+            self.paths[self.main].liveness.is_held_up |= lacks_credit;
             return None;
         }
         // The disconnect's completion shows that all before it has left too.
         let is_last = self.controls.iter().take(controls).any(|&it| it == Control::Disconnect);
         if sent + controls > 0 {
-            self.paths[0].liveness.expect_ack();
+            self.paths[self.main].liveness.expect_ack();
         }
+        let bytes = slice_from_raw_parts(frame.start, frame.len);
         self.post_frame(rails, frame, !is_last).then_some(())?;
+        // SAFETY: the provider only reads the slot, and nothing else has taken it since.
+        self.unacknowledged.iter_mut().for_each(|frames| frames.keep(unsafe { &*bytes }));
+        self.owes_ack = false;
         self.controls.drain(..controls);
         self.credit.spend(spent);
         self.next_out = self.next_out.wrapping_add(1);
@@ -143,14 +169,14 @@ impl Link {
 
     fn begin_frame(&self, rails: &mut Rails) -> Option<Frame> {
         (self.frames < MOST_FRAMES).then_some(())?;
-        let rail = &mut rails[self.paths[0].rail];
+        let rail = &mut rails[self.paths[self.main].rail];
         let slot = rail.take_slot(self.frames)?;
         Some(Frame { slot, start: rail.slots.frame(slot).cast(), len: 0 })
     }
 
     /// False if the provider has no room, or the link has failed.
     fn post_frame(&mut self, rails: &mut Rails, frame: Frame, may_inject: bool) -> bool {
-        let Path { rail, address, .. } = self.paths[0];
+        let Path { rail, address, .. } = self.paths[self.main];
         let (rail, Frame { slot, len, .. }) = (&mut rails[rail], frame);
         let posted = if may_inject && len <= rail.endpoint.limits().max_inject {
             // SAFETY: the frame has been written, and the path is this rail's.
@@ -163,8 +189,13 @@ impl Link {
             })
             .inspect(|&posted| self.frames += usize::from(posted))
         };
-        let was_taken = posted.inspect_err(|error| self.fail(error)).unwrap_or(false);
-        self.paths[0].liveness.is_refused = !was_taken;
+        let was_taken = posted.unwrap_or_else(|error| {
+            if !self.rescue(0) {
+                self.fail(&error);
+            }
+            false
+        });
+        self.paths[self.main].liveness.is_refused = !was_taken;
         was_taken
     }
 }

@@ -3,10 +3,10 @@
 //! A frame is a [`Header`] and any number of records, each a [`RecordHead`] and its bytes. A record
 //! is a message for the engine, or a [`Control`] message for the transport.
 //!
-//! Two things travel out of band, outside the frames' order: a [`KEEPALIVE`], and a rejection, which
-//! is just the [`Handle`] of the link that the sender will not have.
+//! Three things travel out of band, outside the frames' order: a [`KEEPALIVE`], a [`Challenge`], and a
+//! rejection, which is just the [`Handle`] of the link that the sender will not have.
 
-use bytelane_fabric::MAX_NICS;
+use bytelane_fabric::{MAX_PATHS, MAX_RAILS};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -24,6 +24,9 @@ pub(super) const KEEPALIVE: &[u8] = &[0];
 /// What a handshake has in place of a [`Header`]'s link.
 const NO_LINK: u32 = u32::MAX;
 
+/// What a challenge has there.
+const CHALLENGE: u32 = u32::MAX - 1;
+
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Header {
@@ -32,6 +35,8 @@ pub(super) struct Header {
     pub(super) sequence: U32,
     /// The weight of all the messages that the sender has released on this link, wrapping round.
     pub(super) released: U32,
+    /// The number of the frame that the sender awaits. It has all before that.
+    pub(super) acknowledged: U32,
 }
 
 /// One end of a link. The other end learns it only by showing the cookie.
@@ -63,8 +68,30 @@ pub(super) fn next_record<'a>(records: &mut &'a [u8]) -> Option<(Label, &'a [u8]
     Some((Label::from_bits(head.label.get()), bytes))
 }
 
+/// Asks whoever listens at the end of a path to show that it has the peer's cookie, which is not sent.
+/// The name of the asker's endpoint follows. The answer is the same with a proof, and no name.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Challenge {
+    pub(super) link: U32,
+    /// The asker's rail, and the one that it means.
+    pub(super) rails: [u8; 2],
+    pub(super) nonce: U64,
+    pub(super) proof: U64,
+}
+
+impl Challenge {
+    pub(super) fn to_bytes(self, endpoint: &[u8]) -> Vec<u8> {
+        [CHALLENGE.as_bytes(), self.as_bytes(), endpoint].concat()
+    }
+
+    pub(super) fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        Self::read_from_prefix(bytes.strip_prefix(CHALLENGE.as_bytes())?).ok()
+    }
+}
+
 /// Asks a device for a link, or replies to such a request. Its form must stay as it is, for versions
-/// to tell each other apart.
+/// whose cards are alike to tell each other apart.
 pub(crate) struct Handshake {
     pub(super) head: HandshakeHead,
     pub(super) version: String,
@@ -81,12 +108,19 @@ pub(super) struct HandshakeHead {
     pub(super) from: PackedName,
     pub(super) handle: Handle,
     pub(super) is_reply: u8,
+    /// Equal for the processes of one host.
+    pub(super) stack: [u8; 4],
 }
 
-/// One of the sender's endpoints, and the receiver's NIC that leads there.
+/// One of the sender's endpoints, and the receiver's that may lead there.
+#[derive(Default)]
 pub(super) struct NicPair {
     pub(super) senders_nic: u8,
     pub(super) receivers_nic: u8,
+    /// It is kept in case the others fail, and perhaps because it has failed itself.
+    pub(super) is_spare: bool,
+    pub(super) has_failed: bool,
+    pub(super) grade: [u8; 4],
     pub(super) endpoint: Vec<u8>,
 }
 
@@ -98,7 +132,9 @@ impl Handshake {
             bytes.extend(text.as_bytes());
         }
         for pair in &self.pairs {
-            bytes.extend([pair.senders_nic, pair.receivers_nic, pair.endpoint.len() as u8]);
+            let flags = u8::from(pair.is_spare) | u8::from(pair.has_failed) << 1;
+            bytes.extend([pair.senders_nic, pair.receivers_nic, flags, pair.endpoint.len() as u8]);
+            bytes.extend(pair.grade);
             bytes.extend(&pair.endpoint);
         }
         bytes
@@ -112,12 +148,27 @@ impl Handshake {
             Some(String::from_utf8_lossy(rest.split_off(..len)?).into_owned())
         };
         let (version, host, mut pairs) = (text()?, text()?, Vec::new());
-        while let Some(&[senders_nic, receivers_nic, len]) = rest.split_off(..3) {
+        while let Some(&[senders_nic, receivers_nic, flags, len]) = rest.split_off(..4) {
+            let grade = rest.split_off(..4)?.try_into().ok()?;
             let endpoint = rest.split_off(..usize::from(len))?.to_vec();
-            (usize::from(senders_nic) < MAX_NICS).then_some(())?;
-            pairs.push(NicPair { senders_nic, receivers_nic, endpoint });
+            (usize::from(senders_nic) < MAX_RAILS).then_some(())?;
+            let (is_spare, has_failed) = (flags & 1 != 0, flags & 2 != 0);
+            pairs.push(NicPair {
+                senders_nic,
+                receivers_nic,
+                is_spare,
+                has_failed,
+                grade,
+                endpoint,
+            });
         }
-        (1..=MAX_NICS).contains(&pairs.len()).then_some(Self { head, version, host, pairs })
+        let has_way_back = pairs.iter().any(|pair| !pair.is_spare);
+        (has_way_back && pairs.len() <= MAX_PATHS).then_some(Self { head, version, host, pairs })
+    }
+
+    /// The one that it came by.
+    pub(super) fn main_pair(&self) -> &NicPair {
+        self.pairs.iter().find(|pair| !pair.is_spare).expect("one was read")
     }
 
     /// The index of the device that it is for.
@@ -132,8 +183,8 @@ impl Handshake {
 pub(super) struct RemoteKey {
     pub(super) start: u64,
     pub(super) len: u64,
-    /// By the target's NIC: the provider's key, and its address for the first byte.
-    pub(super) keys: [[u64; 2]; MAX_NICS],
+    /// By the target's rail: the provider's key, and its address for the first byte.
+    pub(super) keys: [[u64; 2]; MAX_RAILS],
 }
 
 impl RemoteKey {
@@ -196,6 +247,8 @@ pub(super) enum Control {
     Flush { frames: u64 },
     /// They have all arrived.
     FlushAck { frames: u64 },
+    /// A path has failed, or has lost frames, so the peer should try its own.
+    PathDown,
 }
 
 const KEY_WORDS: usize = size_of::<RemoteKey>() / 8;
@@ -248,6 +301,7 @@ impl Control {
                 fill(12, &[offer, key.0], &remote_key.to_words())
             }
             Self::Withdraw { offer } => fill(13, &[offer], &[]),
+            Self::PathDown => fill(14, &[], &[]),
         };
         write(Label { channel: Label::TRANSPORT_CHANNEL, tag }, words[..len].as_bytes())
     }
@@ -279,6 +333,7 @@ impl Control {
                 Self::RangeKey { offer, key, remote_key: RemoteKey::from_words(rest)? }
             }
             (13, [offer]) => Self::Withdraw { offer: offer.get() },
+            (14, []) => Self::PathDown,
             _ => return None,
         })
     }
@@ -298,6 +353,7 @@ mod tests {
         for control in [
             Control::Ping,
             Control::Disconnect,
+            Control::PathDown,
             Control::Flush { frames: 3 },
             Control::FlushAck { frames: 3 },
             Control::KeyRequest(KeyRequest { transfer, start: Remote { key, address: 5 }, len: 6 }),
@@ -330,7 +386,12 @@ mod tests {
     #[test]
     fn a_handshake_needs_a_whole_endpoint_on_a_nic_that_can_exist() {
         let handshake = |senders_nic| {
-            let pair = NicPair { senders_nic, receivers_nic: 1, endpoint: vec![7; 16] };
+            let pair = NicPair {
+                senders_nic,
+                receivers_nic: 1,
+                endpoint: vec![7; 16],
+                ..NicPair::default()
+            };
             let (version, host) = ("1.2.3".into(), "node7".into());
             Handshake { head: HandshakeHead::new_zeroed(), version, host, pairs: vec![pair] }
                 .to_bytes()
@@ -338,18 +399,23 @@ mod tests {
         let bytes = handshake(2);
         assert_eq!(Handshake::read(&bytes).unwrap().to_bytes(), bytes);
         assert!((0..bytes.len()).all(|len| Handshake::read(&bytes[..len]).is_none()));
-        assert!(Handshake::read(&handshake(MAX_NICS as u8)).is_none());
+        assert!(Handshake::read(&handshake(MAX_RAILS as u8)).is_none());
     }
 
     #[test]
     fn a_fuzzed_handshake_is_refused_or_names_nics_that_can_exist() {
-        let pair = |senders_nic| NicPair { senders_nic, receivers_nic: 0, endpoint: vec![7; 16] };
+        let pair = |senders_nic| NicPair {
+            senders_nic,
+            receivers_nic: 0,
+            endpoint: vec![7; 16],
+            ..NicPair::default()
+        };
         let (head, version, host) = (HandshakeHead::new_zeroed(), "1.2.3".into(), "node7".into());
         let sample = Handshake { head, version, host, pairs: vec![pair(0), pair(1)] }.to_bytes();
         bytelane_tests::fuzz(20_000, &[sample], |bytes| {
             let Some(Handshake { pairs, .. }) = Handshake::read(bytes) else { return };
-            assert!((1..=MAX_NICS).contains(&pairs.len()));
-            assert!(pairs.iter().all(|pair| usize::from(pair.senders_nic) < MAX_NICS));
+            assert!((1..=MAX_PATHS).contains(&pairs.len()));
+            assert!(pairs.iter().all(|pair| usize::from(pair.senders_nic) < MAX_RAILS));
         });
     }
 

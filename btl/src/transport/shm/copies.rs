@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rustix::param::page_size;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -17,8 +18,6 @@ use crate::Peer;
 use crate::memory::arena::View;
 use crate::memory::regions::Regions;
 use crate::transport::{Host, Operation, OperationId, Outgoing, Remote, Started};
-
-const PAGE: usize = 4096;
 
 /// Below this, a second system call costs more than a second core saves.
 const SHARE_FROM: usize = 16 << 10;
@@ -48,7 +47,7 @@ struct Plan {
 impl Plan {
     fn chunk_len(&self) -> usize {
         let half = self.len.div_ceil(2).min(LARGEST_CHUNK);
-        half.max(self.len.div_ceil(MAX_CHUNKS)).next_multiple_of(PAGE)
+        half.max(self.len.div_ceil(MAX_CHUNKS)).next_multiple_of(page_size())
     }
 
     fn chunk(&self, index: usize) -> Self {
@@ -66,12 +65,12 @@ impl Plan {
     }
 
     fn is_worth_sharing(&self, reach: &mut Reach) -> bool {
-        self.len
-            >= match (reach.maps(self.remote, self.len), self.direction) {
-                (false, _) => SHARE_FROM,
-                (true, Direction::Write) => SHARE_MAPPED_PUT_FROM,
-                (true, Direction::Read) => SHARE_MAPPED_GET_FROM,
-            }
+        let least = match (reach.maps(self.remote, self.len), self.direction) {
+            (false, _) => SHARE_FROM,
+            (true, Direction::Write) => SHARE_MAPPED_PUT_FROM,
+            (true, Direction::Read) => SHARE_MAPPED_GET_FROM,
+        };
+        self.len >= least && self.len > page_size()
     }
 
     /// # Safety

@@ -7,6 +7,7 @@ use super::node::{Contact, Fate, Mail, Neighbour, Node};
 use super::outbound::Outbound;
 use super::private_rings::Demand;
 use super::writers::Identity;
+use crate::base::error::ENDED;
 use crate::transport::Remote;
 use crate::{DeviceName, Error, Peer};
 
@@ -53,8 +54,8 @@ impl Link {
         self.last_description = self.describe();
         self.error.take().or(Some(match has_left || self.neighbour.fate() == Some(Fate::Left) {
             true => Error::PeerLeft { peer: self.name },
-            false if self.last_description.is_some() => self.lost("its process ended abruptly"),
-            false => self.lost("its process has ended"),
+            false if self.last_description.is_some() => self.lost(&format!("{ENDED} abruptly")),
+            false => self.lost(ENDED),
         }))
     }
 

@@ -1,6 +1,7 @@
 use bytelane_tests::fuzz;
 
 use super::{Card, Doors, ProviderId, card, efa_card};
+use crate::Pair;
 use crate::route::pairing;
 
 fn samples() -> [Card; 4] {
@@ -26,14 +27,18 @@ fn a_malformed_card_is_refused() {
         assert_eq!(Card::decode(&good[..len]), None, "cut to {len}");
     }
     assert_eq!(Card::decode(&[&good[..], &[0]].concat()), None);
-    for (what, at, value) in
-        [("version", 0, 2), ("no NIC", 9, 0), ("a missing NIC", 9, 2), ("prefix", 11, 33)]
-    {
+    for (what, at, value) in [
+        ("version", 0, 1),
+        ("no NIC", 9, 0),
+        ("a missing NIC", 9, 2),
+        ("prefix", 11, 33),
+        ("backing", 13, 4),
+    ] {
         let mut bad = good.clone();
         bad[at] = value;
         assert_eq!(Card::decode(&bad), None, "{what}");
     }
-    assert_eq!(Card::decode(&efa_card(1, 5).encode().unwrap()), None);
+    assert_eq!(Card::decode(&efa_card(1, 17).encode().unwrap()), None);
 }
 
 #[test]
@@ -42,8 +47,8 @@ fn a_name_that_does_not_fit_is_an_error() {
         let doors = Doors::Opaque { format: 9, count: 1, first: vec![1; len] };
         Card { doors, ..efa_card(1, 1) }.encode()
     };
-    assert_eq!(with_name(60).unwrap().len(), 71);
-    for len in [0, 61] {
+    assert_eq!(with_name(255).unwrap().len(), 266);
+    for len in [0, 256] {
         assert!(with_name(len).unwrap_err().to_string().contains("BYTELANE_PROVIDERS"));
     }
 }
@@ -68,7 +73,8 @@ fn a_fuzzed_card_is_refused_or_leads_to_nics_that_exist() {
         let Some(theirs) = Card::decode(bytes) else { return };
         assert_eq!(theirs.encode().unwrap(), bytes);
         for ours in &cards {
-            for &(near, far) in pairing::route(ours, &theirs, &[]).iter().flat_map(|way| &way.pairs)
+            for &Pair { near, far, .. } in
+                pairing::route(ours, &theirs, ours).iter().flat_map(|way| &way.pairs)
             {
                 assert!(near < count(ours) && far < count(&theirs), "{ours} and {theirs}");
             }

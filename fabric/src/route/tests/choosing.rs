@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::subsequence;
 
 use super::{credentials, filter, seeded};
-use crate::route::selection::{Candidate, hide_speed_of_spare, select};
+use crate::route::selection::{Candidate, links, rank, select};
 use crate::route::wiring::Backing;
-use crate::{MAX_NICS, Result, Wishes, provider};
+use crate::{MAX_RAILS, Result, Wishes, provider};
 
 /// `nic` is an interface, and perhaps its address.
 fn offer(provider: &str, nic: &str, speed: u64) -> Candidate {
@@ -15,6 +15,7 @@ fn offer(provider: &str, nic: &str, speed: u64) -> Candidate {
         provider: provider.into(),
         domain: name.into(),
         interface: name.into(),
+        port: name.into(),
         address: address.parse().ok(),
         speed,
         is_up: true,
@@ -50,9 +51,16 @@ fn wishes(providers: &str, interfaces: &str) -> Wishes {
 }
 
 fn choice(seen: &[Candidate], wishes: &Wishes, fi_provider: Option<&str>) -> Result<String> {
-    let chosen = select(seen, wishes, fi_provider)?;
+    let chosen = rank(seen, wishes, fi_provider)?;
     let nics: Vec<_> = chosen.iter().map(|&at| &*seen[at].interface).collect();
     Ok(format!("{} on {}", seen[chosen[0]].provider, nics.join(" ")))
+}
+
+/// The address, or else the name, of each endpoint that is opened.
+fn opened(seen: &[Candidate], wishes: &Wishes) -> String {
+    let name = |it: &Candidate| it.address.map_or(it.interface.clone(), |it| it.addr().to_string());
+    Vec::from_iter(select(seen, wishes, None).unwrap().into_iter().map(|at| name(&seen[at])))
+        .join(" ")
 }
 
 fn by_default(seen: &[Candidate]) -> String {
@@ -152,12 +160,33 @@ fn a_nic_that_is_down_or_carries_too_little_is_skipped() {
 }
 
 #[test]
-fn the_fastest_nics_that_a_card_holds_are_chosen() {
-    let six = |address: &str| -> Vec<_> {
-        (0..6).map(|n| tcp(&format!("e{n} {}", address.replace('#', &n.to_string())), n)).collect()
+fn tcp_listens_at_every_address_and_rdma_on_four_nics() {
+    assert_eq!(
+        opened(&cluster_node(), &wishes("net", "auto")),
+        "10.1.0.1 10.0.0.1 172.17.0.1 fd00::1"
+    );
+    assert_eq!(opened(&cluster_node(), &wishes("net", "lo")), "127.0.0.1");
+    let many = |provider, nic: &str| {
+        let seen = (0..40).map(|n| offer(provider, &nic.replace('#', &n.to_string()), n));
+        opened(&Vec::from_iter(seen), &Wishes::default())
     };
-    assert_eq!(by_default(&six("10.#.0.1/24")), "tcp on e5 e4 e3 e2");
-    assert_eq!(by_default(&six("fd0#::1/64")), "tcp on e5 e4 e3");
+    assert_eq!(many("verbs;ofi_rxm", "e# 10.#.0.1/24"), "10.39.0.1 10.38.0.1 10.37.0.1 10.36.0.1");
+    assert_eq!(many("tcp", "e# 10.#.0.1/24").split(' ').count(), MAX_RAILS);
+    assert_eq!(many("tcp", "eth0 fd00::1#/64"), "fd00::139 fd00::138");
+}
+
+#[test]
+fn interfaces_that_were_named_for_tcp_leave_rdma_alone() {
+    for (providers, names, chosen) in [
+        ("auto", "eth0", "10.1.0.1"),
+        ("net", "eth0", "10.0.0.1 fd00::1"),
+        ("net", "^ib0,docker0,::/0", "10.0.0.1"),
+        ("net", "lo", "127.0.0.1"),
+        ("net", "absent0", "10.1.0.1 10.0.0.1 172.17.0.1 fd00::1"),
+    ] {
+        let wishes = Wishes { tcp_interfaces: filter(names), ..wishes(providers, "auto") };
+        assert_eq!(opened(&cluster_node(), &wishes), chosen, "{names}");
+    }
 }
 
 #[test]
@@ -172,9 +201,11 @@ fn the_nearest_nics_serve_alone_unless_they_are_slow() {
         pci: Some(format!("0000:0{name}:00.0")),
         ..offer("efa", name, speed)
     });
-    for (nearest, chosen) in [("0000:0B:00.0", "b"), ("0000:0c:00.0", "a b c"), ("", "a b c")] {
+    for (nearest, chosen) in
+        [("0000:0B:00.0", "b"), ("b", "b"), ("0000:0c:00.0", "a b c"), ("", "a b c")]
+    {
         let wishes = Wishes { nearest: vec![nearest.into()], ..Wishes::default() };
-        assert_eq!(choice(&seen, &wishes, None).unwrap(), format!("efa on {chosen}"));
+        assert_eq!(opened(&seen, &wishes), chosen);
     }
 }
 
@@ -185,13 +216,13 @@ fn ranks_whose_nearest_nics_are_on_different_subnets_keep_one_in_common() {
         Candidate { pci: Some(format!("0000:0{name}:00.0")), ..nic }
     });
     for (nearest, speeds) in
-        [("a", &[("a", 100_000)][..]), ("b", &[("b", 100_000), ("a", 0)]), ("c", &[("c", 100_000)])]
+        [("a", &[("a", true)][..]), ("b", &[("b", true), ("a", false)]), ("c", &[("c", true)])]
     {
         let wishes = Wishes { nearest: vec![format!("0000:0{nearest}:00.0")], ..Wishes::default() };
         let chosen = select(&seen, &wishes, None).unwrap();
-        let mut chosen: Vec<_> = chosen.into_iter().map(|at| seen[at].clone()).collect();
-        hide_speed_of_spare(&mut chosen, &wishes);
-        let found: Vec<_> = chosen.iter().map(|nic| (&*nic.interface, nic.speed)).collect();
+        let chosen: Vec<_> = chosen.into_iter().map(|at| seen[at].clone()).collect();
+        let stated = links(&chosen, &wishes).unwrap().into_iter().map(|link| link.speed > 0);
+        let found: Vec<_> = chosen.iter().map(|nic| &*nic.interface).zip(stated).collect();
         assert_eq!(found, speeds);
     }
 }
@@ -239,7 +270,7 @@ proptest! {
         let is_real = |offer: &&Candidate| matches!(&*offer.interface, "eth0" | "ib0");
         let is_rdma = |offer: &&Candidate| offer.provider == "verbs;ofi_rxm";
         let fit: Vec<_> = seen.iter().filter(is_fit).collect();
-        let chosen = select(&seen, &wishes, None).unwrap_or_default();
+        let chosen = rank(&seen, &wishes, None).unwrap_or_default();
         let chosen: Vec<_> = chosen.into_iter().map(|at| &seen[at]).collect();
 
         prop_assert_eq!(chosen.is_empty(), fit.is_empty());
@@ -247,6 +278,8 @@ proptest! {
         prop_assert!(!fit.iter().any(is_real) || chosen.iter().all(is_real));
         prop_assert!(!fit.iter().any(is_rdma) || chosen.iter().all(is_rdma));
         let interfaces: BTreeSet<_> = chosen.iter().map(|one| &one.interface).collect();
-        prop_assert!(interfaces.len() == chosen.len() && chosen.len() <= MAX_NICS);
+        prop_assert_eq!(interfaces.len(), chosen.len());
+        let opened = select(&seen, &wishes, None).unwrap_or_default();
+        prop_assert!(opened.iter().all(|&at| is_fit(&&seen[at]) && seen[at].provider == chosen[0].provider));
     }
 }

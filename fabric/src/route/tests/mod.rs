@@ -6,9 +6,12 @@ mod credentials;
 mod filters;
 mod pairs;
 
+use std::net::IpAddr;
+
 use proptest::test_runner::{Config, RngSeed};
 
 use super::card::{Card, Doors, Link, ProviderId};
+use super::pairing::{Surroundings, Way};
 use super::{Credentials, Filter};
 use crate::Result;
 
@@ -28,7 +31,11 @@ fn credentials(variables: &[(&str, &str)]) -> Result<Credentials> {
 fn card(host: u8, nics: &str) -> Card {
     let links = nics.split(' ').zip(7000..).map(|(nic, port)| {
         let (address, speed) = nic.split_once('@').unwrap_or((nic, "0"));
-        Link { port, ..Link::new(address.parse().unwrap(), speed.parse().unwrap()) }
+        Link {
+            port,
+            nic: (port - 7000) as u8,
+            ..Link::new(address.parse().unwrap(), speed.parse().unwrap())
+        }
     });
     let doors = Doors::Ip(links.collect());
     Card { provider: ProviderId::of("tcp"), credentials: [0; 3], stack: [host; 4], doors }
@@ -37,4 +44,28 @@ fn card(host: u8, nics: &str) -> Card {
 fn efa_card(host: u8, count: usize) -> Card {
     let doors = Doors::Opaque { format: 12, count, first: vec![host; 32] };
     Card { provider: ProviderId::of("efa"), credentials: [0; 3], stack: [host; 4], doors }
+}
+
+fn links(card: &Card) -> &[Link] {
+    match &card.doors {
+        Doors::Ip(links) => links,
+        Doors::Opaque { .. } => &[],
+    }
+}
+
+/// A host that has only the interfaces on its card. Its default routes go by the first of each family.
+impl Surroundings for Card {
+    fn is_own(&self, address: IpAddr) -> bool {
+        links(self).iter().any(|link| link.address.addr() == address)
+    }
+
+    fn way(&self, near: usize, to: IpAddr) -> Way {
+        let on_link = links(self).iter().position(|link| link.address.contains(&to));
+        let by_default =
+            links(self).iter().position(|link| link.socket().is_ipv4() == to.is_ipv4());
+        match on_link.or(by_default) {
+            Some(index) if index == near => Way::Own,
+            index => index.map_or(Way::None, Way::Other),
+        }
+    }
 }
