@@ -12,12 +12,16 @@ pub struct Topology {
     pub(crate) notes: Vec<String>,
     pub(crate) objects: BTreeMap<Level, Vec<Object>>,
     pub(crate) allowed_cpus: IndexSet,
+    /// On a hybrid processor, the CPUs of each kind of core, fastest first.
+    pub(crate) tiers: Vec<IndexSet>,
     pub(crate) cache_line: Option<usize>,
     /// The firmware's distances between NUMA nodes, by their OS indexes.
     pub(crate) latencies: BTreeMap<(u32, u32), u64>,
     pub(crate) gpus: Vec<Gpu>,
     /// Those that a visibility variable hides.
     pub(crate) hidden_gpus: Vec<Gpu>,
+    /// Those that a container or cgroup denies.
+    pub(crate) denied_gpus: Vec<Gpu>,
     pub(crate) links: Links,
     pub(crate) nics: Vec<Nic>,
     pub(crate) platform: Option<Platform>,

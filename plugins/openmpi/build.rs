@@ -11,7 +11,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const ITEMS: &[&str] = &[
     "mca_btl_base_.*",
     "MCA_BTL_.*",
-    "mca_base_component_var_register",
+    "mca_base_(component_)?var_register",
     "mca_base_var_get_value",
     "mca_installdirs_config_component",
     "opal_(bitmap_set_bit|btl_base_framework|convertor_pack|cuda_support|output)",

@@ -39,6 +39,8 @@ pub struct Job {
     /// The prefix of an Open MPI other than the system's.
     open_mpi: Option<PathBuf>,
     launcher_args: Vec<OsString>,
+    /// Shell commands that change the hosts before the launcher starts.
+    prologue: String,
     /// What comes before the launcher's command line, and before each rank's.
     launcher_wrapper: Vec<String>,
     rank_wrapper: Vec<String>,
@@ -67,6 +69,7 @@ impl Job {
             place: Place::ThisMachine,
             open_mpi: None,
             launcher_args: Vec::new(),
+            prologue: String::new(),
             launcher_wrapper: Vec::new(),
             rank_wrapper: Vec::new(),
             program: program.as_ref().to_owned(),
@@ -100,6 +103,12 @@ impl Job {
     pub fn across(self, hosts: TwoHosts) -> Self {
         let fallback = self.fallback.or((self.btl == Btl::Vader).then_some(Btl::Tcp));
         Self { place: Place::TwoHosts(hosts), fallback, ..self }
+    }
+
+    /// For a job [across](Self::across) hosts: runs shell commands first, as root on `hosta`.
+    pub fn after(mut self, commands: &str) -> Self {
+        self.prologue += &format!("{commands}\n");
+        self
     }
 
     /// Boots a guest that has an RDMA device, and runs the job there. Booting counts towards the
@@ -291,7 +300,11 @@ impl Job {
         let limit = self.time_limit;
         match self.place {
             Place::ThisMachine => (on_loopback, limit),
-            Place::TwoHosts(hosts) => (hosts.pinned(self.bound).around(&mpirun()), limit),
+            Place::TwoHosts(hosts) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-ec", &format!("{}exec \"$@\"", self.prologue), "sh"]);
+                (hosts.pinned(self.bound).around(shell.arg(mpirun().get_program())), limit)
+            }
             Place::SoftRoceGuest => {
                 (guest::around(&on_loopback, limit), limit + guest::PREPARATION)
             }

@@ -186,6 +186,11 @@ impl<P> Matcher<P> {
         !self.posted.is_empty()
     }
 
+    /// The receives that have yet to match, oldest first.
+    pub(crate) fn posted(&self) -> impl Iterator<Item = (Pattern, Recipient)> {
+        self.posted.iter().map(|(pattern, receive)| (pattern.into(), receive.recipient))
+    }
+
     /// The messages that a receive could match, of one context or of all.
     pub(crate) fn unexpected(&mut self, context: Option<u32>) -> Vec<MessageId> {
         self.unexpected.matchable(context)

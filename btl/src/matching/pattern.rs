@@ -74,6 +74,16 @@ impl From<Pattern> for Packed {
     }
 }
 
+impl From<Packed> for Pattern {
+    fn from(packed: Packed) -> Self {
+        Self {
+            context: packed.0 as u32,
+            source: (packed.shape() & ANY_SOURCE == 0).then_some((packed.0 >> 32) as u32),
+            tag: (packed.shape() & ANY_TAG == 0).then_some(packed.1 as i32),
+        }
+    }
+}
+
 impl From<Envelope> for Packed {
     #[inline(always)]
     fn from(envelope: Envelope) -> Self {

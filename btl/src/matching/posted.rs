@@ -106,6 +106,10 @@ impl Posted {
         self.is_filed = !self.is_empty();
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Packed, &Receive)> {
+        self.by_age.iter().map(|slot| (self.entries[slot].pattern, &self.entries[slot].receive))
+    }
+
     /// Nothing if it has left already.
     pub(super) fn remove(&mut self, id: Id) -> Option<Receive> {
         self.entries.get(id).is_some().then(|| self.take(id.slot()))

@@ -247,6 +247,16 @@ impl Device {
         Started::Pending(Request { id: id.to_bits(), is_posted: true })
     }
 
+    /// The pattern and the context of each receive from [`post_receive`](Self::post_receive) that has
+    /// yet to match, oldest first.
+    pub fn posted_receives(&mut self) -> Vec<(Pattern, u64)> {
+        let of_program = |(pattern, recipient)| match recipient {
+            Recipient::Program(context) => Some((pattern, context)),
+            Recipient::Request(_) => None,
+        };
+        self.fast_path().matcher.posted().filter_map(of_program).collect()
+    }
+
     /// Makes progress, and describes the message that a receive with `pattern` would get now.
     #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {

@@ -1,4 +1,4 @@
-//! Starts jobs of two ranks that stay on this node and off its network.
+//! Starts the doctor's jobs. Unless hosts are named, they have two ranks that stay off the network.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -83,6 +83,17 @@ impl Launcher {
     pub fn through_bytelane_run(&self) -> Command {
         let mut command = Command::new(&self.this_program);
         self.add_job(command.arg("run"));
+        command
+    }
+
+    /// Likewise with one rank on each host, and the user's own choice of networks.
+    pub fn on_hosts(&self, hosts: &[String]) -> Command {
+        let mut command = Command::new(&self.this_program);
+        command.args(["run", "--no-placement", "--allow-run-as-root", "--host", &hosts.join(",")]);
+        command
+            .args(["--map-by", "node", "-n", &hosts.len().to_string()])
+            .arg(&self.this_program)
+            .arg("doctor");
         command
     }
 

@@ -7,8 +7,10 @@ mod limits;
 mod native;
 mod open_mpi;
 mod rank;
+mod routes;
 mod trial;
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -26,6 +28,12 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Check the routes between these hosts, and not this node
+    #[arg(long, value_name = "A,B", value_delimiter = ',', visible_alias = "host")]
+    hosts: Vec<String>,
+    /// Be a rank that sends to every other
+    #[arg(long, hide = true)]
+    route_rank: bool,
     /// Be a rank that uses the Rust API
     #[arg(long, hide = true)]
     native_rank: bool,
@@ -38,6 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     match (&options.mpi_rank, options.native_rank) {
         (Some(library), _) => rank::use_mpi(library),
         (None, true) => rank::use_the_rust_api(),
+        (None, false) if options.route_rank => routes::be_a_rank(),
         (None, false) => diagnose(options),
     }
 }
@@ -47,8 +56,15 @@ fn diagnose(options: &Options) -> Result<()> {
         modex::detected_kind()? == crate::NO_LAUNCHER,
         "the doctor starts jobs of its own; run it directly, and not under a launcher"
     );
+    let mut hosts = Vec::from_iter(options.hosts.iter().map(|host| host.trim().to_owned()));
+    let mut seen = HashSet::from([String::new()]);
+    hosts.retain(|host| seen.insert(host.clone()));
+    ensure!(
+        options.hosts.is_empty() || hosts.len() > 1,
+        "--hosts takes two or more hosts, such as --hosts a,b"
+    );
     let mut checks = Vec::new();
-    examine(&mut |name, finding| {
+    examine(&hosts, &mut |name, finding| {
         let check = Check { name, finding };
         if !options.json {
             check.write(&mut io::stdout())?;
@@ -58,7 +74,9 @@ fn diagnose(options: &Options) -> Result<()> {
     })?;
 
     let failed = checks.iter().filter(|check| check.finding.status == Status::Failed);
-    let failed = join(failed.map(|check| check.name), ", ");
+    let mut failed = Vec::from_iter(failed.map(|check| check.name));
+    failed.dedup();
+    let failed = join(failed, ", ");
     if options.json {
         writeln!(io::stdout(), "{:#}", json!({"ok": failed.is_empty(), "checks": checks}))?;
     }
@@ -67,21 +85,34 @@ fn diagnose(options: &Options) -> Result<()> {
 }
 
 /// Causes come before their effects, so the first failure is the one to mend.
-fn examine(record: &mut impl FnMut(&'static str, Finding) -> io::Result<()>) -> io::Result<()> {
+fn examine(
+    hosts: &[String],
+    record: &mut impl FnMut(&'static str, Finding) -> io::Result<()>,
+) -> io::Result<()> {
     let settings = Settings::from_env();
     record("settings", check_settings(&settings))?;
     let settings = settings.ok();
     let unsettled = || Finding::skipped("it needs valid settings");
 
-    record("open files", limits::open_files())?;
-    record("locked memory", limits::locked_memory())?;
-    record("shared memory", settings.as_ref().map_or_else(unsettled, |_| limits::shared_memory()))?;
-    record("network", settings.as_ref().map_or_else(unsettled, check_network))?;
+    if hosts.is_empty() {
+        record("open files", limits::open_files())?;
+        record("locked memory", limits::locked_memory())?;
+        record(
+            "shared memory",
+            settings.as_ref().map_or_else(unsettled, |_| limits::shared_memory()),
+        )?;
+        record("network", settings.as_ref().map_or_else(unsettled, check_network))?;
+    }
 
     let launcher = Launcher::find();
     record("launcher", launcher.as_ref().map_or_else(Finding::clone, Launcher::describe))?;
     let launcher = launcher.ok().filter(|_| settings.is_some());
     let unlaunched = || Finding::skipped("it needs a launcher and valid settings");
+
+    if !hosts.is_empty() {
+        let findings = launcher.map_or_else(|| vec![unlaunched()], |it| routes::check(&it, hosts));
+        return findings.into_iter().try_for_each(|finding| record("route", finding));
+    }
 
     let trial = launcher.as_ref().map(native::start);
     record("transfer", trial.as_ref().map_or_else(unlaunched, native::transfer))?;

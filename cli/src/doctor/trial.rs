@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::rank;
@@ -60,13 +60,18 @@ impl Trial {
 
     /// The error has what the job printed.
     pub fn delivered(&self) -> Result<()> {
-        let failure = match (&self.failure, self.fact(rank::DELIVERED)) {
-            (None, Some(_)) => return Ok(()),
-            (None, None) => "its ranks never exchanged anything",
-            (Some(failure), _) => failure,
-        };
+        ensure!(
+            self.failure.is_none() && self.fact(rank::DELIVERED).is_some(),
+            self.explain("a job of two ranks")
+        );
+        Ok(())
+    }
+
+    /// Why `job` failed, with what it printed.
+    pub fn explain(&self, job: &str) -> String {
+        let failure = self.failure.as_deref().unwrap_or("its ranks never exchanged anything");
         let quoted = String::from_iter(self.complaints().map(|line| format!("\n| {line}")));
-        Err(anyhow!("a job of two ranks failed: {failure}{quoted}"))
+        format!("{job} failed: {failure}{quoted}")
     }
 
     fn complaints<'a>(&'a self) -> impl Iterator<Item = &'a str> {
@@ -97,10 +102,14 @@ impl Trial {
         self.output.split_once("bytelane: the PML of rank 0 ")?.1.lines().next()
     }
 
-    /// From bytelane's report, how each rank reached the other: the transport, and its details.
+    /// From bytelane's report, how one rank reached another: the transport, and its details.
+    pub fn route(&self, from: usize, to: usize) -> Option<&str> {
+        let (_, rest) = self.output.split_once(&format!("bytelane: rank {from} -> rank {to} ("))?;
+        Some(rest.lines().next()?.split_once("): ")?.1)
+    }
+
+    /// Those of a job of two ranks.
     pub fn routes(&self) -> impl Iterator<Item = &str> {
-        ["bytelane: rank 0 -> rank 1 (", "bytelane: rank 1 -> rank 0 ("].into_iter().filter_map(
-            |start| Some(self.output.split_once(start)?.1.lines().next()?.split_once("): ")?.1),
-        )
+        self.route(0, 1).into_iter().chain(self.route(1, 0))
     }
 }

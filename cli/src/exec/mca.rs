@@ -59,7 +59,7 @@ fn installed_folder() -> Option<PathBuf> {
 
 /// In the order of their precedence. Open MPI complains of a first file that is missing, so those
 /// that it would pass over are left out.
-fn users_files() -> Vec<PathBuf> {
+pub fn users_files() -> Vec<PathBuf> {
     let named = |variable| {
         let list = env::var(variable).ok()?;
         Some(Vec::from_iter(list.split(',').filter(|it| !it.is_empty()).map(PathBuf::from)))

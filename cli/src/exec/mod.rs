@@ -1,15 +1,17 @@
 //! `bytelane exec`.
 
-mod mca;
+pub mod mca;
+mod views;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fmt};
 
 use anyhow::{Result, ensure};
+use bytelane::Settings;
 use bytelane::modex::{self, LocalRank};
 use bytelane_hwloc::{Gpu, IndexSet};
 
@@ -31,6 +33,9 @@ pub struct Options {
     /// Divide this process's binding, which all ranks of the node have
     #[arg(long, hide = true)]
     within_binding: bool,
+    /// Look in these folders for the program first
+    #[arg(long, hide = true)]
+    search: Option<OsString>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -42,12 +47,19 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let rank = LocalRank::from_env()?;
-    let program = Path::new(&options.command[0]);
-    // Like mpirun, and unlike a shell, look in the current folder too.
-    let here = Path::new(".").join(program);
-    let is_only_here = which::which(program).is_err() && here.is_file();
-    let mut command = Command::new(if is_only_here { &here } else { program });
-    command.arg0(program).args(&options.command[1..]);
+    Settings::from_env()?;
+    let (name, arguments) = (&options.command[0], &options.command[1..]);
+    let program = find(name, options.search.as_deref(), Path::new("."));
+    let mut command = Command::new(program.unwrap_or(name.into()));
+    command.arg0(name).args(arguments);
+    // mpirun has named this program, and `MPI_INFO_ENV` would say so.
+    if env::var_os("OMPI_COMMAND").is_some() {
+        command
+            .env("OMPI_COMMAND", Path::new(name).file_name().unwrap_or(name))
+            .env_remove("OMPI_ARGV");
+        command
+            .envs((!arguments.is_empty()).then(|| ("OMPI_ARGV", arguments.join(OsStr::new(" ")))));
+    }
 
     if !options.no_placement {
         place(options, rank, &mut command)?;
@@ -58,6 +70,15 @@ pub fn run(options: &Options) -> Result<()> {
         Err(_) => {}
     }
     Err(replace_with(command))
+}
+
+/// Like mpirun, and unlike a shell, it looks in the working folder too.
+pub fn find(name: &OsStr, first_folders: Option<&OsStr>, working_folder: &Path) -> Option<PathBuf> {
+    let working_folder = std::path::absolute(working_folder).ok()?;
+    let (path, last) = (env::var_os("PATH"), Some(working_folder.as_os_str()));
+    let lists = [first_folders, path.as_deref(), last].into_iter().flatten();
+    let folders = lists.flat_map(env::split_paths).map(|folder| working_folder.join(folder));
+    which::which_in(name, env::join_paths(folders).ok(), &working_folder).ok()
 }
 
 /// Binds this process, and sets the program's variables.
@@ -76,7 +97,12 @@ fn place(options: &Options, rank: Option<LocalRank>, command: &mut Command) -> R
         Some(rank) if !options.within_binding => slurms_cpus(rank)?,
         _ => node::binding_on(&node)?,
     };
-    let plan = node.place(count, &options.plan.resolve(jobs_cpus))?;
+    let mut wishes = options.plan.resolve(jobs_cpus);
+    if let Some(rank) = rank.filter(|_| count > 1 && !wishes.no_gpus && !node.sees_all_gpus()) {
+        // If the others stay silent, they most likely see the same.
+        wishes.dealt_gpus = views::exchange(rank, node.gpus()).unwrap_or_default();
+    }
+    let plan = node.place(count, &wishes)?;
     let own = &plan.ranks[index as usize];
     bytelane_hwloc::bind(&own.cpus)?;
     // Otherwise Open MPI 4 discovers the topology in every rank, only to find that out.

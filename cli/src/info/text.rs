@@ -24,8 +24,8 @@ pub fn write(out: &mut impl Write, info: &Info) -> io::Result<()> {
     info.platform.iter().try_for_each(|decisions| decisions.write(out))?;
 
     writeln!(out, "\nSettings:")?;
-    for Setting { variable, value, source, help, .. } in &info.settings {
-        writeln!(out, "  {variable}={value} ({source})\n      {help}")?;
+    for Setting { variable, value, source, help, accepted, .. } in &info.settings {
+        writeln!(out, "  {variable}={value} ({source})\n      {help}\n      Takes {accepted}.")?;
     }
     info.warnings.iter().try_for_each(|warning| writeln!(out, "\nWarning: {warning}"))
 }

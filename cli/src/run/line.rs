@@ -1,8 +1,9 @@
 //! Finds the programs in a command line for `mpirun`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::CommandFactory;
 
 /// The options of Open MPI 4 and 5 that take a value, less their dashes, of which one or two serve.
@@ -11,40 +12,50 @@ const ONE_VALUE: &str = "n np c N x H host hostfile machinefile default-hostfile
     report-pid report-uri report-events launch-agent exec-agent preload-files hnp ompi-server \
     dvm-uri cf cartofile rf rankfile npernode npersocket ppr map-by rank-by bind-to cpu-list \
     cpu-set cpus-per-proc cpus-per-rank debugger max-restarts max-vm-size personality sstore-load \
-    display runtime-options forward-signals tmpdir pset with-ft memory-alloc-kinds";
-const TWO_VALUES: &str = "mca gmca omca gomca prtemca pmixmca gpmixmca";
+    display runtime-options forward-signals tmpdir pset with-ft memory-alloc-kinds app \
+    gtool spawn-timeout wait-to-connect num-connect-retries namespace pid";
+pub const TWO_VALUES: &str = "mca gmca omca gomca prtemca pmixmca gpmixmca";
 
-const BINDING_OPTIONS: &str = "bind-to bind-to-core bind-to-socket rf rankfile cpu-list cpu-set \
-    cpus-per-proc cpus-per-rank";
-pub const BINDING_PARAMETERS: [&str; 5] = [
-    "hwloc_base_binding_policy",
-    "hwloc_base_cpu_list",
-    "rmaps_rank_file_path",
-    // Open MPI 5's.
-    "hwloc_default_binding_policy",
-    "hwloc_default_cpu_list",
-];
+/// With these, mpirun needs no program on its command line.
+const WITHOUT_PROGRAM: &str = "app version V help h";
 
 /// What stands between the colons of a command line.
 #[derive(Debug, Default, PartialEq)]
 pub struct Application {
-    pub for_mpirun: Vec<OsString>,
+    pub for_mpirun: Vec<Flag>,
     pub for_exec: Vec<OsString>,
     pub command: Vec<OsString>,
 }
 
-impl Application {
-    pub fn binds(&self) -> bool {
-        let has_binding = |word: &OsString| {
-            let word = word.to_string_lossy().to_lowercase();
-            let is_option = word.starts_with('-') && lists(BINDING_OPTIONS, name_of(&word));
-            is_option || word.contains(":pe=") || word.contains(",pe=")
-        };
-        self.for_mpirun.iter().any(has_binding) || BINDING_PARAMETERS.iter().any(|it| self.sets(it))
+/// An option, and its values.
+#[derive(Debug, PartialEq)]
+pub struct Flag(pub Vec<OsString>);
+
+impl Flag {
+    /// `names` have spaces between them.
+    pub fn is(&self, names: &str) -> bool {
+        lists(names, name_of(&self.0[0].to_string_lossy()))
     }
 
-    pub fn sets(&self, parameter: &str) -> bool {
-        self.for_mpirun.iter().any(|word| word == parameter)
+    /// Its last, whether that follows a space or an equals sign.
+    pub fn value(&self) -> &OsStr {
+        match &self.0[..] {
+            [only] => OsStr::from_bytes(
+                only.as_bytes().splitn(2, |&byte| byte == b'=').nth(1).unwrap_or_default(),
+            ),
+            words => &words[words.len() - 1],
+        }
+    }
+}
+
+impl Application {
+    /// Those of its options for mpirun that have one of the `names`.
+    pub fn flags(&self, names: &str) -> impl Iterator<Item = &Flag> {
+        self.for_mpirun.iter().filter(move |flag| flag.is(names))
+    }
+
+    pub fn value(&self, names: &str) -> Option<&OsStr> {
+        self.flags(names).last().map(Flag::value)
     }
 }
 
@@ -62,24 +73,29 @@ fn parse_application(mut words: &[OsString]) -> Result<Application> {
         let is_named = |arg: &&clap::Arg| {
             arg.get_long_and_visible_aliases().is_some_and(|it| it.contains(&name))
         };
-        let (list, values) = match exec.get_arguments().find(is_named) {
+        let own = exec.get_arguments().find(is_named);
+        let values = match own {
             _ if option == "--" => {
                 words = &words[1..];
                 break;
             }
-            _ if name == "app" => {
-                bail!("--app hides the programs; list them between colons instead")
-            }
-            Some(own) => (&mut application.for_exec, own.get_action().takes_values().into()),
-            None if lists(TWO_VALUES, name) => (&mut application.for_mpirun, 2),
-            None => (&mut application.for_mpirun, lists(ONE_VALUE, name).into()),
+            _ if option.contains('=') => 0,
+            Some(own) => own.get_action().takes_values().into(),
+            None if lists(TWO_VALUES, name) => 2,
+            None => lists(ONE_VALUE, name).into(),
         };
-        let length = 1 + if option.contains('=') { 0 } else { values };
-        ensure!(length <= words.len(), "{option} lacks its value");
-        list.extend_from_slice(&words[..length]);
-        words = &words[length..];
+        ensure!(values < words.len(), "{option} lacks its value");
+        let (flag, rest) = words.split_at(1 + values);
+        match own {
+            Some(_) => application.for_exec.extend_from_slice(flag),
+            None => application.for_mpirun.push(Flag(flag.to_vec())),
+        }
+        words = rest;
     }
-    ensure!(!words.is_empty(), "there is no program to run; try `bytelane run -n 2 ./app`");
+    ensure!(
+        !words.is_empty() || application.value(WITHOUT_PROGRAM).is_some(),
+        "there is no program to run; try `bytelane run -n 2 ./app`"
+    );
     Ok(Application { command: words.to_vec(), ..application })
 }
 
@@ -87,15 +103,15 @@ fn name_of(option: &str) -> &str {
     option.trim_start_matches('-').split('=').next().unwrap_or_default()
 }
 
-fn lists(names: &str, name: &str) -> bool {
+pub fn lists(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|listed| listed == name)
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    fn words(text: &str) -> Vec<OsString> {
+    pub fn words(text: &str) -> Vec<OsString> {
         text.split_whitespace().map(Into::into).collect()
     }
 
@@ -103,8 +119,8 @@ mod tests {
     fn options_are_told_from_programs() {
         let line =
             "-np 2 --threads 4 --mca a b --tag-output --no-gpus -x V app --smt 1 : -n 1 -- -b";
-        let application = |for_mpirun, for_exec, command| Application {
-            for_mpirun: words(for_mpirun),
+        let application = |for_mpirun: &str, for_exec, command| Application {
+            for_mpirun: for_mpirun.split(',').map(|flag| Flag(words(flag))).collect(),
             for_exec: words(for_exec),
             command: words(command),
         };
@@ -112,7 +128,7 @@ mod tests {
             parse(&words(line)).unwrap(),
             [
                 application(
-                    "-np 2 --mca a b --tag-output -x V",
+                    "-np 2,--mca a b,--tag-output,-x V",
                     "--threads 4 --no-gpus",
                     "app --smt 1"
                 ),
@@ -121,16 +137,27 @@ mod tests {
         );
     }
 
+    /// Its help has lines such as `-wd|--wd <arg0>  Synonym`, or in version 5 `|--wd <arg0>  |`.
     #[test]
-    fn a_binding_is_noticed_only_among_mpiruns_options() {
-        for (line, binds) in [
-            ("--bind-to core app", true),
-            ("--map-by ppr:2:socket:PE=4 app", true),
-            ("-mca hwloc_base_binding_policy none app", true),
-            ("--prtemca hwloc_default_binding_policy core app", true),
-            ("--map-by node app --bind-to core", false),
-        ] {
-            assert_eq!(parse(&words(line)).unwrap()[0].binds(), binds, "{line}");
+    fn every_option_that_mpirun_lists_has_its_values() {
+        let help = bytelane_tests::mpirun()
+            .args(["--allow-run-as-root", "--help", "all"])
+            .output()
+            .unwrap();
+        let (mut count, help) = (0, String::from_utf8_lossy(&help.stdout));
+        for line in
+            help.lines().filter(|line| line.starts_with(['-', '|']) || line.starts_with("   -"))
+        {
+            let names = line.trim_start_matches([' ', '|']).split(' ').next().unwrap();
+            for name in names
+                .split('|')
+                .filter(|it| it.starts_with('-') && !it.contains("help") && *it != "-h")
+            {
+                let line = format!("{name}{} app", " value".repeat(line.matches("<arg").count()));
+                assert_eq!(parse(&words(&line)).unwrap()[0].command, ["app"], "{line}");
+                count += 1;
+            }
         }
+        assert!(count > 100 || bytelane_tests::is_open_mpi_5(), "{help}");
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use bytelane_tests::{c_program, find_or_skip, installed_command};
+use bytelane_tests::{TwoHosts, c_program, find_or_skip, installed_command};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -34,8 +34,16 @@ impl User {
 
     /// `before` is a shell's text, up to the command's name.
     fn doctor(&self, before: &str) -> Report {
+        self.report(self.shell(before, ""))
+    }
+
+    fn shell(&self, before: &str, options: &str) -> Command {
         let mut shell = Command::new("bash");
-        shell.args(["-c", &format!("{before} \"$0\" doctor --json")]).arg(&self.program);
+        shell.args(["-c", &format!("{before} \"$0\" doctor --json {options}")]).arg(&self.program);
+        shell
+    }
+
+    fn report(&self, mut shell: Command) -> Report {
         shell.env("HOME", self.home.path());
         let outcome = run(shell);
         let report: Value =
@@ -192,6 +200,25 @@ fn the_text_gives_the_cause_and_the_remedy_of_a_bad_setting() {
     assert!(lines[0].starts_with("FAILED   settings") && lines[0].contains("fast"), "{outcome}");
     assert!(lines[1].trim().starts_with("Remedy: "), "{outcome}");
     assert!(outcome.stderr.contains("these checks failed: settings\n"), "{outcome}");
+}
+
+#[test]
+fn the_routes_between_hosts_are_tried() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let user = User::new();
+    let between = |before: &str| {
+        user.report(hosts.with_second_link().around(&user.shell(before, "--hosts 'hosta, hostb'")))
+    };
+    between("").has("route", "ok", &["hosta to hostb, hostb to hosta: ", "on eth1 + eth2"]);
+    let cut = "ip neighbour add 10.2.0.2 lladdr 02:00:00:00:00:01 dev eth2;";
+    between(cut).has("route", "warning", &["on eth1,", "after trying eth2"]);
+    between(&format!("{cut} BYTELANE_INTERFACES=eth2")).has(
+        "route",
+        "failed",
+        &["10.2.0.", "no answer"],
+    );
+    let absent = hosts.around(&user.shell("", "--hosts hosta,hostc"));
+    user.report(absent).has("route", "failed", &["mpirun --host hosta,hostc hostname"]);
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use bytelane_tests::find_or_skip;
+use bytelane_tests::{find_or_skip, mpirun};
 
-use crate::machine::{AMD, Device, EFA, NVIDIA};
+use crate::machine::{AMD, Device, EFA, INTEL, NVIDIA};
 use crate::run::{PROGRAM, assert_refused, bytelane, describe_two_cpus, run, sorted_lines};
 
 /// For a shell: its binding.
@@ -38,6 +38,11 @@ fn hydras_ranks_are_placed() {
 }
 
 #[test]
+fn intels_gpus_are_given_out() {
+    assert_placed("mpiexec.hydra -iface lo", "mpich", "PMI_RANK", INTEL, "ZE_AFFINITY_MASK");
+}
+
+#[test]
 #[ignore = "needs scripts/with-slurm"]
 fn slurms_ranks_are_placed() {
     assert_placed("srun --mpi=none", "slurm-wlm", "SLURM_PROCID", NVIDIA, "CUDA_VISIBLE_DEVICES");
@@ -54,6 +59,22 @@ fn the_users_own_variables_stand() {
         .env("BYTELANE_NICS", "any")
         .env_remove("OMP_NUM_THREADS");
     assert_eq!(sorted_lines(&run(command)), ["1 1 any 1"]);
+}
+
+/// As `srun --gpus-per-task` does.
+#[test]
+fn gpus_that_the_launcher_has_dealt_decide_the_binding() {
+    let Some(file) = describe_two_cpus(&[NVIDIA]) else { return };
+    for (gpu, expected) in [("1 - PMIX_RANK", ["0 1 1", "1 0 0"]), ("1", ["0 1 1", "1 1 0"])] {
+        let mut command = mpirun();
+        command.args(
+            "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 2 sh -c".split(' '),
+        );
+        command.arg(format!("CUDA_VISIBLE_DEVICES=$(({gpu})) exec \"$0\" \"$@\""));
+        command.args([PROGRAM, "exec", "--topology"]).arg(file.path());
+        command.args(["sh", "-c", &format!("echo $PMIX_RANK $CUDA_VISIBLE_DEVICES {PRINT_CPUS}")]);
+        assert_eq!(sorted_lines(&run(command)), expected);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod exec;
 mod gpu;
 mod info;
 mod launchers;
+mod like_mpirun;
 #[path = "../../../hwloc/tests/topology/machine.rs"]
 mod machine;
 mod manual;

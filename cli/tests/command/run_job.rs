@@ -10,7 +10,7 @@ use crate::machine::NVIDIA;
 use crate::run::{assert_refused, describe_two_cpus, run, sorted_lines};
 
 /// Keeps every transport that Open MPI might choose on this machine.
-const ENVIRONMENT: [(&str, &str); 6] = [
+pub const ENVIRONMENT: [(&str, &str); 6] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
@@ -19,7 +19,7 @@ const ENVIRONMENT: [(&str, &str); 6] = [
     ("BYTELANE_REPORT", "1"),
 ];
 
-fn bytelane_run(options: &str) -> Command {
+pub fn bytelane_run(options: &str) -> Command {
     let mut command = Command::new(installed_command().unwrap());
     command.args(["run", "--oversubscribe"]).args(options.split_whitespace()).envs(ENVIRONMENT);
     command
@@ -30,7 +30,7 @@ fn with_script(mut command: Command, script: &str) -> Outcome {
     run(command)
 }
 
-fn used_bytelane(outcome: &Outcome) -> bool {
+pub fn used_bytelane(outcome: &Outcome) -> bool {
     outcome.assert_success().routes().iter().any(|route| route.transport == "shm")
 }
 

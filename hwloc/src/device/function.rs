@@ -51,8 +51,18 @@ impl Function {
         computes.then_some(match self.vendor {
             NVIDIA => Vendor::Nvidia,
             AMD => Vendor::Amd,
+            INTEL if self.class >> 8 == 0x03 => Vendor::Intel,
             _ => Vendor::Other,
         })
+    }
+
+    /// The Data Center GPU Max 1350 and 1550 have two.
+    pub fn tiles(&self) -> u32 {
+        if let (INTEL, 0x0bd0 | 0x0bd4..=0x0bd8 | 0x0b69) = (self.vendor, self.device) {
+            2
+        } else {
+            1
+        }
     }
 
     /// Its kind, if it leads to a network.
@@ -88,7 +98,7 @@ mod tests {
             (0x0300, AMD, 0x66a1, Some(Vendor::Amd)),
             (0x0380, AMD, 0x7408, Some(Vendor::Amd)),
             (0x1200, AMD, 0x74a1, Some(Vendor::Amd)),
-            (0x0380, INTEL, 0x0bd5, Some(Vendor::Other)),
+            (0x0380, INTEL, 0x0bd5, Some(Vendor::Intel)),
             (0x0880, AMAZON, 0x7164, Some(Vendor::Other)),
             (0x0300, AMD, 0x515e, None),
             (0x0300, 0x1a03, 0x2000, None),

@@ -21,7 +21,9 @@ pub enum Vendor {
     Nvidia,
     /// ROCm.
     Amd,
-    /// Anything else, such as Intel's or AWS Neuron.
+    /// Level Zero.
+    Intel,
+    /// Anything else, such as AWS Neuron.
     Other,
 }
 
@@ -45,6 +47,10 @@ pub struct Gpu {
     /// Such as `GPU-4a7c19da329a2b8c`.
     pub(crate) uuid: Option<String>,
     pub(crate) kfd_node: Option<u32>,
+    /// Level Zero may number each of a card's tiles.
+    pub(crate) tiles: u32,
+    /// What names it in `ZE_AFFINITY_MASK`, if the user has a mask or has chosen how that counts.
+    pub(crate) mask_items: Option<String>,
 }
 
 /// What network a [`Nic`] is for, from the least to the most preferred.
@@ -118,7 +124,7 @@ impl Topology {
     /// Puts the GPUs in their stable order. Those that KFD has not numbered are numbered in it.
     pub(crate) fn number_gpus(&mut self) {
         self.gpus.sort_by_key(|gpu| (gpu.pci, gpu.partition));
-        for vendor in [Vendor::Nvidia, Vendor::Amd, Vendor::Other] {
+        for vendor in [Vendor::Nvidia, Vendor::Amd, Vendor::Intel, Vendor::Other] {
             let mut own = Vec::from_iter(self.gpus.iter_mut().filter(|gpu| gpu.vendor == vendor));
             own.sort_by_key(|gpu| gpu.kfd_node);
             (0..).zip(own).for_each(|(index, gpu)| gpu.index = index);

@@ -35,6 +35,7 @@ impl Topology {
             let is_usable = text.is_ok() && !field("Device Minor").is_some_and(is_denied);
             if !is_usable {
                 self.notes.push(format!("GPU {} is left out: its driver denies it", gpu.pci));
+                self.denied_gpus.push(gpu.clone());
             }
             is_usable
         });
@@ -65,6 +66,8 @@ mod tests {
             index: 9,
             uuid: None,
             kfd_node: None,
+            tiles: 1,
+            mask_items: None,
         }));
         for bus in [2, 3] {
             let text =
@@ -76,6 +79,6 @@ mod tests {
         node.consult_nvidia_driver(root.path());
         let left = node.gpus.iter().map(|gpu| (gpu.pci.bus, gpu.index, gpu.uuid.as_deref()));
         assert_eq!(Vec::from_iter(left), [(3, 0, Some("GPU-3f"))]);
-        assert_eq!(node.notes.len(), 2);
+        assert_eq!((node.notes.len(), node.sees_all_gpus()), (2, false));
     }
 }

@@ -73,8 +73,12 @@ impl Topology {
                 index: 0,
                 uuid: (node.unique_id != 0).then(|| format!("GPU-{:016x}", node.unique_id)),
                 kfd_node: Some(node.number),
+                tiles: 1,
+                mask_items: None,
             });
         }
+        // Which partitions a card's unreadable nodes stand for is unknown.
+        self.denied_gpus.extend(cards.into_iter().filter(|_| !scan.skipped.is_empty()));
         self.number_gpus();
         self.links = scan.links;
         self.notes.extend(scan.skipped);

@@ -15,7 +15,6 @@ pub(super) struct Dealer<'a> {
     pub domains: &'a [Domain],
     /// Exactly how many CPUs a rank gets; otherwise its whole share.
     pub threads: Option<usize>,
-    pub is_oversubscribed: bool,
 }
 
 impl Dealer<'_> {
@@ -59,15 +58,51 @@ impl Dealer<'_> {
         homes
     }
 
+    /// No CPU of one of the [`rounds`](Self::rounds) is claimed while an earlier round has any left.
     fn claim(&self, homes: &[Vec<usize>]) -> Vec<Claims> {
-        let need = self.threads.unwrap_or(1);
-        let capacity = Vec::from_iter(self.domains.iter().map(Domain::cpu_count));
-        let mut ledger =
-            Ledger { free: capacity.clone(), claims: vec![Claims::new(); homes.len()] };
-        for (rank, home) in homes.iter().enumerate() {
-            if self.is_oversubscribed {
-                ledger.free.clone_from(&capacity);
+        let capacity: usize = self.domains.iter().map(Domain::cpu_count).sum();
+        let need = self.threads.unwrap_or(1).min(capacity);
+        let mut ledger = Ledger { free: Vec::new(), claims: vec![Claims::new(); homes.len()] };
+        let overload = (need * homes.len() - 1) / capacity;
+        for round in self.rounds(overload) {
+            ledger.free = round;
+            self.claim_round(&mut ledger, homes, need);
+        }
+        if self.threads.is_none() {
+            // A whole share has a part of each of the rank's domains that has a core to spare.
+            let tenants = |at| ledger.claims.iter().filter_map(|it| it.get(&at)).sum::<usize>();
+            let spare =
+                |(at, domain): (usize, &Domain)| domain.cores.len().saturating_sub(tenants(at));
+            ledger.free = self.domains.iter().enumerate().map(spare).collect();
+            for (rank, home) in homes.iter().enumerate() {
+                for &at in home {
+                    ledger.take(rank, at, usize::from(!ledger.claims[rank].contains_key(&at)));
+                }
             }
+        }
+        ledger.claims
+    }
+
+    /// The CPUs of each domain that each round gives out: all of them `overload` times, the cores of
+    /// each tier, and then the cores' second hardware threads, their third, and so on.
+    fn rounds(&self, overload: usize) -> Vec<Vec<usize>> {
+        let count =
+            |count: &dyn Fn(&Domain) -> usize| Vec::from_iter(self.domains.iter().map(count));
+        let most_threads = self.domains.iter().flat_map(|it| &it.cores).map(Vec::len).max();
+        let cores = (0..=self.topology.tiers.len())
+            .map(|tier| count(&|domain| domain.tiers.iter().filter(|&&own| own == tier).count()));
+        let threads = (1..most_threads.unwrap_or(1)).map(|nth| {
+            count(&|domain| domain.cores.iter().filter(|core| core.len() > nth).count())
+        });
+        [count(&|domain| overload * domain.cpu_count())]
+            .into_iter()
+            .chain(cores)
+            .chain(threads)
+            .collect()
+    }
+
+    fn claim_round(&self, ledger: &mut Ledger, homes: &[Vec<usize>], need: usize) {
+        for (rank, home) in homes.iter().enumerate() {
             // One from each of its domains in turn.
             while ledger.held(rank) < need && home.iter().any(|&at| ledger.free[at] > 0) {
                 home.iter().for_each(|&at| ledger.take(rank, at, 1.min(need - ledger.held(rank))));
@@ -75,31 +110,17 @@ impl Dealer<'_> {
         }
         // Only when all have had their turn at home do the rest go to the nearest free CPUs.
         for (rank, home) in homes.iter().enumerate() {
-            while !self.is_oversubscribed && ledger.held(rank) < need {
+            while ledger.held(rank) < need {
                 let from = self.domains[home[0]].numa;
                 let with_room = (0..self.domains.len()).filter(|&at| ledger.free[at] > 0);
                 let nearest = with_room.min_by_key(|&at| {
                     let distance = self.topology.between_numa_nodes(from, self.domains[at].numa);
                     (distance, Reverse(ledger.free[at]))
                 });
-                ledger.take(
-                    rank,
-                    nearest.expect("there are enough CPUs"),
-                    need - ledger.held(rank),
-                );
+                let Some(nearest) = nearest else { return };
+                ledger.take(rank, nearest, need - ledger.held(rank));
             }
         }
-        if self.threads.is_none() {
-            for (rank, home) in homes.iter().enumerate() {
-                if self.is_oversubscribed {
-                    ledger.free.clone_from(&capacity);
-                }
-                for &at in home {
-                    ledger.take(rank, at, usize::from(!ledger.claims[rank].contains_key(&at)));
-                }
-            }
-        }
-        ledger.claims
     }
 }
 
@@ -131,9 +152,7 @@ type Share = Vec<Vec<u32>>;
 fn divide(domain: &Domain, least: &[usize], weights: &[f64]) -> Vec<Share> {
     let (cores, needed) = (&domain.cores, least.iter().sum::<usize>());
     if needed <= cores.len() {
-        let counts = apportion(least.to_vec(), weights, cores.len() - needed);
-        let mut cores = cores.iter().cloned();
-        return counts.into_iter().map(|count| cores.by_ref().take(count).collect()).collect();
+        return whole_cores(domain, least, weights);
     }
     if needed == least.len() {
         // Each needs one CPU, so none has to straddle two cores.
@@ -148,6 +167,25 @@ fn divide(domain: &Domain, least: &[usize], weights: &[f64]) -> Vec<Share> {
     let used = IndexSet::from_iter(one_of_each_core_first(cores).take(needed));
     let mut cpus = cores.iter().flatten().copied().filter(|&cpu| used.contains(cpu)).cycle();
     least.iter().map(|&count| vec![cpus.by_ref().take(count).collect()]).collect()
+}
+
+/// Tier by tier, so that the fast cores are spread over the tenants and lead their shares.
+fn whole_cores(domain: &Domain, least: &[usize], weights: &[f64]) -> Vec<Share> {
+    let (mut shares, mut cores) = (vec![Share::new(); least.len()], domain.cores.iter().cloned());
+    for tier in domain.tiers.chunk_by(usize::eq) {
+        let held = Vec::from_iter(shares.iter().map(Vec::len));
+        let (mut counts, mut left) = (held.clone(), tier.len());
+        while left > 0
+            && let Some(at) =
+                (0..least.len()).filter(|&at| counts[at] < least[at]).min_by_key(|&at| counts[at])
+        {
+            (counts[at], left) = (counts[at] + 1, left - 1);
+        }
+        for (at, count) in apportion(counts, weights, left).into_iter().enumerate() {
+            shares[at].extend(cores.by_ref().take(count - held[at]));
+        }
+    }
+    shares
 }
 
 fn one_of_each_core_first(cores: &[Vec<u32>]) -> impl Iterator<Item = u32> {

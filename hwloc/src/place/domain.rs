@@ -8,8 +8,10 @@ use crate::{IndexSet, Level, Location, Topology};
 /// The usable CPUs of one NUMA node.
 pub(super) struct Domain {
     pub numa: u32,
-    /// The hardware threads of each core, in logical order. None is empty.
+    /// The hardware threads of each core, fastest first and then in logical order. None is empty.
     pub cores: Vec<Vec<u32>>,
+    /// The place of each core's kind among the node's, from the fastest.
+    pub tiers: Vec<usize>,
 }
 
 impl Domain {
@@ -32,7 +34,10 @@ pub(super) fn domains(topology: &Topology, cpus: &IndexSet, smt: usize) -> Vec<D
         let mut cores =
             Vec::from_iter(group(cpus.iter().map(|&cpu| (core(cpu), cpu))).into_values());
         cores.iter_mut().for_each(|threads| threads.truncate(smt));
-        Domain { numa, cores }
+        let tier =
+            |core: &Vec<u32>| topology.tiers.iter().take_while(|it| !it.contains(core[0])).count();
+        cores.sort_by_key(tier);
+        Domain { numa, tiers: cores.iter().map(tier).collect(), cores }
     }));
     let nodes = topology.objects(Level::Numa);
     domains.sort_by_key(|domain| nodes.iter().position(|node| node.os_index == Some(domain.numa)));

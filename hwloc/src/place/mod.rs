@@ -12,7 +12,7 @@ use std::num::NonZeroU32;
 
 use self::domain::Domain;
 use crate::index_set::INDEX_LIMIT;
-use crate::{Error, Gpu, IndexSet, Nic, Result, Topology};
+use crate::{Error, Gpu, IndexSet, Nic, PciAddress, Result, Topology};
 
 /// What a user may ask of a plan.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,8 @@ pub struct Options {
     pub cpus: Option<IndexSet>,
     /// Gives out no GPUs, and spreads the ranks over all NUMA nodes.
     pub no_gpus: bool,
+    /// If the launcher has dealt out the GPUs: by rank, the address and partition of each that it sees.
+    pub dealt_gpus: Vec<Vec<(PciAddress, u32)>>,
 }
 
 /// What the ranks of one node get.
@@ -67,13 +69,13 @@ impl Topology {
         let domains = domain::domains(self, &self.usable_cpus(options)?, smt);
         let seats = match options.no_gpus {
             true => vec![Vec::new(); ranks],
-            false => gpus::deal(self, &domains, ranks),
+            false => gpus::deal(self, &domains, &options.dealt_gpus, ranks),
         };
 
         let (threads, capacity) =
             (options.threads.map(count), domains.iter().map(Domain::cpu_count));
         let is_oversubscribed = ranks * threads.unwrap_or(1) > capacity.sum::<usize>();
-        let dealer = cpus::Dealer { topology: self, domains: &domains, threads, is_oversubscribed };
+        let dealer = cpus::Dealer { topology: self, domains: &domains, threads };
         let cpus = dealer.deal(&Vec::from_iter(seats.iter().map(|it| gpus::wanted_domains(it))));
         let mut placements = Vec::from_iter(cpus.into_iter().zip(seats).map(|(cpus, seats)| {
             let gpus = seats.iter().map(|seat| seat.gpu).collect();

@@ -24,7 +24,7 @@ impl Topology {
         localities: impl FnOnce() -> Option<Vec<Locality>>,
     ) -> Vec<&Nic> {
         let (rank, numa) = (rank as usize, self.numa_of(binding));
-        if !self.hidden_gpus.is_empty() && !self.gpus.is_empty() {
+        if !self.sees_all_gpus() && !self.gpus.is_empty() {
             return self.some_near(rank, &Vec::from_iter(&self.gpus), &numa);
         }
         let dealt = if self.is_bound(binding) {

@@ -30,6 +30,9 @@ const LEVELS: [(Level, ObjectType); 8] = [
 /// The state of an RDMA port that carries traffic.
 const PORT_ACTIVE: &CStr = c"4";
 
+/// A processor's favoured cores are a kind of their own, though only a few percent faster.
+const SAME_SPEED: f64 = 0.88;
+
 pub(super) fn take(handle: &Handle, source: Source) -> Topology {
     let root = handle.root_object();
     let allowed_cpus = indexes(handle.allowed_cpuset().iter_set()).intersection(&cpus_of(root));
@@ -43,10 +46,12 @@ pub(super) fn take(handle: &Handle, source: Source) -> Topology {
         notes: Vec::new(),
         objects: objects.into(),
         allowed_cpus,
+        tiers: tiers(handle),
         cache_line: cache_line(handle),
         latencies: latencies(handle),
         gpus: Vec::new(),
         hidden_gpus: Vec::new(),
+        denied_gpus: Vec::new(),
         links: BTreeMap::new(),
         nics: Vec::new(),
         platform: None,
@@ -74,6 +79,26 @@ fn copy_object(
         _ => (None, cpus.intersects(allowed_cpus)),
     };
     Object { os_index, cpus, bytes: bytes.map_or(0, u64::from), is_available }
+}
+
+fn tiers(handle: &Handle) -> Vec<IndexSet> {
+    let (mut tiers, mut leader) = (Vec::<Vec<u32>>::new(), (None, None));
+    let kinds = handle.cpu_kinds().into_iter().flatten();
+    for kind in kinds.filter(|kind| kind.efficiency.is_some()).rev() {
+        let fact =
+            |name| kind.infos.iter().find(|it| it.name() == name).map(|it| printable(it.value()));
+        let speed = fact(c"FrequencyMaxMHz").and_then(|text| text.parse::<f64>().ok());
+        let is_as_fast = speed.zip(leader.1).is_some_and(|(own, best)| own >= SAME_SPEED * best);
+        if !is_as_fast || fact(c"CoreType") != leader.0 {
+            leader = (fact(c"CoreType"), speed);
+            tiers.push(Vec::new());
+        }
+        tiers
+            .last_mut()
+            .expect("the first has no leader")
+            .extend(indexes(kind.cpuset.iter_set()).iter());
+    }
+    tiers.into_iter().map(IndexSet::from_iter).collect()
 }
 
 fn cache_line(handle: &Handle) -> Option<usize> {
@@ -135,7 +160,16 @@ fn add_device(topology: &mut Topology, object: &TopologyObject) {
             index: 0,
             uuid: told("NVIDIAUUID").or_else(|| Some(format!("GPU-{}", told("AMDUUID")?))),
             kfd_node: None,
+            tiles: function.tiles(),
+            mask_items: None,
         };
+        // ROCm's plugin lists each partition of a card.
+        let is_partition =
+            |it: &&TopologyObject| it.name().is_some_and(|it| it.to_bytes().starts_with(b"rsmi"));
+        for (partition, device) in (1..).zip(object.io_children().filter(is_partition).skip(1)) {
+            let uuid = info(device, "AMDUUID").map(|uuid| format!("GPU-{uuid}"));
+            topology.gpus.push(Gpu { partition, uuid, ..gpu.clone() });
+        }
         topology.gpus.push(gpu);
     } else if let Some(kind) = function.as_nic() {
         let facts = rdma.clone().flat_map(TopologyObject::infos);

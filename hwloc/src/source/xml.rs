@@ -17,7 +17,8 @@ use crate::index_set::INDEX_LIMIT;
 const DEPTH_LIMIT: usize = 128;
 
 /// Other elements hold nothing that placement uses.
-const KEPT: [&str; 6] = ["topology", "object", "info", "distances2", "indexes", "u64values"];
+const KEPT: [&str; 7] =
+    ["topology", "object", "info", "cpukind", "distances2", "indexes", "u64values"];
 
 const WITHOUT_CPUS: [&str; 4] = ["Bridge", "PCIDev", "OSDev", "Misc"];
 
@@ -83,6 +84,9 @@ impl Writer {
                 // Format 1 may leave out the sets of NUMA nodes.
                 attributes.check_object(!self.has_root_object, self.format >= 2)?;
                 self.has_root_object = true;
+            }
+            "cpukind" if !attributes.get("cpuset").is_some_and(is_mask) => {
+                return Err(format!("a cpukind needs a cpuset of up to {INDEX_LIMIT} bits"));
             }
             _ => {}
         }

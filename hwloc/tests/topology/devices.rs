@@ -1,8 +1,8 @@
 //! What a topology says of objects, GPUs and NICs.
 
-use bytelane_hwloc::{Distance, Gpu, Level, Numbering, PciAddress, Platform, Topology};
+use bytelane_hwloc::{Distance, Gpu, Level, Numbering, Options, PciAddress, Platform, Topology};
 
-use crate::machine::{AMD, CONSOLE, EFA, ETHERNET, INFINIBAND, Machine, NVIDIA};
+use crate::machine::{AMD, CONSOLE, EFA, ETHERNET, INFINIBAND, INTEL, Machine, NVIDIA};
 use crate::{assert_refused, words};
 
 #[test]
@@ -121,6 +121,46 @@ fn the_variables_for_some_gpus_show_just_those() {
         let variables = Gpu::variables_to_show(&gpus);
         let value = |name: &str| variables.iter().find(|it| it.0 == name)?.1.clone();
         assert_eq!(Vec::from_iter(node.clone().with_visibility(value).gpus()), gpus);
+    }
+}
+
+#[test]
+fn an_intel_gpu_is_named_in_the_users_own_terms() {
+    let node = Machine::regular(1, 1, &[&[INTEL; 3]]).load();
+    for (mask, hierarchy, last) in [
+        ("", "", "2"),
+        ("", "FLAT", "4,5"),
+        ("0,3", "", "3"),
+        ("0.0, 1.1", "", "1.1"),
+        ("1", "COMPOSITE", "1"),
+    ] {
+        let view = node.clone().with_visibility(|name| match name {
+            "ZE_AFFINITY_MASK" => Some(mask.into()),
+            "ZE_FLAT_DEVICE_HIERARCHY" => Some(hierarchy.into()),
+            _ => None,
+        });
+        let variables = Gpu::variables_to_show(&[view.gpus().last().unwrap()]);
+        assert_eq!(variables[0], ("ZE_AFFINITY_MASK", Some(last.into())), "{mask} {hierarchy}");
+    }
+}
+
+#[test]
+fn favoured_cores_are_no_tier_of_their_own() {
+    let xml = Machine { threads: 1, slow: 0..6, ..Machine::regular(1, 8, &[]) }.xml();
+    for (slow, expected) in [(4700, "0 4"), (3000, "6 7")] {
+        let xml = [(0, slow), (1, 5000)].iter().fold(xml.clone(), |xml, (rank, speed)| {
+            let info = format!("<info name=\"FrequencyMaxMHz\" value=\"{speed}\"/>");
+            xml.replace(
+                &format!("efficiency=\"{rank}\"/>"),
+                &format!("efficiency=\"{rank}\">{info}</cpukind>"),
+            )
+        });
+        let (node, mut options) = (Topology::from_xml(&xml).unwrap(), Options::default());
+        options.threads = 1.try_into().ok();
+        assert_eq!(
+            words(node.place(2, &options).unwrap().ranks.iter().map(|rank| &rank.cpus)),
+            expected
+        );
     }
 }
 

@@ -13,6 +13,7 @@ pub type Device = &'static str;
 
 pub const NVIDIA: Device = "0302 [10de:2330]";
 pub const AMD: Device = "0380 [1002:7408]";
+pub const INTEL: Device = "0380 [8086:0bd6]";
 pub const CONSOLE: Device = "0300 [1a03:2000]";
 pub const EFA: Device = "0200 [1d0f:efa1]";
 pub const INFINIBAND: Device = "0207 [15b3:1021]";
@@ -39,6 +40,10 @@ pub struct Machine {
     pub product_name: &'static str,
     /// The CPUs that the cgroup denies.
     pub denied: Range<u32>,
+    /// The cores of a slower kind.
+    pub slow: Range<u32>,
+    /// How many partitions hwloc lists under each AMD card.
+    pub partitions: u32,
 }
 
 impl Machine {
@@ -71,6 +76,7 @@ impl Machine {
             writer.close(1);
         }
         writer.close(1);
+        writer.kinds();
         format!("<?xml version=\"1.0\"?>\n<topology version=\"2.0\">\n{}</topology>\n", writer.xml)
     }
 }
@@ -147,7 +153,23 @@ impl Writer<'_> {
 
     fn device(&mut self, address: &str, device: Device) {
         self.open("PCIDev", &pci(address, device));
+        for partition in (0..self.machine.partitions).filter(|_| device == AMD) {
+            self.open("OSDev", &format!("name=\"rsmi{partition}\" osdev_type=\"1\""));
+            self.close(1);
+        }
         self.close(1);
+    }
+
+    fn kinds(&mut self) {
+        for is_fast in [false, true] {
+            let cores =
+                (0..self.total_cores).filter(|core| self.machine.slow.contains(core) != is_fast);
+            let cpus = Vec::from_iter(cores.flat_map(|core| self.cpus(core..core + 1)));
+            if !cpus.is_empty() && !self.machine.slow.is_empty() {
+                let (cpus, rank) = (mask(cpus), u8::from(is_fast));
+                _ = writeln!(self.xml, "<cpukind cpuset=\"{cpus}\" forced_efficiency=\"{rank}\"/>");
+            }
+        }
     }
 
     fn cpus(&self, cores: Range<u32>) -> Vec<u32> {

@@ -10,6 +10,7 @@ mod component;
 mod cuda;
 mod datatype;
 mod directory;
+mod exits;
 mod finalize;
 mod lane;
 mod lock;

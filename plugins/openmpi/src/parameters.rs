@@ -58,7 +58,44 @@ pub(crate) fn settings() -> Result<Settings> {
             settings.set(setting.name, &text, Source::Mca)?;
         }
     }
+    settings.follow_tcp_parameters(tcp_parameter);
     Ok(settings)
+}
+
+/// Open MPI reads a parameter from its files only once that is registered, and the tcp BTL is usually left out.
+fn tcp_parameter(name: &str) -> Option<String> {
+    let is_number = name.contains("port");
+    let name = CString::new(name.strip_prefix("btl_tcp_")?).ok()?;
+    let [project, framework, component, name] = [c"opal", c"btl", c"tcp", &name].map(CStr::as_ptr);
+    let kind = if is_number { MCA_BASE_VAR_TYPE_INT } else { MCA_BASE_VAR_TYPE_STRING };
+    // SAFETY: the names outlive the calls. The storage, which is leaked, is a zero or a null string,
+    // and the types are those that the tcp BTL gives.
+    unsafe {
+        let mut index = mca_base_var_find(project, framework, component, name);
+        if index < 0 {
+            let (storage, level) = (Box::into_raw(Box::new(0usize)).cast(), OPAL_INFO_LVL_1);
+            let (help, scope) = (c"As for the tcp BTL".as_ptr(), MCA_BASE_VAR_SCOPE_READONLY);
+            index = mca_base_var_register(
+                project,
+                framework,
+                component,
+                name,
+                help,
+                kind,
+                ptr::null_mut(),
+                0,
+                0,
+                level,
+                scope,
+                storage,
+            );
+        }
+        if is_number {
+            given::<c_int>(index).map(|it| (*it).to_string())
+        } else {
+            given_value(index)
+        }
+    }
 }
 
 /// What the user or the site has chosen for a framework, such as `self,vader` or `^ucx`.

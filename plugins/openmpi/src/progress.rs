@@ -12,7 +12,7 @@ use crate::lane::Lane;
 use crate::lock::{Guard, Lock};
 use crate::opal::*;
 use crate::runtime::runtime;
-use crate::{finalize, pml, version};
+use crate::{exits, finalize, pml, version};
 
 /// Events per lane and call, so that the other lanes and components get their turn.
 const BURST: c_int = 32;
@@ -26,7 +26,7 @@ pub(crate) extern "C" fn progress() -> c_int {
         #[inline(always)]
         |mut lane| lane.was_idle && lane.sent.is_empty() && lane.device.is_idle(),
     );
-    if is_idle { 0 } else { poll_lanes() }
+    if is_idle && !exits::any() { 0 } else { poll_lanes() }
 }
 
 #[inline(never)]
@@ -37,6 +37,9 @@ fn poll_lanes() -> c_int {
         let Some(lane) = lock.try_lock().filter(|lane| !lane.skips_polls) else { continue };
         events +=
             if pml::is_serving() { poll_for_pml(lock, lane) } else { poll_for_ob1(lock, lane) };
+    }
+    if exits::any() {
+        exits::watch(events > 0);
     }
     events
 }
@@ -148,7 +151,13 @@ fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> 
                 Err(error) => error,
             }
         }
-        Event::PeerGone(peer, error) if is_fatal(&mut lane, peer, &error) => error,
+        Event::PeerGone(peer, error) if matters(&mut lane, peer, &error) => {
+            if error.is_peer_exit() {
+                exits::note(lane.device.peer_name(peer).process, error);
+                return lane;
+            }
+            error
+        }
         Event::Fault(error) if !finalize::has_begun() => error,
         _ => return lane,
     };
@@ -157,7 +166,7 @@ fn handle<'a>(lock: &'a Lock<Lane>, mut lane: Guard<'a, Lane>, event: Event) -> 
 }
 
 /// A process of another job may have disconnected, so its death matters only if something fails.
-fn is_fatal(lane: &mut Lane, peer: Peer, error: &Error) -> bool {
+fn matters(lane: &mut Lane, peer: Peer, error: &Error) -> bool {
     let same_job = lane.device.peer_name(peer).process.job == lane.device.name().process.job;
     same_job && !matches!(error, Error::PeerLeft { .. }) && !finalize::has_begun()
 }

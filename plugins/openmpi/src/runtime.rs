@@ -18,8 +18,8 @@ use crate::modex::{OpenMpiModex, job_size};
 use crate::opal::*;
 use crate::{log, pml};
 
-/// When a rank dies, the launcher gets this long to report it before the survivors abort too.
-const LAUNCHERS_HEAD_START: Duration = Duration::from_millis(500);
+/// When a rank dies, the launcher gets this long to report it before the survivors speak too.
+pub(crate) const LAUNCHERS_HEAD_START: Duration = Duration::from_millis(500);
 
 /// Relaxed throughout: `MPI_Init` and `MPI_Finalize` are ordered with every other MPI call.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
@@ -145,14 +145,33 @@ impl Runtime {
         NUMBER.with(|number| number % self.lanes.len())
     }
 
-    /// Ends the job, through ob1 if that runs.
+    /// Ends the job, unless the launcher does so first for a rank that has exited.
     #[cold]
     pub(crate) fn fail(&self, error: &Error) -> ! {
         if matches!(error, Error::PeerLost { .. }) {
             thread::sleep(LAUNCHERS_HEAD_START);
         }
+        self.tell("cannot go on:", error);
+        if error.is_peer_exit() {
+            thread::sleep(self.launchers_time());
+        }
+        self.abort()
+    }
+
+    pub(crate) fn tell(&self, plight: &str, error: &Error) {
         let own = self.engine.record();
-        log::say(&format!("rank {} on {} cannot go on: {error}", own.name.rank, own.host));
+        log::say(&format!("rank {} on {} {plight} {error}", own.name.rank, own.host));
+    }
+
+    /// How long the launcher has to end the job after a rank has exited.
+    pub(crate) fn launchers_time(&self) -> Duration {
+        Some(self.engine.settings().peer_timeout())
+            .filter(|it| !it.is_zero())
+            .unwrap_or(Duration::MAX)
+    }
+
+    /// Ends the job, through ob1 if that runs.
+    pub(crate) fn abort(&self) -> ! {
         let (handler, module) = *self.error_handler.lock();
         if let Some(handler) = handler {
             // ob1 uses this as a format string.

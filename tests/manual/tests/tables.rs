@@ -6,8 +6,8 @@ use bytelane::settings::{Setting, TABLE};
 fn the_settings_page_has_every_setting_and_no_other() {
     let page = include_str!("../../../docs/settings.md");
     let documented: Vec<_> = page.lines().filter(|line| line.starts_with("| `")).collect();
-    let row = |Setting { name, default, help, .. }: &Setting| {
-        format!("| `{name}` | `{default}` | {help} |")
+    let row = |setting @ Setting { name, default, help, .. }: &Setting| {
+        format!("| `{name}` | `{default}` | {help} | {} |", setting.accepted())
     };
     assert_eq!(documented, TABLE.iter().map(row).collect::<Vec<_>>());
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bytelane_tests::{Cma, Job, c_program};
+use bytelane_tests::{Btl, Cma, Job, TwoHosts, c_program, skip_unless_bytelane};
 
 fn early_end(how: [&str; 2]) -> Job {
     Job::new(c_program("early_end")).args(how).time_limit(Duration::from_secs(20))
@@ -24,4 +24,41 @@ fn a_ranks_exit_code_becomes_the_launchers() {
     let outcome = early_end(["exit", "42"]).run();
     let code = outcome.status.and_then(|status| status.code());
     assert_eq!(code, Some(42), "{outcome}");
+}
+
+#[test]
+fn a_wrapper_may_take_its_time_to_pass_on_a_ranks_status() {
+    let wrapper = r#""$@"; status=$?; [ $status = 43 ] && sleep 2 && echo saved; exit $status"#;
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let job = |how| early_end(["desert", how]).yielding().through_script(wrapper);
+    for outcome in
+        Job::run_together([&job("recv"), &job("send"), &job("recv").across(hosts)], || ())
+    {
+        let code = outcome.status.and_then(|status| status.code());
+        assert!(code == Some(43) && outcome.stdout.contains("saved"), "{outcome}");
+    }
+}
+
+/// The ranks' wrappers hide their ends from the launcher, but for the last.
+#[test]
+fn an_exit_fails_only_a_rank_that_needs_the_peer() {
+    if skip_unless_bytelane() {
+        return;
+    }
+    let job = |how| {
+        early_end(["desert", how])
+            .yielding()
+            .through_script(r#""$@"; [ $PMIX_RANK = 0 ] || sleep 15"#)
+    };
+    let impatient = |how| job(how).env("BYTELANE_PEER_TIMEOUT", "1");
+    // ob1 does not say whom it waits for, so there a wait must be shorter than the time-out.
+    let bystanders =
+        if Btl::Bytelane.pml() == "ob1" { job("carry-on") } else { impatient("carry-on") };
+    let jobs = [&bystanders.ranks(3), &impatient("recv"), &impatient("probe"), &impatient("send")];
+    let [carried_on, needy @ ..] = Job::run_together(jobs, || ());
+    assert!(carried_on.stdout.contains("carried on"), "{carried_on}");
+    for outcome in needy {
+        let code = outcome.status.and_then(|status| status.code());
+        assert!(code == Some(1) && outcome.stderr.contains("lost rank 1"), "{outcome}");
+    }
 }

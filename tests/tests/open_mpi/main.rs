@@ -10,6 +10,7 @@ mod floods;
 mod habits;
 mod installing;
 mod many_ranks;
+mod networks;
 mod point_to_point;
 mod progress;
 mod routes;

@@ -90,9 +90,15 @@ impl Communicator {
         self.routes[rank as usize].get_or_init(|| route)
     }
 
-    fn connect(&self, rank: c_int) -> Result<Route> {
+    /// The process of a rank of the remote group.
+    pub(crate) fn process(&self, rank: c_int) -> ProcessName {
+        assert!((rank as usize) < self.size());
         // SAFETY: the communicator is live, and has a route for each rank of its remote group.
-        let name = unsafe { name_in((*self.comm).c_remote_group, rank) };
+        unsafe { name_in((*self.comm).c_remote_group, rank) }
+    }
+
+    fn connect(&self, rank: c_int) -> Result<Route> {
+        let name = self.process(rank);
         let (peer, _) = runtime().connect(self.lane_index(), name, self.context)?;
         Ok(Route { peer, is_own: name == runtime().engine.record().name })
     }

@@ -16,7 +16,7 @@ use std::ffi::c_int;
 use std::{mem, ptr, slice};
 
 pub(crate) use self::communicator::Communicator;
-pub(crate) use self::request::{FreeRequests, finish, owns};
+pub(crate) use self::request::{FreeRequests, awaited_senders, finish, owns};
 pub(crate) use self::selection::{is_serving, report};
 use crate::modex::process_name;
 use crate::opal::*;

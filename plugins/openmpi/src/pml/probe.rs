@@ -6,8 +6,9 @@ use std::ptr;
 use bytelane::raw::{Claimed, Status};
 
 use super::communicator::Communicator;
-use crate::object;
 use crate::opal::*;
+use crate::runtime::runtime;
+use crate::{exits, object};
 
 const LOOKS_PER_YIELD: u32 = 64;
 
@@ -58,7 +59,7 @@ pub(super) unsafe extern "C" fn probe(
     status: *mut ompi_status_public_t,
 ) -> c_int {
     // SAFETY: this is Open MPI's call.
-    unsafe { until_found(comm, |has_come| iprobe(source, tag, comm, has_come, status)) }
+    unsafe { until_found((comm, source), |has_come| iprobe(source, tag, comm, has_come, status)) }
 }
 
 pub(super) unsafe extern "C" fn mprobe(
@@ -69,15 +70,29 @@ pub(super) unsafe extern "C" fn mprobe(
     status: *mut ompi_status_public_t,
 ) -> c_int {
     // SAFETY: this is Open MPI's call.
-    unsafe { until_found(comm, |has_come| improbe(source, tag, comm, has_come, message, status)) }
+    unsafe {
+        until_found((comm, source), |has_come| {
+            improbe(source, tag, comm, has_come, message, status)
+        })
+    }
 }
 
 /// Another thread may free the communicator meanwhile, and may need the core.
-unsafe fn until_found(comm: *mut ompi_communicator_t, look: impl Fn(&mut c_int) -> c_int) -> c_int {
+unsafe fn until_found(
+    (comm, source): (*mut ompi_communicator_t, c_int),
+    look: impl Fn(&mut c_int) -> c_int,
+) -> c_int {
     // SAFETY: it is live when the call begins.
     unsafe { object::retain(comm.cast()) };
     let (mut has_come, mut looks) = (0, 0u32);
+    // SAFETY: it is retained.
+    let sender = || unsafe { Communicator::of(comm) }.process(source);
+    // A look that follows the news of an exit sees all that the rank had sent.
+    let mut exit = None;
     while look(&mut has_come) == OPAL_SUCCESS && has_come == 0 {
+        exit.inspect(|error| runtime().fail(error));
+        exit =
+            (exits::any() && source != MPI_ANY_SOURCE).then(|| exits::error_of(sender())).flatten();
         looks = looks.wrapping_add(1);
         if looks.is_multiple_of(LOOKS_PER_YIELD) && object::uses_threads() {
             std::thread::yield_now();

@@ -7,6 +7,7 @@ use std::slice;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use bytelane::Error;
+use bytelane::modex::ProcessName;
 use bytelane::raw::{self, Completion, Memory, Started, Status};
 
 use super::communicator::Communicator;
@@ -332,6 +333,24 @@ fn note_error(outcome: &mut ompi_status_public_t, error: Error, is_send: bool) {
         _ if is_send => {}
         _ => (outcome.MPI_ERROR, outcome._ucount) = (MPI_ERR_OTHER as c_int, 0),
     }
+}
+
+/// The processes that posted receives name. No lane may be locked.
+pub(crate) fn awaited_senders() -> Vec<ProcessName> {
+    let mut senders = Vec::new();
+    for lock in runtime().open_lanes() {
+        let mut lane = lock.lock();
+        for (pattern, context) in lane.device.posted_receives() {
+            // SAFETY: only the PML posts for the program. The engine holds the request, and that its communicator.
+            let communicator = unsafe {
+                Communicator::of(
+                    (*Request::from_ompi((context & !MARK) as _).ompi()).req_mpi_object.comm,
+                )
+            };
+            senders.extend(pattern.source.map(|rank| communicator.process(rank as c_int)));
+        }
+    }
+    senders
 }
 
 /// Ends a request, with its lane unlocked meanwhile.

@@ -56,7 +56,9 @@ fn a_peer_on_this_node_is_killed(face: Face) {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     for path in [Path::SingleCopy, Path::TwoCopies] {
         let expected = (host.trim(), Duration::from_secs(2));
-        assert_loss_is_reported(face, |job| path.imposed_on(job), kill, expected);
+        // The launcher has that long to end the job itself.
+        let place = |job| path.imposed_on(job).env("BYTELANE_PEER_TIMEOUT", "2s");
+        assert_loss_is_reported(face, place, kill, expected);
     }
 }
 
