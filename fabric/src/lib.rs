@@ -72,4 +72,5 @@ pub use query::Query;
 pub use region::{Access, Region};
 pub use route::{
     Choice, Credentials, Filter, Grade, MAX_NICS, MAX_PATHS, MAX_RAILS, Nic, Pair, Route, Wishes,
+    shorten_card,
 };

@@ -10,6 +10,9 @@ use crate::{Error, Result};
 
 const TOKEN_VERSION: u8 = 1;
 
+/// A token leaves out network addresses to stay within this, so that NCCL's handle has room for more.
+const PREFERRED_TOKEN: usize = 120;
+
 /// A device, among all those of all jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeviceName {
@@ -88,8 +91,7 @@ impl Address {
                 record.name, record.devices
             )));
         }
-        let parts = record.addresses.iter().map(|part| 2 + part.transport.len() + part.bytes.len());
-        let len = size_of::<TokenHead>() + parts.sum::<usize>();
+        let len = token_len(&shortened(&record.addresses));
         if len > Self::MAX_TOKEN {
             return Err(Error::Invalid(format!(
                 "the transports' names and addresses make a token of {len} bytes, and the limit is {}",
@@ -120,7 +122,8 @@ impl Address {
         Some(&part.bytes)
     }
 
-    /// The address as at most [`MAX_TOKEN`](Self::MAX_TOKEN) bytes.
+    /// The address as at most [`MAX_TOKEN`](Self::MAX_TOKEN) bytes. Of a host's many network addresses, it
+    /// has the best that fit.
     pub fn to_token(&self) -> Vec<u8> {
         let head = TokenHead {
             version: TOKEN_VERSION,
@@ -129,7 +132,7 @@ impl Address {
             cookie: *self.cookie.as_bytes(),
         };
         let mut token = head.as_bytes().to_vec();
-        for part in &self.transports {
+        for part in &shortened(&self.transports) {
             for field in [part.transport.as_bytes(), &part.bytes] {
                 token.push(field.len() as u8);
                 token.extend_from_slice(field);
@@ -167,6 +170,22 @@ impl Address {
             host: None,
         })
     }
+}
+
+fn token_len(parts: &[TransportAddress]) -> usize {
+    size_of::<TokenHead>()
+        + parts.iter().map(|part| 2 + part.transport.len() + part.bytes.len()).sum::<usize>()
+}
+
+fn shortened(parts: &[TransportAddress]) -> Vec<TransportAddress> {
+    let mut parts = parts.to_vec();
+    while token_len(&parts) > PREFERRED_TOKEN
+        && let Some(part) = parts.iter_mut().find(|part| part.transport == "fabric")
+        && let Some(card) = bytelane_fabric::shorten_card(&part.bytes)
+    {
+        part.bytes = card;
+    }
+    parts
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::Result;
 use bytelane::{Error, Job, Tag};
 
-use super::check::Finding;
+use super::check::{Finding, Status};
 use super::job::Launcher;
 use super::rank;
 use super::trial::Trial;
@@ -51,7 +51,9 @@ pub fn check(launcher: &Launcher, hosts: &[String]) -> Vec<Finding> {
             "give the hosts a route to each other; behind a firewall, set BYTELANE_PORTS to a range that it passes",
         ),
     };
-    pairs.into_iter().map(finding).collect()
+    let mut findings = Vec::from_iter(pairs.into_iter().map(finding));
+    findings.sort_by_key(|it| (it.status != Status::Failed, it.status != Status::Warning));
+    findings
 }
 
 pub fn be_a_rank() -> Result<()> {

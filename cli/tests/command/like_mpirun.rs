@@ -51,10 +51,11 @@ impl Home {
 fn the_program_is_found_where_mpirun_finds_it() {
     let home = Home::new("echo ran $OMPI_COMMAND $OMPI_ARGV $PATH");
     home.write("apps", "-n 1 bin/app one\n");
+    fs::copy(home.0.path().join("bin/app"), home.0.path().join("own")).unwrap();
     for line in [
         "-n 2 --path $PWD/bin app a b",
         "-n 1 --wdir bin ./app",
-        "-n 1 --preload-binary bin/app",
+        "-n 1 --preload-binary ./own",
         "--app apps",
     ] {
         let output = home.assert_alike(&format!("$RUN --oversubscribe {line}"));
@@ -130,7 +131,7 @@ fn a_binding_or_a_mapping_stands_wherever_it_is() {
         true => (".prte/mca-params.conf", "hwloc_default_binding_policy"),
         false => (".openmpi/mca-params.conf", "hwloc_base_binding_policy"),
     };
-    home.write(file, &format!("{name} = hwthread\r\n"));
+    home.write(file, &format!("{name} = hwthread\n"));
     assert!(home.assert_alike("$RUN -n 1 bin/app").parse::<u32>().is_ok());
 }
 

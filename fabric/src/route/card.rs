@@ -143,6 +143,14 @@ impl Card {
     }
 }
 
+/// A process's [card](super::Choice::card) without its last and worst address, if it has several.
+pub fn shorten_card(card: &[u8]) -> Option<Vec<u8>> {
+    let mut card = Card::decode(card)?;
+    let Doors::Ip(links) = &mut card.doors else { return None };
+    links.pop().filter(|_| !links.is_empty())?;
+    card.encode().ok()
+}
+
 impl fmt::Display for Card {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let provider = known_providers().nth(self.provider.0.into());

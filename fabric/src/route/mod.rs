@@ -18,6 +18,7 @@ mod wiring;
 use std::env;
 use std::net::IpAddr;
 
+pub use self::card::shorten_card;
 use self::card::{Card, Doors, Link, ProviderId};
 pub use self::credentials::Credentials;
 pub use self::filter::Filter;

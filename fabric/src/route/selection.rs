@@ -127,7 +127,11 @@ pub(super) fn links(chosen: &[Candidate], wishes: &Wishes) -> Option<Vec<Link>> 
     let has_near = chosen[0].is_among(&wishes.nearest);
     let link = |nic: &Candidate| {
         // One that is kept only in case the near ones fail states no speed, and so gets no stripe.
-        let speed = if has_near && !nic.is_among(&wishes.nearest) { 0 } else { nic.speed };
+        let speed = match has_near {
+            true if nic.is_among(&wishes.nearest) => nic.speed.max(2),
+            true => 0,
+            false => nic.speed,
+        };
         let preference = match nic.admission(&wishes.interfaces) {
             Some(Admission::Named(place)) => place.min(usize::from(u8::MAX)) as u8,
             _ => 0,

@@ -73,12 +73,13 @@ impl Link {
         }
     }
 
-    /// Each link has a namespace of its own, as its router or its switch.
+    /// Each link has a namespace of its own, as its router or its switch. That lasts until bytes are counted.
     fn commands(self, number: usize) -> String {
         let (name, middle) = (self.name(number), format!("middle{number}"));
         let forwards = u8::from(self.kind == Kind::Routed);
         let mut commands = format!(
             "ip netns add {middle}
+             ip netns exec {middle} sleep infinity &
              ip netns exec {middle} sh -c 'cd /proc/sys/net; echo 0 >ipv6/conf/default/accept_dad
                  echo {forwards} | tee ipv4/ip_forward >ipv6/conf/all/forwarding'
              ip -n {middle} link add switch up type bridge\n"

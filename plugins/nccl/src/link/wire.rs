@@ -16,7 +16,7 @@ pub(crate) const MAX_MESSAGE: usize = i32::MAX as usize;
 #[repr(C)]
 pub(crate) struct Handle {
     pub(super) listener: U64,
-    /// An engine without shared memory has a token of at most 111 bytes.
+    /// An engine without shared memory has a token of at most this length.
     token: [u8; 120],
 }
 
