@@ -9,7 +9,9 @@ mod manual;
 mod mpirun;
 mod node;
 mod place;
+mod profile;
 mod run;
+mod status;
 mod topo;
 
 use std::io::{self, ErrorKind, Write};
@@ -28,6 +30,10 @@ enum Command {
     Run(run::Options),
     /// Under any launcher: bind this rank, give it its GPUs and NICs, and become PROGRAM
     Exec(exec::Options),
+    /// Show what the ranks of your running jobs wait for, and why a job stands still
+    Status(status::Options),
+    /// Make a page, or JSON, of the files that the ranks of a profiled job have left
+    Profile(profile::Options),
     /// Show the CPUs, GPUs and NICs that each rank of a node would get, and why
     Place(place::Options),
     /// Show a node's tree, and how far each GPU is from each NIC
@@ -52,6 +58,8 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(&options),
         Command::Exec(options) => exec::run(&options),
+        Command::Status(options) => status::run(&options),
+        Command::Profile(options) => profile::run(&options),
         Command::Place(options) => place::run(&options),
         Command::Topo(options) => topo::run(&options),
         Command::Bench(options) => bench::run(options),
@@ -62,6 +70,7 @@ fn main() -> ExitCode {
     };
     match result {
         Err(error) if !reader_has_left(&error) => {
+            error.downcast_ref::<clap::Error>().inspect(|usage| usage.exit());
             tell(&format!("{error:#}"));
             error.downcast_ref().map_or(ExitCode::FAILURE, exec::CannotRun::exit_code)
         }

@@ -26,10 +26,10 @@ const ITEMS: &[&str] = &[
     "ompi_group_translate_ranks|ompi_mpi_abort|PMPI_Finalized|OMPI_GROUP_DENSE",
     "MPI_(ANY_SOURCE|ANY_TAG|ERR_BUFFER|ERR_NO_MEM|ERR_OTHER|ERR_REQUEST|ERR_TRUNCATE|UNDEFINED)",
     "opal_convertor_(create|prepare_for_send|prepare_for_recv|unpack)|opal_local_arch",
-    "opal_pointer_array_(add|set_item)|opal_progress|opal_progress_yield_when_idle",
+    "opal_pointer_array_(add|set_item)|opal_progress(_register_lp|_yield_when_idle)?",
     "dt_elem_desc",
     // The coll component
-    "mca_coll_base_(component_t|module_t|module_t_class|comm_coll_t)|OMPI_COMM_INTER",
+    "mca_coll_base_(component_t|module_t|module_t_class|comm_coll_t)|OMPI_COMM_(INTER|NAMEISSET)",
     "ompi_op_(t|t_class|ddt_map)|OMPI_OP_FLAGS_(INTRINSIC|COMMUTE)|ompi_datatype_t(_class)?",
     // Open MPI 4.1
     "opal_pmix|opal_pmix_pdata_t|OPAL_PMIX_GLOBAL|TYPE_(BOOL|BYTES|SIZE|STRING|U32)",

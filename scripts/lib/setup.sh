@@ -9,7 +9,7 @@ BUILD_PACKAGES=("${LIBRARY_PACKAGES[@]}" openmpi-bin libopenmpi-dev)
 # rsmpi's examples build libffi, whose configure script wants a C++ compiler.
 TEST_PACKAGES=(
     make g++ hpcc netpipe-openmpi mpich iproute2 shellcheck libjemalloc-dev libmimalloc-dev valgrind
-    python3-pip
+    python3-pip socat
 )
 # shellcheck disable=SC2034
 SLURM_PACKAGES=(slurm-wlm munge)

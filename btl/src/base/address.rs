@@ -106,6 +106,11 @@ impl Address {
         })
     }
 
+    /// That of another of the process's devices, whether or not it has one with this index.
+    pub(crate) fn with_index(self, index: u16) -> Self {
+        Self { device: DeviceName { index, ..self.device }, ..self }
+    }
+
     /// The device that this leads to.
     pub fn device(&self) -> DeviceName {
         self.device

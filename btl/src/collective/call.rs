@@ -49,7 +49,48 @@ const NAMES: [&str; 10] = [
     "all-to-all",
 ];
 
+/// As MPI's users know them, for `bytelane status`.
+const SHORT_NAMES: [&str; 10] = [
+    "barrier",
+    "broadcast",
+    "reduce",
+    "allreduce",
+    "reduce_scatter",
+    "scan",
+    "gather",
+    "scatter",
+    "allgather",
+    "alltoall",
+];
+
 impl Collective<'_> {
+    pub(crate) fn short_name(&self) -> &'static str {
+        SHORT_NAMES[self.summary().0]
+    }
+
+    /// The bytes that this rank gives, or for a scatter gets.
+    pub(crate) fn own_len(&self, size: u32) -> usize {
+        match *self {
+            Self::Barrier => 0,
+            Self::Broadcast { buffer: bytes, .. } | Self::Scatter { output: bytes, .. } => {
+                bytes.len()
+            }
+            Self::Reduce { input, .. }
+            | Self::AllReduce { input, .. }
+            | Self::Scan { input, .. } => input.len(),
+            Self::Gather { input, .. } | Self::AllGather { input, .. } => input.len(),
+            Self::ReduceScatter { input, .. } | Self::AllToAll { input, .. } => {
+                let ranks = if input.suit(size) { size } else { 0 };
+                (0..ranks).map(|rank| input.of(rank).len()).sum()
+            }
+        }
+    }
+
+    /// Equal for the calls of all ranks, if they suit each other.
+    pub(crate) fn digest(&self, fingerprint: u32) -> u32 {
+        self.signature(fingerprint).0
+    }
+
     /// Such as `all-reduce`.
     pub fn name(&self) -> &'static str {
         NAMES[self.summary().0]

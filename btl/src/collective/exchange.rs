@@ -56,6 +56,8 @@ pub(super) struct Exchange<'a> {
     messages: &'a dyn Messages,
     signature: Signature,
     polls: u32,
+    /// The rank that it last waited for.
+    awaited: Option<u32>,
     /// It has done something that a sleeper may be waiting for.
     has_news: bool,
 }
@@ -81,6 +83,7 @@ impl<'a> Exchange<'a> {
             messages,
             signature,
             polls,
+            awaited: None,
             has_news,
         }
     }
@@ -360,6 +363,9 @@ impl Exchange<'_> {
     #[inline]
     fn idle(&mut self, rank: u32, member: Option<usize>) -> Result<()> {
         self.polls = self.polls.wrapping_add(1);
+        if self.awaited.replace(rank) != Some(rank) {
+            self.messages.note_wait(rank);
+        }
         if self.has_sleepers {
             self.has_news.then(|| self.messages.note_activity());
             self.wake_sleepers();

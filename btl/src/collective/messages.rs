@@ -31,6 +31,9 @@ pub(crate) trait Messages {
     /// Fails if `awaited` has gone, or some rank has [given up](Self::give_up).
     fn check(&self, awaited: u32) -> Result<()>;
 
+    /// The call has begun to wait for this rank.
+    fn note_wait(&self, _awaited: u32) {}
+
     /// Tells every other rank, unless one of them has told this.
     fn give_up(&self, why: &Error);
 

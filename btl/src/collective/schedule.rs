@@ -45,6 +45,8 @@ pub(crate) struct Scheduler {
     shared: Option<Box<Shared>>,
     /// Whether ranks sleep while they wait, and so must be woken.
     has_sleepers: bool,
+    /// The most ranks among which a call may run at once.
+    most_at_once: usize,
     /// Why no more collectives can run.
     failure: Option<Box<Error>>,
 }
@@ -66,11 +68,16 @@ impl Scheduler {
         let (by_rank, by_site, shared, has_sleepers, failure) = Default::default();
         let plan =
             Plan { rank, size, by_rank, by_site, calls: 0, slots_due: CALLS_BEFORE_SLOTS, commons };
-        Self { plan, shared, has_sleepers, failure }
+        Self { plan, shared, has_sleepers, most_at_once: RADIX, failure }
     }
 
     pub(crate) fn ask_for_slots_at_once(&mut self) {
         self.plan.slots_due = 0;
+    }
+
+    /// Has every call [`run`](Self::run).
+    pub(crate) fn never_run_at_once(&mut self) {
+        self.most_at_once = 0;
     }
 
     pub(crate) fn wake_sleepers(&mut self) {
@@ -101,13 +108,14 @@ impl Scheduler {
             plan: Plan { rank, size, .. },
             shared: Some(shared),
             has_sleepers,
+            most_at_once,
             failure: None,
         } = self
         else {
             return None;
         };
         let (rank, size) = (*rank, *size);
-        let is_flat = shared.ranks.len() == size as usize && size as usize <= RADIX;
+        let is_flat = shared.ranks.len() == size as usize && size as usize <= *most_at_once;
         (is_flat && call.is_valid(rank, size)).then_some(())?;
         let signature = call.signature(fingerprint);
         let mut round =
@@ -130,7 +138,7 @@ impl Scheduler {
         call: &Collective<'_>,
         fingerprint: u32,
     ) -> Result<usize> {
-        let Self { plan, shared, has_sleepers, failure } = self;
+        let Self { plan, shared, has_sleepers, failure, .. } = self;
         failure.as_ref().map_or(Ok(()), |error| Err(error.clone()))?;
         let (ranks, signature) = ((plan.rank, plan.size), call.signature(fingerprint));
         let exchange = &mut Exchange::new(ranks, (shared, *has_sleepers), messages, signature);

@@ -32,6 +32,10 @@ impl Arrivals {
         self.items.len()
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter()
+    }
+
     pub(crate) fn push(&mut self, item: Item) {
         self.items.push_back(item);
     }

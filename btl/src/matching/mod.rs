@@ -186,6 +186,11 @@ impl<P> Matcher<P> {
         !self.posted.is_empty()
     }
 
+    /// Nothing if it has matched.
+    pub(crate) fn find_posted(&self, id: ReceiveId) -> Option<(Pattern, &Receive)> {
+        self.posted.entry(id).map(|(pattern, receive)| (pattern.into(), receive))
+    }
+
     /// The receives that have yet to match, oldest first.
     pub(crate) fn posted(&self) -> impl Iterator<Item = (Pattern, Recipient)> {
         self.posted.iter().map(|(pattern, receive)| (pattern.into(), receive.recipient))

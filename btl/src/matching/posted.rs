@@ -106,6 +106,10 @@ impl Posted {
         self.is_filed = !self.is_empty();
     }
 
+    pub(super) fn entry(&self, id: Id) -> Option<(Packed, &Receive)> {
+        self.entries.get(id).map(|entry| (entry.pattern, &entry.receive))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (Packed, &Receive)> {
         self.by_age.iter().map(|slot| (self.entries[slot].pattern, &self.entries[slot].receive))
     }

@@ -18,6 +18,8 @@ pub(crate) struct Entry {
     pub(crate) allowance: Allowance,
     pub(crate) grants: Grants,
     pub(crate) traffic: Traffic,
+    /// The bytes of those of its transfers that were gets.
+    pub(crate) fetched: u64,
     /// Why it has gone.
     error: Option<Error>,
 
@@ -85,7 +87,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn find(&self, name: DeviceName) -> Option<Peer> {
+    pub(crate) fn find(&self, name: DeviceName) -> Option<Peer> {
         self.by_name.get(&name).copied()
     }
 
@@ -119,6 +121,7 @@ impl Peers {
             allowance: Allowance::new(route),
             grants: Grants::default(),
             traffic: Traffic::default(),
+            fetched: 0,
             error: None,
             backlog: VecDeque::new(),
             uncredited: VecDeque::new(),

@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 
 use slotmap::{Key, KeyData, SlotMap};
 
-use crate::base::envelope::Status;
+use crate::base::envelope::{Envelope, Status};
 use crate::memory::Movable;
 use crate::transport::{Label, Operation, Outgoing, Remote};
 use crate::{Buffer, Peer, Result};
@@ -154,6 +154,8 @@ pub(crate) struct Request {
     pub(crate) buffer: Option<Buffer>,
     /// The range whose key the transport has shared with the peer.
     pub(super) shared: Option<(Remote, usize)>,
+    /// That of a send which waits for its receiver.
+    pub(crate) envelope: Option<Envelope>,
     pub(crate) is_matched: bool,
     /// It is a get whose target is likely to be polling for its end, and so can help with the copy.
     pub(super) is_awaited: bool,
@@ -176,6 +178,7 @@ impl Request {
             movable,
             buffer,
             shared,
+            envelope: None,
             is_matched: false,
             is_awaited: false,
             is_limited,
@@ -197,6 +200,11 @@ impl Request {
             (Some(peer), Work::Transfer(operation, stage)) => (peer, *operation, stage),
             _ => unreachable!("it is a transfer"),
         }
+    }
+
+    /// The length of a message that stays with its sender.
+    pub(crate) fn shared_len(&self) -> Option<usize> {
+        self.shared.map(|(_, len)| len)
     }
 
     pub(crate) fn involves_gpu(&self) -> bool {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::stalls::Awaited;
+use super::needs::Awaited;
 use super::state::State;
 use crate::base::address::PackedName;
 use crate::messaging::{Channel, Messenger, Work};

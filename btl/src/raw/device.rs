@@ -9,7 +9,7 @@ use std::{fmt, mem};
 use super::deadlock;
 use super::engine::Engine;
 use super::event::{Event, Glance, Message, Posted};
-use super::stalls::Awaited;
+use super::needs::Awaited;
 use super::state::State;
 use super::worker::Worker;
 use crate::memory::regions::Regions;
@@ -28,8 +28,8 @@ pub struct Device {
     worker: Arc<Worker>,
     pub(super) engine: Engine,
     index: u16,
-    /// Matched messages up to this length are eager, and never in pieces.
-    pub(super) longest_whole: usize,
+    /// Shorter matched messages are eager, and never in pieces. It is 0 if a profile must count them.
+    pub(super) whole_below: usize,
 }
 
 impl Device {
@@ -38,8 +38,11 @@ impl Device {
         if worker.owned.swap(true, Ordering::Acquire) {
             return Err(Error::device_in_use(index));
         }
-        let longest_whole = engine.settings().matched_eager_limit().min(PIECES_FROM - 1);
-        Ok(Self { worker, engine, index, longest_whole })
+        let whole_below = match engine.settings().profile() {
+            Some(_) => 0,
+            None => PIECES_FROM.min(engine.settings().matched_eager_limit() + 1),
+        };
+        Ok(Self { worker, engine, index, whole_below })
     }
 
     /// Leaves a burst open, so it is only for [`State::send_in_burst`] and [`State::receive_in_burst`].
@@ -325,16 +328,6 @@ impl Device {
 
     pub(crate) fn regions(&self) -> Arc<Regions> {
         self.engine.regions().clone()
-    }
-
-    /// How long a wait may stand still before [`report_stall`](Self::report_stall) is due.
-    pub(crate) fn stall_limit(&self) -> Option<Duration> {
-        self.engine.stalls().limit()
-    }
-
-    pub(crate) fn report_stall(&mut self, awaited: Awaited) {
-        let awaited = awaited.describe(&self.fast_path().messenger);
-        self.engine.stalls().report(self.index, &awaited);
     }
 
     /// Ringing it makes the file descriptor readable, until the next [`arm`](Self::arm).

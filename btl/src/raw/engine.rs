@@ -13,10 +13,9 @@ use bytelane_modex::{Cookie, ProcessName, Record, TransportAddress};
 use super::count::IdLayout;
 use super::device::Device;
 use super::process::Process;
-use super::report::{self, PeerReport};
+use super::report::PeerReport;
 use super::service;
 use crate::base::error::Doing;
-use crate::base::stalls::StallReporter;
 use crate::memory::arena::Arena;
 use crate::memory::regions::{Regions, Registration};
 use crate::messaging::Counters;
@@ -224,22 +223,12 @@ impl Engine {
 
     /// How each open device reaches each of its peers.
     pub fn report(&self) -> Vec<PeerReport> {
-        let process = &self.0.process;
-        let own = |index| DeviceName { process: process.record.name, index };
-        process
-            .workers()
-            .flat_map(|(index, worker)| report::of(own(index), &mut worker.visit()))
-            .collect()
+        self.0.process.report()
     }
 
     /// What each open device has done so far.
     pub fn counters(&self) -> Vec<Counters> {
-        let process = &self.0.process;
-        let own = |index| DeviceName { process: process.record.name, index };
-        process
-            .workers()
-            .map(|(index, worker)| Counters::of(own(index), &worker.visit().messenger))
-            .collect()
+        self.0.process.counters()
     }
 
     /// The weight of all the program's messages that the devices have posted to `peer`.
@@ -252,16 +241,12 @@ impl Engine {
         posted.sum()
     }
 
-    pub(super) fn process(&self) -> &Process {
+    pub(super) fn process(&self) -> &Arc<Process> {
         &self.0.process
     }
 
     pub(super) fn regions(&self) -> &Arc<Regions> {
         &self.0.process.regions
-    }
-
-    pub(super) fn stalls(&self) -> &StallReporter {
-        &self.0.process.stalls
     }
 
     /// False in a forked child, which may only drop it.
@@ -288,6 +273,7 @@ impl Drop for Running {
                 thread::sleep(Duration::from_micros(20));
             }
         }
+        self.process.monitoring.get().inspect(|monitoring| monitoring.stop());
         self.process.stopping.store(true, Ordering::Relaxed);
         self.process.doorbell.ring();
         if let Some(service) = self.service.take() {

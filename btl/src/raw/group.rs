@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::fmt;
 
+use bytelane_status::{Deed, Tally};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Device, Engine, MatchedSend};
@@ -33,6 +34,9 @@ pub trait Runtime {
     fn is_about_to_sleep(&self) -> bool {
         false
     }
+
+    /// The collective that is running has begun to wait for one of the group's ranks.
+    fn note_wait(&self, _collective: Deed, _rank: u32) {}
 }
 
 /// One rank's membership of a group that runs collectives, one after another.
@@ -42,6 +46,7 @@ pub struct Group {
     scheduler: Scheduler,
     own: Envelope,
     size: u32,
+    is_profiled: bool,
     /// What another rank has said of its failure. It says so once.
     told: OnceCell<Failure>,
 }
@@ -53,9 +58,11 @@ impl Group {
     /// If there is no such rank.
     pub fn new(engine: &Engine, context: u32, rank: u32, size: u32) -> Self {
         assert!(rank < size, "a group of {size} has no rank {rank}");
-        let scheduler = Scheduler::new(rank, size, engine.process().commons.clone());
+        let mut scheduler = Scheduler::new(rank, size, engine.process().commons.clone());
+        let is_profiled = engine.settings().profile().is_some();
+        is_profiled.then(|| scheduler.never_run_at_once());
         let own = Envelope { context, source: rank, tag: DATA };
-        Self { scheduler, own, size, told: OnceCell::new() }
+        Self { scheduler, own, size, is_profiled, told: OnceCell::new() }
     }
 
     /// Has it ask for shared slots at the first chance, and not once it has been used for a while. All
@@ -98,7 +105,10 @@ impl Group {
         call: &Collective<'_>,
         fingerprint: u32,
     ) -> Result<usize> {
-        let (scheduler, messages) = self.parts(runtime);
+        if self.is_profiled {
+            self.count(runtime, call);
+        }
+        let (scheduler, messages) = self.parts(runtime, Some((call, fingerprint)));
         // SAFETY: the caller's promise.
         unsafe { scheduler.run(&messages, call, fingerprint) }.await.map_err(|error| *error)
     }
@@ -116,16 +126,32 @@ impl Group {
         (call, fingerprint): (&Collective<'_>, u32),
         patience: u32,
     ) -> Option<usize> {
-        let (scheduler, messages) = self.parts(runtime);
+        let (scheduler, messages) = self.parts(runtime, None);
         // SAFETY: the caller's promise.
         unsafe { scheduler.try_run(&messages, (call, fingerprint), patience) }
     }
 
+    #[cold]
+    fn count(&self, runtime: &impl Runtime, call: &Collective<'_>) {
+        let tally = Tally { count: 1, bytes: call.own_len(self.size) as u64 };
+        runtime.with_device(|device| {
+            device
+                .fast_path()
+                .usage
+                .iter_mut()
+                .for_each(|usage| usage.add_collective(call.short_name(), tally));
+        });
+    }
+
     #[inline(always)]
-    fn parts<'a, R>(&'a mut self, runtime: &'a R) -> (&'a mut Scheduler, OnDevice<'a, R>) {
+    fn parts<'a, R>(
+        &'a mut self,
+        runtime: &'a R,
+        call: Option<(&'a Collective<'a>, u32)>,
+    ) -> (&'a mut Scheduler, OnDevice<'a, R>) {
         (
             &mut self.scheduler,
-            OnDevice { runtime, own: self.own, size: self.size, told: &self.told },
+            OnDevice { runtime, call, own: self.own, size: self.size, told: &self.told },
         )
     }
 }
@@ -167,6 +193,8 @@ impl Failure {
 
 struct OnDevice<'a, R> {
     runtime: &'a R,
+    /// With its fingerprint, if it may wait.
+    call: Option<(&'a Collective<'a>, u32)>,
     own: Envelope,
     size: u32,
     told: &'a OnceCell<Failure>,
@@ -221,6 +249,12 @@ impl<R: Runtime> Messages for OnDevice<'_, R> {
             self.told.get().map_or(Ok(()), |failure| Err(failure.to_error()))?;
             state.messenger.peers[peer?].check()
         })
+    }
+
+    fn note_wait(&self, awaited: u32) {
+        let Some((call, fingerprint)) = self.call else { return };
+        let (name, signature) = (call.short_name().into(), Some(call.digest(fingerprint)));
+        self.runtime.note_wait(Deed::Collective { name, signature }, awaited);
     }
 
     fn give_up(&self, why: &Error) {

@@ -50,9 +50,9 @@ pub enum Started {
 /// Stands for a pending send or receive, on the device that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request {
-    id: u64,
+    pub(super) id: u64,
     /// It is the matcher's id for a posted receive, and not one in the request table.
-    is_posted: bool,
+    pub(super) is_posted: bool,
 }
 
 impl Request {
@@ -96,7 +96,7 @@ impl Device {
     #[inline(always)]
     fn send_whole(&mut self, peer: Peer, (flags, head): (u16, &[u8]), bytes: &[u8]) -> bool {
         let message = Outgoing::new(Channel::Matched.label(flags), head, bytes);
-        if bytes.len() > self.longest_whole {
+        if bytes.len() >= self.whole_below {
             return false;
         }
         let mut state = self.fast_path();
@@ -172,6 +172,7 @@ impl Device {
         let in_pieces =
             self.engine.settings().values.eager_limit.unwrap_or(Protocol::LONGEST_IN_PIECES);
         let mut state = self.state();
+        state.usage.iter_mut().for_each(|usage| usage.add_message(len));
         let longest = Header::LONGEST + if len <= in_pieces { len } else { 0 };
         state.look_for_credit(peer, longest);
         let takes_pieces = len <= in_pieces && state.messenger.takes_pieces(peer, len);
@@ -354,7 +355,9 @@ impl State {
                 );
             }
             let message = (label, |send| numbered(send).encode(), body);
-            self.messenger.post_rendezvous(peer, message, shared, owner).map(Issued::Pending)
+            let id = self.messenger.post_rendezvous(peer, message, shared, owner)?;
+            self.messenger.requests[id].envelope = Some(header.envelope);
+            Ok(Issued::Pending(id))
         }
     }
 

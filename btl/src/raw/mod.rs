@@ -14,6 +14,7 @@
 
 mod burst;
 mod count;
+mod courier;
 mod deadlock;
 mod delivery;
 mod device;
@@ -22,6 +23,8 @@ mod engine;
 mod event;
 mod group;
 mod matched;
+mod monitoring;
+mod needs;
 mod payloads;
 mod pieces;
 mod process;
@@ -40,8 +43,10 @@ pub use engine::{Builder, Engine};
 pub use event::{Event, Glance, Message, Posted};
 pub use group::{Group, Runtime};
 pub use matched::{Claimed, MatchedSend, Request, Started};
+pub use monitoring::Program;
+pub(crate) use needs::Awaited;
+pub use needs::Pending;
 pub use report::PeerReport;
-pub(crate) use stalls::Awaited;
 pub(crate) use state::State;
 
 pub use crate::base::envelope::{Envelope, Status};

@@ -8,6 +8,8 @@ use bytelane_fabric::platform::Demands;
 use bytelane_modex::Record;
 
 use super::engine::Builder;
+use super::monitoring::Monitoring;
+use super::report::{self, PeerReport};
 use super::service;
 use super::state::State;
 use super::worker::Worker;
@@ -16,13 +18,13 @@ use crate::collective::{Commons, Site};
 use crate::memory::arena::Arena;
 use crate::memory::buffer::Pool;
 use crate::memory::regions::Regions;
-use crate::messaging::{Limits, Messenger, Rma, Watch};
+use crate::messaging::{Counters, Limits, Messenger, Rma, Watch};
 use crate::sys::{Doorbell, Poller};
 use crate::transport::fabric::Network;
 use crate::transport::loopback::Loopback;
 use crate::transport::shm::{Node, Shm};
 use crate::transport::{Driver, MIN_MESSAGE, Transports};
-use crate::{Address, Error, Result, Settings};
+use crate::{Address, DeviceName, Error, Result, Settings};
 
 /// What the engine's handles and its service thread share.
 pub(super) struct Process {
@@ -37,8 +39,7 @@ pub(super) struct Process {
     arena: Option<Arc<Arena>>,
     pub(super) node: Arc<Node>,
     pub(super) stalls: Arc<StallReporter>,
-    /// The devices' owners block in this library, and so can say what they wait for.
-    pub(super) owners_report_stalls: bool,
+    pub(super) monitoring: OnceLock<Monitoring>,
     pub(super) workers: Box<[OnceLock<Arc<Worker>>]>,
     opening: Mutex<()>,
     site: OnceLock<Site>,
@@ -61,7 +62,7 @@ impl Process {
         let waiter = format!("{} on {}", record.name, record.host);
         Ok(Self {
             stalls: Arc::new(StallReporter::new(waiter, settings.values.stall_notice, output)),
-            owners_report_stalls: arena.is_some(),
+            monitoring: OnceLock::new(),
             workers: (0..record.devices).map(|_| OnceLock::new()).collect(),
             record,
             settings,
@@ -89,6 +90,20 @@ impl Process {
     /// The devices that are open.
     pub(super) fn workers(&self) -> impl Iterator<Item = (u16, &Arc<Worker>)> {
         (0..).zip(&self.workers).filter_map(|(index, worker)| Some((index, worker.get()?)))
+    }
+
+    pub(super) fn report(&self) -> Vec<PeerReport> {
+        let own = |index| DeviceName { process: self.record.name, index };
+        self.workers()
+            .flat_map(|(index, worker)| report::of(own(index), &mut worker.visit()))
+            .collect()
+    }
+
+    pub(super) fn counters(&self) -> Vec<Counters> {
+        let own = |index| DeviceName { process: self.record.name, index };
+        self.workers()
+            .map(|(index, worker)| Counters::of(own(index), &worker.visit().messenger))
+            .collect()
     }
 
     #[inline]
@@ -181,12 +196,13 @@ impl Process {
         let descriptors = values.descriptors.unwrap_or(depth);
         let completions = values.completion_queue.unwrap_or(depth.max(descriptors));
         let watch = Arc::new(Watch::new(self.doorbell.clone()));
-        let state = State::new(
+        let mut state = State::new(
             Messenger::new(transports, Limits { descriptors, completions }, watch),
             Rma::new(regions, self.follows_default_stream),
             values.set_aside,
             self.arena.clone().map(Pool::new),
         );
+        state.usage = self.settings.profile().map(|_| Box::default());
         service::watch(&self.poller, name.index, &state)?;
         Ok((Worker::new(state, socket, wakers), segment))
     }

@@ -18,6 +18,7 @@ use crate::base::error::{Doing, abort_on_panic};
 use crate::messaging::Verdict;
 use crate::sys::handover;
 use crate::sys::{Poller, wait_readable};
+use crate::transport::fabric::SIDE_CHANNEL;
 use crate::transport::shm::{Calls, Listener, Mail, Monitor};
 
 const FASTEST_TICK: Duration = Duration::from_millis(1);
@@ -26,12 +27,16 @@ const SLOWEST_TICK: Duration = Duration::from_millis(16);
 /// A local peer can ask for the service thread, but a remote one must wait for up to two ticks.
 const SLOWEST_TICK_ON_NETWORK: Duration = Duration::from_millis(4);
 
+/// How long a caller of the status socket waits if it cannot be accepted.
+const BEFORE_RETRYING: Duration = Duration::from_millis(100);
+
 // A token in the poller is one of these kinds, shifted, plus a device's index.
 const DOORBELL: u64 = 0;
 const LISTENER: u64 = 1;
 const CALLS: u64 = 2;
 const MAILBOX: u64 = 3;
 const READINESS: u64 = 4;
+const STATUS: u64 = 5;
 
 fn token(kind: u64, device: u16) -> u64 {
     kind << 16 | u64::from(device)
@@ -53,6 +58,11 @@ pub(super) fn watch_signal(poller: &Poller, device: u16, fd: BorrowedFd<'_>) -> 
     Ok(())
 }
 
+pub(super) fn watch_status(poller: &Poller, listener: BorrowedFd<'_>) {
+    _ = poller.add(listener, token(STATUS, 0));
+    poller.report_once(listener, token(STATUS, 0));
+}
+
 pub(super) fn spawn(process: Arc<Process>) -> Result<JoinHandle<()>> {
     let listener = Listener::new(process.node.clone(), process.stalls.clone())?;
     let calls = Calls::new()?;
@@ -69,6 +79,8 @@ pub(super) fn spawn(process: Arc<Process>) -> Result<JoinHandle<()>> {
         tick: FASTEST_TICK,
         next_tick: None,
         next_heartbeat: None,
+        next_wait_look: None,
+        next_accept: None,
         last_stall_look: Instant::now(),
     };
     // Without this thread peers would hang, which is worse than a crash.
@@ -87,6 +99,9 @@ struct Service {
     tick: Duration,
     next_tick: Option<Instant>,
     next_heartbeat: Option<Instant>,
+    /// When the monitor next looks for waits that stand still, and when its socket is tried again.
+    next_wait_look: Option<Instant>,
+    next_accept: Option<Instant>,
     last_stall_look: Instant,
 }
 
@@ -95,7 +110,12 @@ impl Service {
         handover::register_for_fences();
         // Relaxed: the doorbell's system calls order this with `Engine`'s store.
         while !self.process.stopping.load(Ordering::Relaxed) {
-            let local = [self.calls.next_due(), self.monitor.next_look()];
+            let local = [
+                self.calls.next_due(),
+                self.monitor.next_look(),
+                self.next_wait_look,
+                self.next_accept,
+            ];
             let next =
                 [self.next_tick, self.next_heartbeat].into_iter().chain(local).flatten().min();
             let timeout = next.map(|at| at.saturating_duration_since(Instant::now()));
@@ -117,6 +137,7 @@ impl Service {
                 self.next_tick = None;
             }
             self.keep_heartbeat();
+            self.serve_monitor();
             self.schedule(helped);
         }
     }
@@ -127,16 +148,36 @@ impl Service {
         }
     }
 
-    fn look_for_stalls(&mut self) {
-        let reporter = &self.process.stalls;
-        let Some(limit) = reporter.limit().filter(|_| !self.process.owners_report_stalls) else {
+    fn serve_monitor(&mut self) {
+        let (Some(monitoring), now) = (self.process.monitoring.get(), Instant::now()) else {
             return;
         };
+        if self.next_wait_look.is_none_or(|at| at <= now) {
+            self.next_wait_look = monitoring.monitor.keep_time();
+        }
+        if self.next_accept.take_if(|at| *at <= now).is_some() {
+            match monitoring.accept_callers() {
+                true => monitoring
+                    .listener()
+                    .into_iter()
+                    .for_each(|it| watch_status(&self.process.poller, it)),
+                false => self.next_accept = Some(now + BEFORE_RETRYING),
+            }
+        }
+    }
+
+    /// Finds operations that stand still, even if no wait is seen.
+    fn look_for_stalls(&mut self) {
+        let reporter = &self.process.stalls;
+        let Some(limit) = reporter.limit() else { return };
         if self.last_stall_look.elapsed() >= limit / stalls::LOOKS {
             self.last_stall_look = Instant::now();
             for (device, worker) in self.process.workers().filter(|(_, it)| it.watch.is_on()) {
                 let stalled = stalls::look(&mut worker.visit());
-                stalled.iter().for_each(|awaited| reporter.report(device, awaited));
+                match self.process.monitoring.get() {
+                    Some(monitoring) if !stalled.is_empty() => monitoring.monitor.note_stall(),
+                    _ => stalled.iter().for_each(|awaited| reporter.report(device, awaited)),
+                }
             }
         }
     }
@@ -162,6 +203,10 @@ impl Service {
                 false
             }
             MAILBOX => self.read_mail(),
+            STATUS => {
+                self.next_accept = Some(Instant::now());
+                false
+            }
             READINESS => self.process.worker(device).is_ok_and(|worker| {
                 // A visit for each message would get in the way of an owner who is polling.
                 !worker.watch.is_on() && self.visit(device, worker, Task::Progress)
@@ -200,6 +245,14 @@ impl Service {
         let mut helped = false;
         for handshake in network.take_handshakes() {
             let device = handshake.device();
+            let courier = || self.process.monitoring.get()?.courier(&self.process);
+            if device == SIDE_CHANNEL {
+                match courier() {
+                    Some(courier) => courier.accept(handshake),
+                    None => network.reject(&handshake),
+                }
+                continue;
+            }
             match self.process.worker(device) {
                 Ok(worker) => helped |= self.visit(device, worker, Task::AcceptRemote(handshake)),
                 Err(error) => {

@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub(super) bursts: Bursts,
     /// When fetching ahead first stopped at a message in GPU memory, if it stands there.
     pub(super) passed_over: Option<Instant>,
+    /// Present if a profile is kept.
+    pub(super) usage: Option<Box<bytelane_status::Usage>>,
     /// The engine is ending, so nothing more is fetched.
     pub(super) is_closing: bool,
     /// Only the rings and the completion queue need polling. Whatever could change that clears this first.
@@ -70,6 +72,7 @@ impl State {
             detector,
             bursts,
             passed_over,
+            usage: None,
             is_closing,
             is_calm,
         }

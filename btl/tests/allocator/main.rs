@@ -42,9 +42,10 @@ fn fallbacks(device: &mut Device) -> u64 {
     device.counters().traffic.iter().map(|(_, traffic)| traffic.fallbacks).sum()
 }
 
+/// The counts in `status` lag by some dozens of pages, which may be large.
 fn shared_mib() -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+    let sums = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let line = sums.lines().find_map(|line| line.strip_prefix("Pss_Shmem:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
 }
 
@@ -84,7 +85,7 @@ fn freed_memory_goes_back_to_the_system() {
         let before = shared_mib();
         let untouched = black_box(vec![0u8; 1024 * MIB]);
         let blocks = black_box([1, 2, 100, 30, 30, 30, 30].map(|len| vec![1u8; len * MIB]));
-        assert!((222..230).contains(&(shared_mib() - before)));
+        assert!((222..230).contains(&(shared_mib() - before)), "{before}, then {}", shared_mib());
         drop((blocks, untouched));
         assert!(shared_mib() - before <= 64);
     });

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Result, ensure};
 use clap::CommandFactory;
 
-/// The options of Open MPI 4 and 5 that take a value, less their dashes, of which one or two serve.
-const ONE_VALUE: &str = "n np c N x H host hostfile machinefile default-hostfile add-host \
+/// `--profile`, and the options of Open MPI 4 and 5 that take a value. One dash or two serve.
+const ONE_VALUE: &str = "profile n np c N x H host hostfile machinefile default-hostfile add-host \
     add-hostfile am tune wd wdir path prefix timeout stdin xterm xml-file output output-filename \
     report-pid report-uri report-events launch-agent exec-agent preload-files hnp ompi-server \
     dvm-uri cf cartofile rf rankfile npernode npersocket ppr map-by rank-by bind-to cpu-list \

@@ -4,6 +4,7 @@ mod layout;
 mod line;
 mod linkage;
 mod parameters;
+mod profiled;
 mod variables;
 
 use std::env;
@@ -18,6 +19,7 @@ use clap::Parser;
 use self::layout::Layout;
 use self::line::Application;
 use self::parameters::Parameters;
+use self::profiled::Profiled;
 use crate::{exec, mpirun};
 
 /// With these, mpirun must see the program itself.
@@ -33,6 +35,9 @@ const NO_PLACEMENT: &str = "--no-placement";
                   bind the ranks or map them within a node, that stands."
 )]
 pub struct Options {
+    /// Write where the job's time and bytes went, as a page (.html) or as JSON (.json)
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
     /// Options, then the program and its arguments
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, hide = true)]
     line: Vec<OsString>,
@@ -45,6 +50,15 @@ pub fn run(options: &Options) -> Result<()> {
     // A full path stands for --prefix, which would change the ranks' PATH and LD_LIBRARY_PATH.
     let name = env::var_os("MPIRUN").filter(|name| !name.is_empty());
     command.arg0(name.as_deref().or(launcher.file_name()).unwrap_or_default());
+
+    let flags =
+        applications.iter_mut().flat_map(|it| it.for_mpirun.extract_if(.., |it| it.is("profile")));
+    let file = flags.last().map(|flag| flag.value().into()).or(options.profile.clone());
+    let profiled = file.as_deref().map(Profiled::new).transpose()?;
+    if let Some(profiled) = &profiled {
+        // SAFETY: this process has one thread.
+        unsafe { env::set_var("BYTELANE_PROFILE", profiled.folder()) };
+    }
 
     let parameters = Parameters::of_the_user(&applications);
     variables::check_and_pass_on(
@@ -68,7 +82,10 @@ pub fn run(options: &Options) -> Result<()> {
         }
         command.args(&application.command);
     }
-    Err(exec::replace_with(command))
+    match profiled {
+        Some(profiled) => profiled.run(command),
+        None => Err(exec::replace_with(command)),
+    }
 }
 
 /// What goes in front of each program, if anything can. It prepares `mpirun` to match.
@@ -114,7 +131,7 @@ fn exec_line(
     let this_program = env::current_exe().context("cannot find this program's own file")?;
     options.splice(..0, [this_program.into(), "exec".into()]);
     // A mistake should be told once, and not by every rank.
-    crate::Command::parse_from(options.iter().chain([&"PROGRAM".into()]));
+    crate::Command::try_parse_from(options.iter().chain([&"PROGRAM".into()]))?;
     Ok(options)
 }
 

@@ -210,7 +210,8 @@ fn the_routes_between_hosts_are_tried() {
         user.report(hosts.with_second_link().around(&user.shell(before, "--hosts 'hosta, hostb'")))
     };
     between("").has("route", "ok", &["hosta to hostb, hostb to hosta: ", "on eth1 + eth2"]);
-    let cut = "ip neighbour add 10.2.0.2 lladdr 02:00:00:00:00:01 dev eth2;";
+    let cut = "ip neighbour add 10.2.0.2 lladdr 02:00:00:00:00:01 dev eth2; \
+               on hostb ip neighbour add 10.2.0.1 lladdr 02:00:00:00:00:01 dev eth2;";
     between(cut).has("route", "warning", &["on eth1,", "after trying eth2"]);
     between(&format!("{cut} BYTELANE_INTERFACES=eth2")).has(
         "route",

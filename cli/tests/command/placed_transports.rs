@@ -1,6 +1,5 @@
 //! The transports follow placement: in the NICs that they open, and in where their rings lie.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use bytelane_tests::{Btl, Job, Launch, Launcher, Outcome, TwoHosts, c_program, skip};
@@ -20,7 +19,7 @@ done
 HWLOC_XMLFILE=$0 exec "$@"
 "#;
 
-/// For two ranks on each host, the links that each one's report names.
+/// For two ranks on each host, the links by which each reaches its like on the other host.
 fn links_used(
     nic: Device,
     program: &[&str],
@@ -33,10 +32,17 @@ fn links_used(
     Some([0, 1, 2, 3].map(|rank| links_of(rank, outcome.assert_success())))
 }
 
+/// Between ranks with different NICs, each link is near at one end, and none is better.
 fn links_of(rank: usize, outcome: &Outcome) -> String {
-    let routes = outcome.routes().into_iter().filter(|route| route.rank == rank);
-    let links = routes.filter_map(|route| route.details.split_once(" on ")?.1.split(',').next());
-    Vec::from_iter(BTreeSet::from_iter(links)).join(" and ")
+    let links = |rank, peer| {
+        let route = outcome.routes().into_iter().find(|it| (it.rank, it.peer) == (rank, peer))?;
+        route.details.split_once(" on ")?.1.split(',').next()
+    };
+    let own = links(rank, rank ^ 2).unwrap_or_default();
+    if let Some(mixed) = links(rank, rank ^ 3) {
+        assert_eq!(mixed, if Some(own) == links(rank ^ 1, rank ^ 3) { own } else { "eth1 + eth2" });
+    }
+    own.into()
 }
 
 #[track_caller]

@@ -16,6 +16,7 @@ mod lane;
 mod lock;
 mod log;
 mod modex;
+mod monitoring;
 mod name_service;
 mod object;
 mod parameters;

@@ -21,7 +21,8 @@ use crate::{log, pml};
 /// When a rank dies, the launcher gets this long to report it before the survivors speak too.
 pub(crate) const LAUNCHERS_HEAD_START: Duration = Duration::from_millis(500);
 
-/// Relaxed throughout: `MPI_Init` and `MPI_Finalize` are ordered with every other MPI call.
+/// Relaxed throughout: `MPI_Init` and `MPI_Finalize` are ordered with every other MPI call, and with
+/// the monitor's threads by its lock.
 static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 
 pub(crate) struct Runtime {
@@ -71,6 +72,8 @@ impl Runtime {
     /// # Safety
     /// Nothing may use the runtime afterwards.
     pub(crate) unsafe fn stop() {
+        // First, since its threads use the runtime.
+        runtime_if_started().and_then(|it| it.engine.monitor()).inspect(|monitor| monitor.close());
         let running = RUNTIME.swap(ptr::null_mut(), Ordering::Relaxed);
         if running.is_null() {
             return;

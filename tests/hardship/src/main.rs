@@ -8,6 +8,7 @@ mod payload;
 mod steady;
 mod stream;
 mod surroundings;
+mod waits;
 
 use std::env;
 
@@ -20,6 +21,7 @@ fn main() -> bytelane::Result<()> {
         ["passing_threads"] => passing_threads::run(),
         ["steady", seed, ref lens @ ..] => steady::run(number(seed), &numbers(lens)),
         ["stream", ref streams @ ..] => stream::run(streams),
+        ["waits", kind] => waits::run(kind),
         _ => panic!("no twin takes the arguments {words:?}"),
     }
 }

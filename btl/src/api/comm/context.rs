@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytelane_status::Deed;
+
 use super::progress::Progress;
 use super::turn::Queue;
 use crate::api::device::State;
@@ -43,6 +45,7 @@ impl Context {
     pub(super) fn new(progress: Rc<Progress>, id: u32, members: Members) -> Rc<Self> {
         let group = Group::new(&progress.device().roster.engine, id, members.rank, members.size());
         let group = if id == WORLD { group.long_lived() } else { group };
+        progress.needs.borrow_mut().add(id, &members.in_job);
         Rc::new(Self { progress, id, members, collectives: Queue::new(group.may_sleep()) })
     }
 
@@ -71,10 +74,16 @@ impl Runtime for Context {
     fn is_about_to_sleep(&self) -> bool {
         self.progress.is_about_to_sleep()
     }
+
+    fn note_wait(&self, collective: Deed, rank: u32) {
+        let awaited = (collective, self.members.in_job[rank as usize]);
+        self.progress.needs.borrow_mut().note_collective(self.id, Some(awaited));
+    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         self.progress.discard(|envelope| envelope.context == self.id);
+        self.progress.needs.borrow_mut().remove(self.id);
     }
 }

@@ -161,6 +161,11 @@ impl Inbox {
         key
     }
 
+    /// Those of the receives that have no message.
+    pub(super) fn filters(&self) -> impl Iterator<Item = Filter> {
+        self.unmatched.iter().map(|&key| self.receives[key].0.filter)
+    }
+
     /// Finds messages for the receives, and says whether any receive may have become ready.
     pub(super) fn advance(&mut self, engine: &mut State) -> bool {
         // The news of a peer's end waits among the plain messages.

@@ -277,13 +277,16 @@ impl Context {
             }
         }
         let (filter, progress) = (self.filter(wanted)?, &self.progress);
-        progress.wait(RECEIVE, || {
+        progress.needs.borrow_mut().probe = Some(filter);
+        let found = progress.wait(RECEIVE, || {
             let found = progress.advance_and(|inbox, engine| inbox.probe(filter, engine));
             found
                 .map(|it| it.map(|(_, status)| status))
                 .transpose()
                 .or_else(|| progress.check().err().map(Err))
-        })
+        });
+        progress.needs.borrow_mut().probe = None;
+        found
     }
 
     /// `element` must have the size of a `T`.

@@ -21,6 +21,7 @@ mod element;
 mod inbox;
 mod messages;
 mod moves;
+mod needs;
 mod op;
 mod parts;
 mod progress;

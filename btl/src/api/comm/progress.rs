@@ -8,6 +8,7 @@ use std::task::{self, Poll, Waker};
 use slab::Slab;
 
 use super::inbox::Inbox;
+use super::needs::Needs;
 use super::reactor::Reactor;
 use super::scope::Started;
 use crate::api::device::{POLLS_PER_LOOK, State, TYPE_NAMES, Wait};
@@ -35,6 +36,7 @@ pub(super) struct Progress {
     /// The first failure of a request that the program has dropped.
     unseen: RefCell<Option<Error>>,
     reactor: OnceCell<Reactor>,
+    pub(super) needs: RefCell<Needs>,
     /// Kept for its memory.
     pub(super) idle_scope: Cell<Started>,
     /// What frees each open window. Other ranks wait for that, even if the program has leaked it.
@@ -60,6 +62,7 @@ impl Progress {
             interruption,
             unseen,
             reactor,
+            needs: RefCell::default(),
             idle_scope: Cell::default(),
             windows: RefCell::default(),
         }
@@ -178,7 +181,10 @@ impl Progress {
 
     #[cold]
     fn pause<T>(&self, wait: &mut Wait, attempt: &mut impl FnMut() -> Option<T>) -> Option<T> {
-        let pause = wait.plan_pause(&mut self.device());
+        let describe = |state: &mut State, needs: &mut _| {
+            self.needs.borrow().list(&self.inbox(), &mut state.raw, needs)
+        };
+        let pause = wait.plan_pause(&mut self.device(), describe);
         match pause {
             Ok(pause) => {
                 let outcome = pause.is_armed().then(|| self.attempt_armed(attempt)).flatten();

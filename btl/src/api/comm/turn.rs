@@ -65,7 +65,9 @@ fn in_turn<T>(
         let take = || (queue.ended.get() == place).then(|| queue.group.take()).flatten();
         let group = poll_fn(|_| take().map_or(Poll::Pending, Poll::Ready)).await;
         let mut turn = Turn { context: &context, group };
+        context.progress.needs.borrow_mut().note_collective(context.id, None);
         let outcome = work(&mut turn).await;
+        context.progress.needs.borrow_mut().end_collective(context.id);
         queue.group.set(Some(turn.group));
         queue.ended.set(place + 1);
         outcome

@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bytelane_status::{Deed, Need, Peer, Terms};
+
 use super::foreign_progress::ForeignPolls;
 use super::sleep_backoff::SleepBackoff;
 use super::{State, leaving};
@@ -18,6 +20,9 @@ pub(crate) const POLLS_PER_LOOK: u32 = 128;
 /// A peer that has not answered by now may be waiting for this very core.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
 
+/// A wait that lasts this long is shown to the monitor.
+const LONG_WAIT: Duration = Duration::from_micros(50);
+
 /// What one of a device's waits leaves for the next.
 #[derive(Default)]
 pub(super) struct Waiter {
@@ -32,7 +37,7 @@ pub(crate) struct Wait {
     /// It fails if it provably cannot end. One that can time out, or be woken, always can end.
     may_deadlock: bool,
     may_fail: bool,
-    has_stalled: bool,
+    shown: Option<bytelane_status::Waiter>,
     /// Found out when it first matters.
     may_poll_foreign: Option<bool>,
     /// When the wait was first seen to be a long one, and when something last happened.
@@ -48,8 +53,7 @@ impl Wait {
             timeout,
             may_deadlock,
             may_fail: true,
-            // Threads that compute are no news.
-            has_stalled: matches!(awaited, Awaited::Threads),
+            shown: None,
             may_poll_foreign: None,
             times: None,
         }
@@ -107,21 +111,31 @@ impl Wait {
 
     #[cold]
     fn pause(&mut self, state: &mut State) -> Result<()> {
-        self.plan_pause(state).map(|pause| pause.take(state))
+        let awaited = self.awaited;
+        let describe = |state: &mut State, needs: &mut _| {
+            state.raw.describe(awaited, needs, |_, need| Some(need))
+        };
+        self.plan_pause(state, describe).map(|pause| pause.take(state))
     }
 
-    /// Follows so many polls in vain. It arms the device if it is time to sleep.
-    pub(crate) fn plan_pause(&mut self, state: &mut State) -> Result<Pause> {
+    /// Follows so many polls in vain. It arms the device if it is time to sleep. `describe` lists all
+    /// that could end the wait.
+    pub(crate) fn plan_pause(
+        &mut self,
+        state: &mut State,
+        describe: impl FnOnce(&mut State, &mut Vec<Need>),
+    ) -> Result<Pause> {
         let (now, is_active) = (Instant::now(), state.raw.fast_path().take_activity());
         let (start, last_active) = self.times.get_or_insert((now, now));
         if is_active {
             *last_active = now;
         }
-        let (waited, idle) = (now - *start, now - *last_active);
+        let (start, waited, idle) = (*start, now - *start, now - *last_active);
+        let is_overdue = idle >= state.roster.engine.settings().values.spin;
+        self.show(state, (start, now), is_overdue, describe);
         let expired = self.timeout.filter(|&timeout| waited >= timeout);
         let limits = [
             self.timeout.map(|timeout| timeout.saturating_sub(waited)),
-            self.report_stall(state, idle),
             self.check_that_it_can_end(state, now)?,
             state.waiter.foreign.poll(&state.roster, now, &mut self.may_poll_foreign),
             state.raw.fast_path().fetch_ahead_due(),
@@ -129,7 +143,7 @@ impl Wait {
         let is_for_message = matches!(self.awaited, Awaited::Message);
         let is_sleepy = expired.is_none()
             && !is_active
-            && idle >= state.roster.engine.settings().values.spin
+            && is_overdue
             && state.waiter.backoff.allow_one(now)
             && state.raw.arm_for(is_for_message);
         if is_for_message && state.waker.take() {
@@ -146,14 +160,36 @@ impl Wait {
         })
     }
 
-    /// Returns how long it is until that is due.
-    fn report_stall(&mut self, state: &mut State, idle: Duration) -> Option<Duration> {
-        let left = state.raw.stall_limit().filter(|_| !self.has_stalled)?.saturating_sub(idle);
-        if left.is_zero() {
-            self.has_stalled = true;
-            state.raw.report_stall(self.awaited);
+    /// Tells the monitor of a wait that is long, or `may_sleep`. One for threads is time spent computing.
+    fn show(
+        &mut self,
+        state: &mut State,
+        (start, now): (Instant, Instant),
+        may_sleep: bool,
+        describe: impl FnOnce(&mut State, &mut Vec<Need>),
+    ) {
+        let is_long = may_sleep || now - start >= LONG_WAIT;
+        let monitor = state.roster.engine.monitor().filter(|it| is_long || it.is_profiled());
+        let Some(monitor) = monitor.filter(|_| !matches!(self.awaited, Awaited::Threads)) else {
+            return;
+        };
+        let shown = self.shown.get_or_insert_with(|| {
+            let may_be_woken = matches!(self.awaited, Awaited::Message) && state.waker.is_shared();
+            let has_way_out = self.timeout.is_some() || may_be_woken;
+            monitor.begin_wait(
+                start,
+                Terms { device: state.raw.index(), needs_all: false, has_way_out },
+            )
+        });
+        if may_sleep || shown.is_due(now) {
+            let call = if let Awaited::Call(call) = self.awaited { call } else { "its operations" };
+            shown.look(now, |needs| {
+                describe(state, needs);
+                needs.extend(
+                    needs.is_empty().then(|| Need::new(Deed::Other(call.into()), Peer::Unknown)),
+                );
+            });
         }
-        Some(left)
     }
 
     /// Returns how soon to check again, if no event will say.

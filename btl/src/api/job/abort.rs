@@ -39,6 +39,7 @@ impl Roster {
         let (status, Self { size, .. }) = (status.max(1), self);
         let (rank, host) = (self.rank(), &self.engine.record().host);
         print_line(&format!("bytelane: rank {rank} of {size}, on {host}, ends the job: {message}"));
+        self.engine.is_in_this_process().then(bytelane_status::record_early_end);
         wait_until_errors_are_read();
         for _ in (0..TRIES_FOR_THE_LAUNCHER).filter(|_| self.engine.is_in_this_process()) {
             if let Some(mut launcher) = self.try_launcher() {

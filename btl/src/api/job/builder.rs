@@ -86,7 +86,7 @@ impl JobBuilder {
             launcher.publish(job.roster.engine.record())?;
             launcher.fence(limit)?;
         }
-        Ok(job)
+        Ok(job.joined())
     }
 
     /// As [`Job::join_mpi`].
@@ -96,6 +96,7 @@ impl JobBuilder {
         let limit =
             settings.as_ref().map_or(Settings::default(), Settings::clone).values.join_timeout;
         super::communicator::join(communicator, limit, |launcher| self.start(launcher, settings?))
+            .map(Job::joined)
     }
 
     /// As [`Job::in_process`].
@@ -112,7 +113,7 @@ impl JobBuilder {
         }
         let settings = self.resolve_settings()?;
         let ranks = InProcess::job(size).into_iter();
-        ranks.map(|rank| self.start(Box::new(rank), settings.clone())).collect()
+        ranks.map(|rank| self.start(Box::new(rank), settings.clone()).map(Job::joined)).collect()
     }
 
     fn resolve_settings(&self) -> Result<Settings> {

@@ -11,6 +11,7 @@ mod roster;
 mod running;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{fmt, mem};
 
 pub use self::builder::JobBuilder;
@@ -74,7 +75,15 @@ impl Job {
 
     fn new(roster: Roster) -> Self {
         let device_pool = DevicePool::new(roster.engine.record().devices);
-        Self { roster: Arc::new(roster), device_pool: Arc::new(device_pool) }
+        let roster = Arc::new(roster);
+        roster.engine.start_monitor(roster.size, Box::new(roster.clone()), true);
+        Self { roster, device_pool: Arc::new(device_pool) }
+    }
+
+    /// Follows the exchange of all ranks' records.
+    fn joined(self) -> Self {
+        self.roster.has_joined.store(true, Ordering::Relaxed);
+        self
     }
 
     /// This rank's number, from 0.
@@ -158,8 +167,10 @@ impl Drop for Job {
     fn drop(&mut self) {
         if !self.roster.engine.is_in_this_process() {
             // Dropping these would end the parent's connection to the launcher.
-            mem::forget((self.roster.clone(), self.device_pool.clone()));
-        } else if self.settings().report() {
+            return mem::forget((self.roster.clone(), self.device_pool.clone()));
+        }
+        self.roster.engine.monitor().inspect(|monitor| monitor.close());
+        if self.settings().report() {
             for report in self.report() {
                 let record = self.roster.record(report.peer.process.rank);
                 print_line(&report.line(record.as_ref().map_or("host unknown", |peer| &peer.host)));

@@ -1,7 +1,7 @@
 //! What a job's devices share: the engine, and the other ranks' records.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use antidote::{Mutex, MutexGuard};
@@ -10,7 +10,7 @@ use bytelane_modex::{Launcher, ProcessName, Record};
 use super::abort::Abort;
 use crate::api::device::ForeignProgress;
 use crate::memory::arena::Arena;
-use crate::raw::Engine;
+use crate::raw::{Engine, Program};
 use crate::transport::shm;
 use crate::{Error, Result};
 
@@ -25,6 +25,8 @@ pub(crate) struct Roster {
     pub(crate) abort: OnceLock<Arc<Abort>>,
     /// The highest that any of this rank's communicators has had.
     pub(crate) last_context: AtomicU32,
+    /// Before then, the launcher has no records to give. Relaxed: its lock orders the rest.
+    pub(super) has_joined: AtomicBool,
     /// By rank, how many devices it has, or 0 until that is known. Reading takes no lock.
     devices: Box<[AtomicU16]>,
     records: Mutex<HashMap<u32, Arc<Record>>>,
@@ -43,6 +45,7 @@ impl Roster {
             foreign_progress: OnceLock::new(),
             abort: OnceLock::new(),
             last_context: AtomicU32::new(0),
+            has_joined: AtomicBool::new(false),
             devices: (0..launcher.size()).map(|_| AtomicU16::new(0)).collect(),
             records: Mutex::new([(own.name.rank, Arc::new(own))].into()),
             launcher: Mutex::new(launcher),
@@ -105,5 +108,12 @@ impl Roster {
 
     pub(super) fn try_launcher(&self) -> Option<MutexGuard<'_, Box<dyn Launcher>>> {
         self.launcher.try_lock().ok()
+    }
+}
+
+impl Program for Arc<Roster> {
+    fn record(&self, rank: u32) -> Option<Record> {
+        self.has_joined.load(Ordering::Relaxed).then_some(())?;
+        Roster::record(self, rank).ok().map(Arc::unwrap_or_clone)
     }
 }

@@ -32,6 +32,21 @@ impl Form for Switch {
     }
 }
 
+/// Its value is whether there is one, since case matters in a path.
+pub(super) struct Folder;
+
+impl Form for Folder {
+    type Value = bool;
+
+    fn parse(&self, text: &str) -> Option<bool> {
+        Switch.parse(text).map_or(Some(true), |is_on| (!is_on).then_some(false))
+    }
+
+    fn accepted(&self) -> String {
+        "off, or a folder that every host can write to".into()
+    }
+}
+
 pub(super) struct Count(pub(super) RangeInclusive<usize>);
 
 impl Form for Count {

@@ -10,7 +10,7 @@ use std::{env, fmt};
 
 use bytelane_fabric::Filter;
 pub use forms::parse_size;
-use forms::{Auto, Count, Form, MICROSECONDS, Names, Nics, Ports, SECONDS, Size, Switch};
+use forms::{Auto, Count, Folder, Form, MICROSECONDS, Names, Nics, Ports, SECONDS, Size, Switch};
 
 use crate::{Error, Result};
 
@@ -51,6 +51,8 @@ macro_rules! table {
 table! {
     report: bool = "off", Switch,
         "At exit, print each peer's transport and the reason for any fallback.";
+    profile: bool = "off", Folder,
+        "Where each rank writes its part of a profile. `bytelane run --profile` sets it.";
     devices: Option<usize> = "auto", Auto(Count(1..=MAX_DEVICES as usize)),
         "Devices per rank. auto: 1 without threads, else the rank's share of the cores.";
     descriptors: Option<usize> = "auto", Auto(Count(1..=1 << 24)),
@@ -68,7 +70,7 @@ table! {
     spin: Duration = "100us", MICROSECONDS,
         "How long a blocked thread polls before it sleeps.";
     stall_notice: Duration = "60s", SECONDS,
-        "How long a wait may stand still before it says what it is waiting for. 0: never.";
+        "How long a wait may stand still before the job is checked for a hang. 0: never.";
     join_timeout: Duration = "5min", SECONDS,
         "How long to wait for the other ranks when joining a job.";
     shared_memory: bool = "on", Switch,
@@ -88,7 +90,7 @@ table! {
     gpu_direct: Option<bool> = "auto", Auto(Switch),
         "Let an RDMA NIC reach GPU memory. auto: if the program starts CUDA before it joins.";
     peer_timeout: Duration = "60s", SECONDS,
-        "How long another node may leave a transfer unacknowledged before its rank is lost. 0: for ever.";
+        "How long another node may leave a transfer unacknowledged, or mpirun take to end the job after a rank has exited. 0: for ever.";
     nccl_latency: Option<Duration> = "auto", Auto(MICROSECONDS),
         "The network's latency, as NCCL is told it. auto: by the EC2 instance type.";
     duplicate_connections: Option<usize> = "auto", Auto(Count(0..=16)),
@@ -235,6 +237,12 @@ impl Settings {
     /// The `report` setting.
     pub fn report(&self) -> bool {
         self.values.report
+    }
+
+    /// The `profile` setting, as it was typed.
+    pub fn profile(&self) -> Option<&str> {
+        let typed = || Some(self.iter().find(|row| row.0.name == "profile")?.1);
+        self.values.profile.then(typed).flatten()
     }
 
     /// The `peer_timeout` setting. Zero is for ever.

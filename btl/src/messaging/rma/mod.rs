@@ -114,6 +114,8 @@ impl Rma {
         let id = open(messenger, peer, operation, owner)?;
         messenger.requests[id].is_awaited = is_awaited;
         messenger.peers[peer].traffic.transfers.add(len);
+        messenger.peers[peer].fetched +=
+            if matches!(operation, Operation::Get { .. }) { len as u64 } else { 0 };
         if operation.involves_gpu() && self.gpu.follows_default_stream {
             self.gpu.start_in_order(messenger, id);
         } else {

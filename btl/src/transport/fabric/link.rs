@@ -152,6 +152,11 @@ impl Link {
         }
     }
 
+    /// Otherwise it is the side channel's, and must neither hold up nor harm the others.
+    pub(super) fn is_programs(&self) -> bool {
+        self.device != super::SIDE_CHANNEL
+    }
+
     pub(super) fn is_open(&self) -> bool {
         matches!(self.phase, Phase::Open)
     }
@@ -186,7 +191,7 @@ impl Link {
             self.flush = Flush::Awaited(frames);
             self.send_control(Control::Flush { frames });
         }
-        !self.is_open() || self.flush == Flush::Done
+        !self.is_open() || !self.is_programs() || self.flush == Flush::Done
     }
 
     /// None if there was no such flush.

@@ -272,7 +272,11 @@ impl<'a> Checker<'a> {
 
     fn expire(&self, link: &mut Link, rails: &Rails, index: usize, failure: Option<io::Error>) {
         let timeout = self.beat.timeout;
-        self.beat.reset_connections(link.paths.iter(), rails, timeout / 2);
+        self.beat.reset_connections(
+            link.paths.iter().filter(|_| link.is_programs()),
+            rails,
+            timeout / 2,
+        );
         let remedy = match failure.as_ref().and_then(|failure| failure.raw_os_error()) {
             Some(libc::EMFILE) => "this process has too many open files; raise `ulimit -n`",
             _ if index != link.main => "repair it, or leave it out of BYTELANE_INTERFACES",

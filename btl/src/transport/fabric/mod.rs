@@ -37,6 +37,7 @@ mod registration;
 mod remote_keys;
 mod reorder;
 mod sending;
+mod side_channel;
 mod slots;
 mod transfers;
 mod trial;
@@ -54,6 +55,7 @@ pub use self::affinity::pick_nics;
 pub(crate) use self::affinity::pick_nics_under;
 pub(crate) use self::network::Network;
 pub use self::network::{describe_network, usable_nics};
+pub(crate) use self::side_channel::{News, SIDE_CHANNEL, SideChannel};
 pub(crate) use self::wire::{Handshake, MAX_MESSAGE};
 
 use self::burst::Burst;
@@ -329,8 +331,8 @@ unsafe impl Transport for Fabric {
         if !link.failures.is_empty() {
             text += &format!(", after trying {}", link.failures);
         }
-        if port.queues.0.len() > 1 {
-            text += &format!(", endpoint shared by {} devices", port.queues.0.len());
+        if let devices @ 2.. = port.queues.0.range(..SIDE_CHANNEL).count() {
+            text += &format!(", endpoint shared by {devices} devices");
         }
         Some(text)
     }

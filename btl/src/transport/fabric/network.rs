@@ -17,7 +17,7 @@ use super::heartbeat::Heartbeat;
 use super::offers::Budget;
 use super::port::{Port, SharedPort};
 use super::wire::{Handshake, MAX_FRAME};
-use super::{Fabric, NAME, handshake};
+use super::{Fabric, NAME, SIDE_CHANNEL, SideChannel, handshake};
 use crate::base::stalls::StallReporter;
 use crate::memory::regions::{Exporter, Regions};
 use crate::settings::Values;
@@ -160,6 +160,11 @@ impl Network {
         Fabric::new(self.port(device)?.clone(), device)
     }
 
+    /// There must be only one.
+    pub(crate) fn open_side_channel(&self) -> Result<SideChannel> {
+        Fabric::new(self.port(0)?.clone(), SIDE_CHANNEL).map(SideChannel::new)
+    }
+
     /// The handshakes that have come since the last call, each with the right cookie.
     pub(crate) fn take_handshakes(&self) -> Vec<Handshake> {
         let handshakes = mem::take(&mut *self.process.handshakes.lock());
@@ -229,8 +234,9 @@ impl Network {
 
     fn report_stall(&self) {
         let mut ports = self.open_ports().filter_map(SharedPort::lock_briefly);
-        let awaited =
-            ports.find_map(|port| Some(port.links.iter().find(|it| it.awaits_peer())?.name));
+        let awaited = ports.find_map(|port| {
+            Some(port.links.iter().find(|it| it.is_programs() && it.awaits_peer())?.name)
+        });
         if let Some(peer) = awaited {
             self.stalls.report(0, &format!("{peer} to answer; check that it is running"));
         }

@@ -284,7 +284,10 @@ impl Port {
     pub(super) fn disconnect_all(&mut self) -> bool {
         (0..self.links.len()).for_each(|id| self.links.schedule(id).disconnect());
         self.poll_rails(true);
-        !self.links.iter().any(|link| matches!(link.phase, Phase::Open | Phase::Closing))
+        !self
+            .links
+            .iter()
+            .any(|link| link.is_programs() && matches!(link.phase, Phase::Open | Phase::Closing))
     }
 
     /// Closes the endpoints, after which the provider touches no memory.

@@ -272,7 +272,11 @@ impl Link {
         if beat.has_expired(silence) && self.is_refused() {
             self.on_refusal(rails);
         } else if beat.has_expired(silence) {
-            beat.reset_connections(self.paths.iter(), rails, beat.timeout / 2);
+            beat.reset_connections(
+                self.paths.iter().filter(|_| self.is_programs()),
+                rails,
+                beat.timeout / 2,
+            );
             self.fail(&format!(
                 "no route has worked for {:?} ({}); check that the hosts can reach each other, \
                  with `bytelane doctor --hosts`",

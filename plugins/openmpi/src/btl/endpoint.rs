@@ -72,6 +72,7 @@ pub(crate) unsafe extern "C" fn add_procs(
     // SAFETY: Open MPI passes one of our modules, and `count` valid processes.
     let (role, processes) = unsafe { (Role::of(module), slice::from_raw_parts(processes, count)) };
     runtime().directory.prepare_report();
+    crate::monitoring::start();
     for (index, &process) in processes.iter().enumerate() {
         // SAFETY: as above.
         let name = process_name(unsafe { (*process).proc_name });

@@ -1,6 +1,6 @@
 //! The module, and what it keeps for a communicator: its group in the engine, and the functions below.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
 use std::hint::black_box;
 use std::pin::pin;
@@ -11,8 +11,10 @@ use std::{ptr, thread};
 
 use bytelane::raw::{Collective, Device, Group, Runtime};
 use bytelane::{Error, Peer};
+use bytelane_status::{Deed, Need};
 
 use super::{moves, reductions};
+use crate::monitoring::Watch;
 use crate::opal::*;
 use crate::pml::Communicator;
 use crate::runtime::runtime;
@@ -185,8 +187,10 @@ impl<'a> Module<'a> {
 
     #[inline(never)]
     unsafe fn run_slowly(self, group: &mut Group, call: &Collective<'_>) -> Result<usize, c_int> {
+        let waiting = Waiting { communicator: self.communicator, awaited: Cell::new(None) };
         // SAFETY: as for `run`, and it is polled to its end.
-        wait(unsafe { group.run(self.communicator, call, 0) }).map_err(|error| refuse(call, &error))
+        wait(unsafe { group.run(&waiting, call, 0) }, &waiting)
+            .map_err(|error| refuse(call, &error))
     }
 }
 
@@ -202,9 +206,40 @@ impl Runtime for Communicator {
     }
 }
 
+/// A communicator, during a call that may have to wait.
+struct Waiting<'a> {
+    communicator: &'a Communicator,
+    awaited: Cell<Option<(Deed, u32)>>,
+}
+
+impl Runtime for Waiting<'_> {
+    #[inline]
+    fn with_device<T>(&self, work: impl FnOnce(&mut Device) -> T) -> T {
+        self.communicator.with_device(work)
+    }
+
+    #[inline]
+    fn peer(&self, rank: u32) -> bytelane::Result<Peer> {
+        Ok(self.communicator.peer(rank))
+    }
+
+    fn note_wait(&self, collective: Deed, rank: u32) {
+        self.awaited.set(Some((collective, rank)));
+    }
+}
+
+impl Waiting<'_> {
+    fn need(&self) -> Option<Need> {
+        let (collective, rank) = self.awaited.take()?;
+        self.note_wait(collective.clone(), rank);
+        let need = Need::new(collective, self.communicator.status_peer(rank));
+        Some(Need { communicator: Some(self.communicator.describe()), ..need })
+    }
+}
+
 #[inline(always)]
-fn wait<T>(collective: impl Future<Output = T>) -> T {
-    let (mut collective, mut polls) = (pin!(collective), 0u32);
+fn wait<T>(collective: impl Future<Output = T>, waiting: &Waiting<'_>) -> T {
+    let (mut collective, mut polls, mut watch) = (pin!(collective), 0u32, Watch::new(true));
     loop {
         if let Poll::Ready(result) =
             collective.as_mut().poll(&mut Context::from_waker(Waker::noop()))
@@ -212,6 +247,7 @@ fn wait<T>(collective: impl Future<Output = T>) -> T {
             return result;
         }
         polls = polls.wrapping_add(1);
+        watch.tick(|needs| needs.extend(waiting.need()));
         // SAFETY: the flag is a plain one, and no lane is locked between polls.
         unsafe {
             if opal_progress_yield_when_idle || polls.is_multiple_of(POLLS_PER_PROGRESS) {

@@ -1,12 +1,14 @@
 //! A communicator: its context, its lane, and the way to each of its ranks.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytelane::modex::ProcessName;
 use bytelane::raw::{Envelope, Pattern};
 use bytelane::{Peer, Result};
+use bytelane_status::{self as status, Ranks};
 
 use crate::coll::Collectives;
 use crate::lane::Lane;
@@ -29,6 +31,8 @@ pub(crate) struct Communicator {
     /// Its device opens at the first use.
     lane: OnceLock<&'static Lock<Lane>>,
     routes: Box<[OnceLock<Route>]>,
+    /// The remote group, unless it has processes of another job.
+    members: OnceLock<Option<Ranks>>,
     pub(crate) collectives: OnceLock<Box<Collectives>>,
 }
 
@@ -97,6 +101,35 @@ impl Communicator {
         unsafe { name_in((*self.comm).c_remote_group, rank) }
     }
 
+    fn rank_in_job(&self, rank: u32) -> Option<u32> {
+        let process = self.process(rank as c_int);
+        (process.job == runtime().engine.record().name.job).then_some(process.rank)
+    }
+
+    pub(crate) fn status_peer(&self, rank: u32) -> status::Peer {
+        self.rank_in_job(rank).map_or(status::Peer::Unknown, |rank| status::Peer::Rank(rank, 0))
+    }
+
+    pub(super) fn is_inter(&self) -> bool {
+        // SAFETY: the communicator is live.
+        unsafe { (*self.comm).c_flags & OMPI_COMM_INTER != 0 }
+    }
+
+    pub(crate) fn describe(&self) -> status::Communicator {
+        let members = self
+            .members
+            .get_or_init(|| (0..self.size() as u32).map(|rank| self.rank_in_job(rank)).collect());
+        // SAFETY: the communicator is live, and its name is a C string once that has been set.
+        let name = unsafe {
+            let is_named = (*self.comm).c_flags & OMPI_COMM_NAMEISSET != 0;
+            is_named.then(|| CStr::from_ptr(version::name_of(self.comm)))
+        };
+        let name = name
+            .filter(|&name| name != c"MPI_COMM_WORLD")
+            .map(|name| name.to_string_lossy().into());
+        status::Communicator { context: self.context, name, members: members.clone() }
+    }
+
     fn connect(&self, rank: c_int) -> Result<Route> {
         let name = self.process(rank);
         let (peer, _) = runtime().connect(self.lane_index(), name, self.context)?;
@@ -130,6 +163,13 @@ unsafe fn name_in(mut group: *mut ompi_group_t, mut rank: c_int) -> ProcessName 
 /// for the context's last owner.
 const REUSED_CONTEXTS: Range<u32> = 3..1 << 31;
 
+/// How many have later contexts, as those do that are made from a session's groups. Relaxed: it only counts.
+static FROM_SESSIONS: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn has_session_communicators() -> bool {
+    FROM_SESSIONS.load(Ordering::Relaxed) > 0
+}
+
 /// Messages for the world may come sooner. They wait in the engine, which needs no context set up.
 pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
     // SAFETY: Open MPI passes a communicator with its groups and id, which nothing else uses yet.
@@ -139,6 +179,7 @@ pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
             context: version::context_of(comm),
             rank: (*comm).c_my_rank as u32,
             lane: OnceLock::new(),
+            members: OnceLock::new(),
             collectives: OnceLock::new(),
             routes: (0..(*(*comm).c_remote_group).grp_proc_count)
                 .map(|_| OnceLock::new())
@@ -147,6 +188,8 @@ pub(super) unsafe extern "C" fn add(comm: *mut ompi_communicator_t) -> c_int {
         if REUSED_CONTEXTS.contains(&communicator.context) {
             communicator.discard_unexpected();
         }
+        FROM_SESSIONS
+            .fetch_add((communicator.context >= REUSED_CONTEXTS.end).into(), Ordering::Relaxed);
         (*comm).c_pml_comm = Box::into_raw(Box::new(communicator)).cast();
     }
     OPAL_SUCCESS
@@ -157,6 +200,8 @@ pub(super) unsafe extern "C" fn delete(comm: *mut ompi_communicator_t) -> c_int 
     // SAFETY: Open MPI passes a communicator that was added, once nothing refers to it.
     let communicator: Box<Communicator> =
         unsafe { Box::from_raw(std::mem::take(&mut (*comm).c_pml_comm).cast()) };
+    FROM_SESSIONS
+        .fetch_sub((communicator.context >= REUSED_CONTEXTS.end).into(), Ordering::Relaxed);
     communicator.discard_unexpected();
     OPAL_SUCCESS
 }

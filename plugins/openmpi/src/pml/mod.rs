@@ -5,9 +5,11 @@
 
 mod communicator;
 mod completion;
+mod needs;
 mod probe;
 mod receive;
 mod request;
+mod request_waits;
 mod selection;
 mod send;
 mod wait;
@@ -15,7 +17,7 @@ mod wait;
 use std::ffi::c_int;
 use std::{mem, ptr, slice};
 
-pub(crate) use self::communicator::Communicator;
+pub(crate) use self::communicator::{Communicator, has_session_communicators};
 pub(crate) use self::request::{FreeRequests, awaited_senders, finish, owns};
 pub(crate) use self::selection::{is_serving, report};
 use crate::modex::process_name;
@@ -92,6 +94,7 @@ extern "C" fn finalize() -> c_int {
 
 extern "C" fn enable(_: bool) -> c_int {
     selection::begin_serving();
+    request_waits::intercept();
     OPAL_SUCCESS
 }
 
@@ -111,6 +114,7 @@ unsafe extern "C" fn add_procs(processes: *mut *mut ompi_proc_t, count: usize) -
         return status;
     }
     runtime().directory.prepare_report();
+    crate::monitoring::start();
     for &process in processes {
         // SAFETY: as above.
         let name = process_name(unsafe { (*process).super_.proc_name });

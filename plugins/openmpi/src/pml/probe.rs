@@ -6,6 +6,8 @@ use std::ptr;
 use bytelane::raw::{Claimed, Status};
 
 use super::communicator::Communicator;
+use super::needs;
+use crate::monitoring::Watch;
 use crate::opal::*;
 use crate::runtime::runtime;
 use crate::{exits, object};
@@ -59,7 +61,9 @@ pub(super) unsafe extern "C" fn probe(
     status: *mut ompi_status_public_t,
 ) -> c_int {
     // SAFETY: this is Open MPI's call.
-    unsafe { until_found((comm, source), |has_come| iprobe(source, tag, comm, has_come, status)) }
+    unsafe {
+        until_found((comm, source, tag), |has_come| iprobe(source, tag, comm, has_come, status))
+    }
 }
 
 pub(super) unsafe extern "C" fn mprobe(
@@ -71,7 +75,7 @@ pub(super) unsafe extern "C" fn mprobe(
 ) -> c_int {
     // SAFETY: this is Open MPI's call.
     unsafe {
-        until_found((comm, source), |has_come| {
+        until_found((comm, source, tag), |has_come| {
             improbe(source, tag, comm, has_come, message, status)
         })
     }
@@ -79,20 +83,22 @@ pub(super) unsafe extern "C" fn mprobe(
 
 /// Another thread may free the communicator meanwhile, and may need the core.
 unsafe fn until_found(
-    (comm, source): (*mut ompi_communicator_t, c_int),
+    (comm, source, tag): (*mut ompi_communicator_t, c_int, c_int),
     look: impl Fn(&mut c_int) -> c_int,
 ) -> c_int {
     // SAFETY: it is live when the call begins.
     unsafe { object::retain(comm.cast()) };
     let (mut has_come, mut looks) = (0, 0u32);
     // SAFETY: it is retained.
-    let sender = || unsafe { Communicator::of(comm) }.process(source);
+    let (communicator, mut watch) = (unsafe { Communicator::of(comm) }, Watch::new(true));
+    let (pattern, sender) = (communicator.pattern(source, tag), || communicator.process(source));
     // A look that follows the news of an exit sees all that the rank had sent.
     let mut exit = None;
     while look(&mut has_come) == OPAL_SUCCESS && has_come == 0 {
         exit.inspect(|error| runtime().fail(error));
         exit =
             (exits::any() && source != MPI_ANY_SOURCE).then(|| exits::error_of(sender())).flatten();
+        watch.tick(|list| list.push(needs::of_receive(communicator, pattern.source, pattern.tag)));
         looks = looks.wrapping_add(1);
         if looks.is_multiple_of(LOOKS_PER_YIELD) && object::uses_threads() {
             std::thread::yield_now();

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use bytelane::Error;
 use bytelane::modex::ProcessName;
-use bytelane::raw::{self, Completion, Memory, Started, Status};
+use bytelane::raw::{self, Completion, Memory, Pending, Started, Status};
 
 use super::communicator::Communicator;
 use super::completion::{self, COMPLETED, PENDING};
@@ -113,7 +113,7 @@ impl Request {
     /// # Safety
     /// It must be one of ours.
     #[inline(always)]
-    unsafe fn from_ompi(request: *mut ompi_request_t) -> Self {
+    pub(super) unsafe fn from_ompi(request: *mut ompi_request_t) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { NonNull::new_unchecked(request.cast()) })
     }
@@ -132,6 +132,15 @@ impl Request {
     pub(super) unsafe fn lane(self) -> &'static Lock<Lane> {
         // SAFETY: it is held, and this never changes.
         unsafe { (*self.0.as_ptr()).lane }
+    }
+
+    /// What its last start still needs. No lane may be locked.
+    pub(super) unsafe fn pending(self) -> Option<Pending> {
+        // SAFETY: it is held, and the lane's lock guards the name.
+        unsafe {
+            let mut lane = self.lane().lock();
+            (*self.0.as_ptr()).started.map(|name| lane.device.pending(name))
+        }
     }
 
     pub(super) unsafe fn is_persistent(self) -> bool {

@@ -1,10 +1,11 @@
 //! How a blocking send or receive waits.
 
 use std::ffi::c_int;
-use std::ptr;
 
 use super::completion::is_complete;
 use super::request::Request;
+use super::{needs, request_waits};
+use crate::monitoring::Watch;
 use crate::object::uses_threads;
 use crate::opal::*;
 use crate::progress;
@@ -13,7 +14,7 @@ use crate::progress;
 const POLLS_PER_PROGRESS: u32 = 32;
 
 /// After so many, a thread waits in Open MPI, where one polls and the others sleep.
-const POLLS_BEFORE_SLEEP: u32 = 512;
+pub(super) const POLLS_BEFORE_SLEEP: u32 = 512;
 
 /// Frees the request, and returns its error code. `status` may be null.
 ///
@@ -24,9 +25,13 @@ pub(super) unsafe fn until_complete(request: Request, status: *mut ompi_status_p
     // SAFETY: the caller's promise.
     unsafe {
         let (lock, mut polls) = (request.lane(), 0u32);
+        let (mut watch, describe) =
+            (Watch::new(true), |list: &mut Vec<_>| list.push(needs::of_request(request.ompi())));
         while !is_complete(request.ompi()) {
             polls = polls.wrapping_add(1);
+            watch.tick(describe);
             if polls == POLLS_BEFORE_SLEEP && uses_threads() {
+                watch.show(true, describe);
                 sleep(request.ompi());
             } else if let Some(mut lane) = lock.try_lock() {
                 lane.own_polls = lane.own_polls.wrapping_add(1);
@@ -54,6 +59,6 @@ unsafe fn sleep(mut request: *mut ompi_request_t) {
     // SAFETY: the request is active, and Open MPI does not free a persistent one.
     unsafe {
         (*request).req_persistent = true;
-        ompi_request_functions.req_wait.expect("Open MPI can wait")(&mut request, ptr::null_mut());
+        request_waits::sleep(&mut request);
     }
 }

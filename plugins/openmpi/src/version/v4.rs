@@ -175,6 +175,36 @@ pub(crate) fn start_cuda() -> bytelane::Result<()> {
     Ok(())
 }
 
+/// # Safety
+/// `comm` must be live.
+pub(crate) unsafe fn name_of(comm: *mut ompi_communicator_t) -> *const std::ffi::c_char {
+    // SAFETY: the caller's promise.
+    unsafe { (&raw const (*comm).c_name).cast() }
+}
+
+/// A rank that aborts exits as soon as it has told the launcher.
+pub(crate) fn record_before_abort() {
+    static ABORT: OnceLock<opal_pmix_base_module_abort_fn_t> = OnceLock::new();
+    unsafe extern "C" fn abort(
+        status: c_int,
+        text: *const std::ffi::c_char,
+        processes: *mut opal_list_t,
+    ) -> c_int {
+        bytelane_status::record_early_end();
+        // SAFETY: these are the arguments of Open MPI's call.
+        ABORT
+            .get()
+            .copied()
+            .flatten()
+            .map_or(OPAL_ERR_NOT_SUPPORTED, |abort| unsafe { abort(status, text, processes) })
+    }
+    // SAFETY: no other thread uses the table during `MPI_Init`.
+    unsafe {
+        ABORT.get_or_init(|| opal_pmix.abort);
+        opal_pmix.abort = Some(abort);
+    }
+}
+
 /// Follows the runtime's stop.
 pub(crate) fn stop() {
     // SAFETY: the function has this type, and undoes `start_cuda`.

@@ -80,6 +80,16 @@ fn sender(message: &Message, lane: &Lock<Lane>) -> *mut mca_btl_base_endpoint_t 
 static SENDERS: LazyLock<Mutex<HashMap<ProcessName, Box<Endpoint>>>> =
     LazyLock::new(Mutex::default);
 
+/// # Safety
+/// `comm` must be live.
+pub(crate) unsafe fn name_of(comm: *mut ompi_communicator_t) -> *const std::ffi::c_char {
+    // SAFETY: the caller's promise.
+    unsafe { (*comm).c_name }
+}
+
+/// `MPI_Abort` calls PMIx directly here, and passes through no table.
+pub(crate) fn record_before_abort() {}
+
 /// Follows the runtime's stop.
 pub(crate) fn stop() {
     SENDERS.lock().clear();

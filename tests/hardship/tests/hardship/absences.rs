@@ -1,9 +1,9 @@
-//! A rank that makes no call for a long time is waited for, and its waiters say so once.
+//! A rank that makes no call for a long time is waited for. If it is stopped, the job says so once.
 
 use std::thread;
 use std::time::Duration;
 
-use bytelane_tests::{Btl, Job, TwoHosts};
+use bytelane_tests::{Job, TwoHosts};
 use rustix::process::Signal;
 
 use crate::face::{Face, Path, notices};
@@ -16,10 +16,14 @@ on_both_faces!(
 );
 
 const ABSENCE: Duration = Duration::from_secs(5);
-const MAKE_ROOM: &str = "to make room by receiving";
 
 /// Rank 1 floods rank 0 through shared memory, and ranks 2 and 3 through the fabric.
-fn assert_is_waited_for(face: Face, peer_timeout: &str, deed: &str, absence: impl FnOnce(&Stage)) {
+fn assert_is_waited_for(
+    face: Face,
+    peer_timeout: &str,
+    told: &[&str],
+    absence: impl FnOnce(&Stage),
+) {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     let stage = Stage::new();
     let job = stage.job(face, "flood").args(["absent", "4000", "1000"]).across(hosts).ranks(4);
@@ -32,16 +36,13 @@ fn assert_is_waited_for(face: Face, peer_timeout: &str, deed: &str, absence: imp
         absence(&stage);
         stage.raise_flag("return");
     });
-    let mut stalls = notices(outcome.assert_spanned_hosts(4));
-    stalls.retain(|line| {
-        let awaited = line.split_once("waited 1.5s for ").map_or("", |(_, awaited)| awaited);
-        awaited.starts_with("rank 0") && awaited.contains(" on hosta") && awaited.contains(deed)
-    });
-    assert_eq!(stalls.len(), 3, "{outcome}");
+    let notices = notices(outcome.assert_spanned_hosts(4));
+    assert_eq!(notices.len(), told.len(), "{outcome}");
+    assert!(notices.iter().zip(told).all(|(line, text)| line.contains(text)), "{outcome}");
 }
 
 fn a_peer_is_stopped_for_five_seconds(face: Face) {
-    assert_is_waited_for(face, "60s", MAKE_ROOM, |stage| {
+    assert_is_waited_for(face, "60s", &["unresponsive: rank 0 (hosta) is stopped"], |stage| {
         let rank = stage.rank(0).unwrap();
         rank.signal(Signal::STOP);
         thread::sleep(ABSENCE);
@@ -50,10 +51,7 @@ fn a_peer_is_stopped_for_five_seconds(face: Face) {
 }
 
 fn a_peer_computes_for_longer_than_the_deadline(face: Face) {
-    // Its service thread takes the envelopes of matched messages, so their sends wait for receives.
-    let is_matched = face == Face::OpenMpi && Btl::Bytelane.pml() == "bytelane";
-    let deed = if is_matched { "to receive a message" } else { MAKE_ROOM };
-    assert_is_waited_for(face, "3s", deed, |_| thread::sleep(ABSENCE));
+    assert_is_waited_for(face, "3s", &[], |_| thread::sleep(ABSENCE));
 }
 
 /// As much as the path takes from a sender whose receiver makes no call.

@@ -54,6 +54,11 @@ impl Stage {
         wait_until(name, || self.path(name).exists());
     }
 
+    /// For a job of `waits`.
+    pub fn await_waiters(&self, ranks: usize) {
+        (0..ranks).for_each(|rank| self.await_flag(&format!("waiting-{rank}")));
+    }
+
     fn name(&self) -> &str {
         self.0.path().to_str().unwrap()
     }
@@ -138,7 +143,7 @@ impl Process {
             let (name, inode) = line.rsplit(' ').next().zip(line.rsplit(' ').nth(1))?;
             let is_own = files.iter().any(|(_, target)| *target == format!("socket:[{inode}]"));
             name.strip_prefix('@')
-                .filter(|name| is_own && name.starts_with("bytelane-"))
+                .filter(|name| is_own && name.starts_with("bytelane-") && !name.contains("status"))
                 .map(Into::into)
         })
     }
