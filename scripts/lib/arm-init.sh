@@ -12,6 +12,7 @@ mount -t sysfs sysfs /sys
 for folder in /tmp /run /dev/shm; do mount --mkdir -t tmpfs tmpfs $folder; done
 mount --mkdir -t devpts devpts /dev/pts
 for tag in ROOT ARM; do mount --mkdir -t 9p -o trans=virtio,msize=512000,cache=loose,ro $tag "${!tag}"; done
+mount -t tmpfs tmpfs "$ARM/aarch64-unknown-linux-gnu/tmp"
 ln -s /proc/self/fd /dev/fd
 hostname guest
 ip link set lo up

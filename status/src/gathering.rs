@@ -29,13 +29,14 @@ impl Monitor {
         let first = self.gather(everyone, &Ranks::default(), start + limit / 2);
         let suspects = Graph::new(&first).stuck_ranks(Standard::Suspicion);
         let mut status = Status::of(first.clone(), None);
-        while suspects.count() > 0
+        let again = || self.gather(suspects.iter().collect(), &suspects, start + limit);
+        let second = again();
+        while !second.is_empty()
             && !status.is_settled
             && start.elapsed() + 3 * BETWEEN_SNAPSHOTS < limit
         {
             thread::sleep(BETWEEN_SNAPSHOTS);
-            let second = self.gather(suspects.iter().collect(), &suspects, start + limit);
-            status = Status::of(first.clone(), Some(&second));
+            status = Status::of(first.clone(), Some([&second, &again()]));
         }
         for Snapshot { identity, .. } in
             status.ranks.iter_mut().filter(|it| !it.has_answered()).take(DELEGATES)

@@ -120,7 +120,10 @@ extern "C" fn handle<const LEVEL: usize>(
     let Some(replaced) = REPLACED[LEVEL].get() else { return };
     // SAFETY: it is this thread's own.
     let errno = unsafe { *libc::__errno_location() };
-    let is_deferred = RECORDING.load(Ordering::SeqCst) == process::id()
+    // Otherwise a handler of the program's has called this one, with a signal that is not new.
+    let is_installed = level_of(&swap_action(None)) == Some(LEVEL);
+    let is_deferred = is_installed
+        && RECORDING.load(Ordering::SeqCst) == process::id()
         && match advance(IDLE, ASKED) {
             Ok(_) => {
                 interrupt_wait();
@@ -130,8 +133,6 @@ extern "C" fn handle<const LEVEL: usize>(
             // It merges with the one that is being held back.
             Err(phase) => phase != RECORDED,
         };
-    // Otherwise the program's handler has called this one, where it would have found the default.
-    let is_installed = level_of(&swap_action(None)) == Some(LEVEL);
     let is_default = replaced.sa_sigaction == SIG_DFL;
     if !is_deferred && is_installed && (is_default || replaced.sa_flags & libc::SA_RESETHAND != 0) {
         swap_action(Some(&sigaction { sa_sigaction: SIG_DFL, ..*replaced }));

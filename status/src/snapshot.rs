@@ -73,10 +73,10 @@ pub struct Wait {
 pub struct Queues {
     /// The oldest few kinds of messages that no receive has matched.
     pub unmatched: Vec<Unmatched>,
-    /// How many messages it has ever sent and received.
+    /// It grows with each message and each grant of credit that is sent or received.
     pub steps: u64,
-    /// How many it has sent to the ranks that were asked about, less those received from them.
-    pub balance: i64,
+    /// The messages, and the credit, sent to the ranks that were asked about, less that received from them.
+    pub balances: [i64; 2],
     /// Bytes are being copied, or a result is waiting for its thread.
     pub is_busy: bool,
     /// A send waits for room in its transport.

@@ -46,10 +46,11 @@ fn job(words: &str) -> Vec<Snapshot> {
 /// `change` is what happens between the two snapshots, besides polling.
 fn judge(first: Vec<Snapshot>, change: impl FnOnce(&mut [Snapshot])) -> Verdict {
     let mut second = first.clone();
-    second.iter_mut().flat_map(|it| &mut it.waits).for_each(|wait| wait.looks += 1);
+    second.iter_mut().flat_map(|it| &mut it.waits).for_each(|wait| wait.looks += 2);
     change(&mut second);
     second.retain(|it| it.state == State::Waiting);
-    Status::of(first, Some(&second)).verdict
+    let earlier = Vec::from_iter(second.iter().map(|it| first[it.identity.rank as usize].clone()));
+    Status::of(first, Some([&earlier, &second])).verdict
 }
 
 #[test]
@@ -107,8 +108,9 @@ fn a_verdict_is_a_sentence() {
 
 #[test]
 fn a_cycle_is_no_deadlock_while_anything_could_still_break_it() {
-    let changes: [fn(&mut [Snapshot]); 7] = [
-        |ranks| ranks[1].queues.balance = 1,
+    let changes: [fn(&mut [Snapshot]); 8] = [
+        |ranks| ranks[1].queues.balances[0] = 1,
+        |ranks| ranks[1].queues.balances[1] = 1,
         |ranks| ranks[1].queues.steps += 1,
         |ranks| ranks[1].queues.is_busy = true,
         |ranks| ranks[1].queues.has_backlog = true,

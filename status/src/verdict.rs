@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{Graph, Node, Standard};
 use crate::words::{self, form};
-use crate::{Deed, Need, Peer, Ranks, Snapshot, State};
+use crate::{Deed, Need, Peer, Ranks, Snapshot, State, Wait};
 
 /// Shorter waits are the ordinary course of a job.
 const LONG_WAIT: f64 = 0.5;
@@ -53,8 +53,8 @@ pub struct Status {
 }
 
 impl Status {
-    /// `later` has the next snapshots of the ranks that seemed stuck, with their balances among them.
-    pub(crate) fn of(ranks: Vec<Snapshot>, later: Option<&[Snapshot]>) -> Self {
+    /// `later` has two further rounds of snapshots of the ranks that seemed stuck, with their balances among them.
+    pub(crate) fn of(ranks: Vec<Snapshot>, later: Option<[&[Snapshot]; 2]>) -> Self {
         let judge = Judge { graph: Graph::new(&ranks), ranks: &ranks };
         let standstill = later.map(|later| judge.standstill(later));
         let is_settled = standstill.as_ref().is_none_or(|it| !it.awaits_looks) && later.is_some();
@@ -107,39 +107,39 @@ struct Judge<'a> {
     ranks: &'a [Snapshot],
 }
 
-/// What two snapshots of the suspects show.
+/// What the later snapshots of the suspects show.
 struct Standstill {
-    /// Those that were in the same wait both times, had polled in between, and had done nothing.
+    /// Those that were in the same wait throughout, had polled in vain, and had done nothing.
     still: BTreeSet<Node>,
     /// Some were the same, but had not had a turn to poll.
     awaits_looks: bool,
-    /// No message among them was on its way.
+    /// No message or credit among them was on its way.
     is_drained: bool,
 }
 
 impl Judge<'_> {
-    fn standstill(&self, later: &[Snapshot]) -> Standstill {
+    /// Only a poll that began after every rank's first snapshot has seen all that those ranks did.
+    /// So looks count from the `second` round, and it takes two, since the first may follow an older poll.
+    fn standstill(&self, [second, last]: [&[Snapshot]; 2]) -> Standstill {
         let (mut still, mut awaits_looks) = (BTreeSet::new(), false);
-        let mut is_drained = later.iter().map(|it| it.queues.balance).sum::<i64>() == 0;
-        for second in later {
+        let is_balanced =
+            |kind: usize| last.iter().map(|it| it.queues.balances[kind]).sum::<i64>() == 0;
+        let mut is_drained = is_balanced(0) && is_balanced(1);
+        for (second, last) in second.iter().zip(last) {
             let (rank, first) =
-                (second.identity.rank, &self.ranks[second.identity.rank as usize].queues);
-            let is_same = second.has_answered() && first.steps == second.queues.steps;
-            is_drained &= is_same && !second.queues.has_backlog;
+                (last.identity.rank, &self.ranks[last.identity.rank as usize].queues);
+            let is_same = last.has_answered() && first.steps == last.queues.steps;
+            is_drained &= is_same && !last.queues.has_backlog;
             for wait in
-                second.waits.iter().filter(|_| is_same && !first.is_busy && !second.queues.is_busy)
+                last.waits.iter().filter(|_| is_same && !first.is_busy && !last.queues.is_busy)
             {
-                let node = (rank, wait.terms.device);
-                let Some(earlier) = self
-                    .graph
-                    .waits
-                    .get(&node)
-                    .filter(|it| it.id == wait.id && it.needs == wait.needs)
-                else {
-                    continue;
-                };
+                let (node, is_it) = ((rank, wait.terms.device), |it: &&Wait| {
+                    it.id == wait.id && it.needs == wait.needs
+                });
+                let first = self.graph.waits.get(&node).copied().filter(is_it);
+                let Some(earlier) = first.and(second.waits.iter().find(is_it)) else { continue };
                 // A thread that sleeps in Open MPI does not poll, but is never proven stuck either.
-                match wait.looks > earlier.looks || wait.terms.has_way_out {
+                match wait.looks >= earlier.looks + 2 || wait.terms.has_way_out {
                     true => _ = still.insert(node),
                     false => awaits_looks = true,
                 }

@@ -154,8 +154,11 @@ impl Job {
         self
     }
 
-    /// Sets an MCA parameter on mpirun's command line.
+    /// Sets an MCA parameter on mpirun's command line, in place of any earlier value.
     pub fn mca(mut self, name: &str, value: &str) -> Self {
+        if let Some(at) = self.launcher_args.windows(2).position(|it| it == ["--mca", name]) {
+            self.launcher_args.drain(at..at + 3);
+        }
         self.launcher_args.extend(["--mca", name, value].map(OsString::from));
         self
     }

@@ -132,12 +132,17 @@ impl status::Engine for View {
             state.progress_without_receiving();
             let (peers, requests) = (&state.messenger.peers, &state.messenger.requests);
             for (_, entry) in peers.iter() {
-                let (sent, received) = (entry.traffic.sent.count, entry.traffic.received.count);
-                queues.steps += sent + received;
-                queues.has_backlog |= entry.has_backlog();
-                if self.rank_of(entry.name).is_some_and(|rank| suspects.contains(rank)) {
-                    queues.balance += sent.wrapping_sub(received) as i64;
+                let messages = (entry.traffic.sent.count, entry.traffic.received.count);
+                let credit = (entry.grants.granted(), entry.allowance.granted());
+                let is_suspect =
+                    self.rank_of(entry.name).is_some_and(|rank| suspects.contains(rank));
+                for (balance, (sent, received)) in
+                    queues.balances.iter_mut().zip([messages, credit])
+                {
+                    queues.steps += sent + received;
+                    *balance += if is_suspect { sent.wrapping_sub(received) as i64 } else { 0 };
                 }
+                queues.has_backlog |= entry.has_backlog();
             }
             queues.is_busy |= requests.has_completions()
                 || !state.rma.gpu.is_idle()

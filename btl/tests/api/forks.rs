@@ -77,6 +77,9 @@ fn a_child_that_lives_on_does_not_hide_its_parents_death() {
         let error = device.recv().unwrap_err();
         assert!(matches!(error, Error::PeerLost { .. }) && start.elapsed() < CHILDS_LIFE / 2);
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        assert!(error.to_string().contains(&format!("on {host}, its process has ended")), "{error}");
+        assert!(
+            error.to_string().contains(&format!("on {host}, its process has ended")),
+            "{error}"
+        );
     });
 }

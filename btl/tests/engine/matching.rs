@@ -190,9 +190,10 @@ fn a_senders_memory_is_left_alone_once_its_message_has_been_received() {
         receiver.node.device.progress();
         sender.node.device.progress();
         receiver.wait(receive).result.unwrap();
-        let pages = send.memory.bytes.addr().next_multiple_of(4096);
+        let page = rustix::param::page_size();
+        let pages = send.memory.bytes.addr().next_multiple_of(page);
         // SAFETY: they lie within the bytes, which this test does not use again.
-        assert_eq!(unsafe { libc::mprotect(pages as _, LEN - 4096, libc::PROT_NONE) }, 0);
+        assert_eq!(unsafe { libc::mprotect(pages as _, LEN - page, libc::PROT_NONE) }, 0);
         sender.node.device.progress();
         sender.wait(send).result.unwrap();
     });

@@ -1,13 +1,14 @@
 //! Runs `mpirun` as a child, so that the profile can be written after it. To whoever signals this
 //! process or waits for it, it is still `mpirun`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{self, Command, ExitStatus};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, getpgrp, kill_process, set_parent_process_death_signal};
+use rustix::termios::tcgetpgrp;
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -75,7 +76,7 @@ impl Profiled {
 /// A second SIGINT or SIGTERM makes mpirun leave its ranks behind, so each must reach it once.
 fn supervise(mut mpirun: Command) -> io::Result<ExitStatus> {
     // Only the foreground group may read a terminal.
-    let shares_group = io::stdin().is_terminal();
+    let shares_group = tcgetpgrp(io::stdin()) == Ok(getpgrp());
     if !shares_group {
         mpirun.process_group(0);
     }

@@ -62,6 +62,7 @@ impl Needs {
                 ));
             }
         }
+        needs.extend(inbox.is_fetching().then(|| Need::new(Deed::Transfer, Peer::Unknown)));
         // A collective's own sends have negative tags.
         device.describe(Awaited::Operations, needs, |context, need| {
             (need.tag >= Some(0)).then(|| on(context, need))

@@ -14,6 +14,9 @@ use crate::sys::mapping::Mapping;
 use crate::sys::{FileHandle, Shared};
 use crate::{Error, Result};
 
+/// Counting larger pages would leave that many times more released memory mapped.
+const SMALLEST_PAGE: usize = 4096;
+
 /// An arena, as a process that uses it holds it.
 pub(crate) struct Handle {
     data: FileHandle,
@@ -153,7 +156,7 @@ impl View {
         let (offset, len) = (offset as usize, len.max(1) as usize);
         // A sweep looks at every extent, so it waits until as many pages have been mapped. Each
         // extent counts one more, or small ones would never catch up.
-        self.pages_since_sweep += 1 + len.div_ceil(page_size());
+        self.pages_since_sweep += 1 + len.div_ceil(SMALLEST_PAGE);
         if self.pages_since_sweep >= self.extents.len() {
             self.sweep();
         }

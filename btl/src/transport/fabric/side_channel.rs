@@ -97,8 +97,9 @@ impl SideChannel {
     }
 
     pub(crate) fn send(&mut self, peer: Peer, text: Vec<u8>) {
+        let is_known = self.peers.by_name.values().any(|&known| known == peer);
         let outgoing = &mut self.peers.all[peer.index()].outgoing;
-        outgoing.extend((outgoing.len() < MOST_QUEUED).then_some(text));
+        outgoing.extend((is_known && outgoing.len() < MOST_QUEUED).then_some(text));
     }
 
     pub(crate) fn is_sending(&self) -> bool {
@@ -109,7 +110,7 @@ impl SideChannel {
         let mut news = Vec::new();
         for peer in (0..self.peers.all.len() as u32).map(Peer) {
             if !self.send_queued(peer) && self.has_ended(peer) {
-                self.peers.all[peer.index()].outgoing.clear();
+                self.peers.all[peer.index()] = Correspondent::default();
                 news.push(News::Lost(peer, true));
             }
         }

@@ -44,9 +44,6 @@ pub(super) unsafe fn of_request(request: *mut ompi_request_t) -> Need {
                     ..of_receive(communicator(), pattern.source, pattern.tag)
                 },
                 Some(Pending::Other(need)) => {
-                    // Only the status has the tag and length of a short send.
-                    let ompi_status_public_t { MPI_TAG: tag, _ucount: len, .. } =
-                        (*request).req_status;
                     let peer = if let Peer::Rank(rank, _) = need.peer {
                         Peer::Rank(rank, 0)
                     } else {
@@ -54,6 +51,9 @@ pub(super) unsafe fn of_request(request: *mut ompi_request_t) -> Need {
                     };
                     let need = Need { peer, ..need };
                     if need.deed == Deed::Send {
+                        // Only the status has the tag and length of a short send.
+                        let ompi_status_public_t { MPI_TAG: tag, _ucount: len, .. } =
+                            (*request).req_status;
                         on(communicator(), Need { tag: Some(tag), bytes: Some(len as u64), ..need })
                     } else {
                         need

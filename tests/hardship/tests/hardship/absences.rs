@@ -36,7 +36,8 @@ fn assert_is_waited_for(
         absence(&stage);
         stage.raise_flag("return");
     });
-    let notices = notices(outcome.assert_spanned_hosts(4));
+    let mut notices = notices(outcome.assert_spanned_hosts(4));
+    notices.retain(|line| !line.contains("BYTELANE_SET_ASIDE"));
     assert_eq!(notices.len(), told.len(), "{outcome}");
     assert!(notices.iter().zip(told).all(|(line, text)| line.contains(text)), "{outcome}");
 }

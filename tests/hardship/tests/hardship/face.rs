@@ -77,7 +77,9 @@ impl Path {
 /// What bytelane said besides its report.
 pub fn notices(outcome: &Outcome) -> Vec<&str> {
     let is_report = |line: &str| {
-        [" -> rank ", "counters of rank", "the PML of rank"].iter().any(|it| line.contains(it))
+        [" -> rank ", "counters of rank", "the PML of rank", "component of rank"]
+            .iter()
+            .any(|it| line.contains(it))
     };
     outcome.stderr.lines().filter(|line| line.contains("bytelane:") && !is_report(line)).collect()
 }
