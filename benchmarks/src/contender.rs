@@ -96,18 +96,20 @@ pub fn read_values(name: &str, outcome: &Outcome, count: usize) -> Result<Vec<f6
 }
 
 /// `mpi_bench.c` on one BTL of Open MPI.
+#[derive(Clone)]
 pub struct OpenMpi {
     btl: Btl,
     conditions: Conditions,
     hosts: Option<TwoHosts>,
     program: PathBuf,
     api: Option<&'static str>,
+    is_profiled: bool,
 }
 
 impl OpenMpi {
     pub fn new(btl: Btl, conditions: Conditions) -> Self {
         let program = compile_c(&workspace_root().join("benchmarks/mpi_bench.c"));
-        Self { btl, conditions, hosts: None, program, api: None }
+        Self { btl, conditions, hosts: None, program, api: None, is_profiled: false }
     }
 
     /// Puts one rank on each host, if there are any.
@@ -125,9 +127,15 @@ impl OpenMpi {
         Self { api: Some(api), ..self }
     }
 
+    pub fn profiled(self) -> Self {
+        Self { is_profiled: true, ..self }
+    }
+
     /// Any MPI program.
     pub fn job(&self, program: &Path) -> Job {
         let job = Job::on(self.btl, program).ranks(self.conditions.ranks());
+        let folder = work_dir().join("profiles").display().to_string();
+        let job = if self.is_profiled { job.env("BYTELANE_PROFILE", &folder) } else { job };
         let job =
             if self.conditions.is_crowded() { job.yielding().alone() } else { job.bind_to_cores() };
         let job = self.hosts.into_iter().fold(job, Job::across);
@@ -137,7 +145,7 @@ impl OpenMpi {
 
 impl Contender for OpenMpi {
     fn name(&self) -> &str {
-        self.api.unwrap_or(self.btl.name())
+        if self.is_profiled { "profiled" } else { self.api.unwrap_or(self.btl.name()) }
     }
 
     fn measure(&self, figures: &[Figure]) -> Result<Vec<f64>, String> {

@@ -55,6 +55,9 @@ struct Options {
     /// Run the peer against itself, to see how far noise alone moves a ratio
     #[arg(long)]
     noise: bool,
+    /// Run bytelane with a profile against bytelane without, on the applications or any figures
+    #[arg(long, conflicts_with = "noise")]
+    profiled: bool,
     /// Measure the Rust API instead: `bytelane bench` against ucx_perftest and the bare limits, its
     /// puts against vader, and two threads against two processes. With --hosts, against fi_pingpong
     #[arg(long, group = "mode", conflicts_with_all = ["series", "noise", "Conditions"])]
@@ -132,6 +135,10 @@ fn compare_btls(options: &Options) -> Result<(), String> {
     };
     let [subject, baseline] = [if options.noise { peer } else { Btl::Bytelane }, peer]
         .map(|btl| OpenMpi::new(btl, options.conditions).across(hosts));
+    let [subject, baseline] = match options.profiled {
+        true => [subject.clone().profiled(), subject],
+        false => [subject, baseline],
+    };
     if options.applications {
         return applications::compare(&subject, &baseline, options.pairs);
     }
@@ -142,7 +149,7 @@ fn compare_btls(options: &Options) -> Result<(), String> {
     };
 
     let targets = target::against_open_mpi(options.conditions, options.hosts);
-    let targets = if options.noise { &[] } else { targets };
+    let targets = if options.noise || options.profiled { &[] } else { targets };
     table::print(subject.name(), baseline.name(), &comparisons, targets);
     Ok(())
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::profile::Times;
 use crate::{Need, Wait};
 
-/// A wait is described again after a quarter of its length so far, and at least this often.
-const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_millis(5);
+/// A wait is described again after a quarter of its length so far, within these.
+const BETWEEN_LOOKS: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(5)];
 
 /// So that a rank's first long wait allocates no more than its later ones.
 const ROOM: usize = 16;
@@ -148,7 +148,7 @@ impl Waiter {
 
     /// Follows a poll in vain. `describe` lists what the wait needs now.
     pub fn look(&mut self, now: Instant, describe: impl FnOnce(&mut Vec<Need>)) {
-        self.next_look = now + LONGEST_BETWEEN_LOOKS.min((now - self.began) / 4);
+        self.next_look = now + ((now - self.began) / 4).clamp(BETWEEN_LOOKS[0], BETWEEN_LOOKS[1]);
         let Table { entries, scratch, times, .. } = &mut *self.waits.table.lock();
         let entry = &mut entries[self.index];
         describe(scratch);

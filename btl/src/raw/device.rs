@@ -32,16 +32,18 @@ pub struct Device {
     pub(super) whole_below: usize,
 }
 
+pub(super) fn whole_below(settings: &crate::Settings) -> usize {
+    PIECES_FROM.min(settings.matched_eager_limit() + 1)
+}
+
 impl Device {
     pub(super) fn take(engine: Engine, worker: Arc<Worker>, index: u16) -> Result<Self> {
         // Acquire: pairs with the store in `drop`, so the last owner's work is visible.
         if worker.owned.swap(true, Ordering::Acquire) {
             return Err(Error::device_in_use(index));
         }
-        let whole_below = match engine.settings().profile() {
-            Some(_) => 0,
-            None => PIECES_FROM.min(engine.settings().matched_eager_limit() + 1),
-        };
+        let whole_below =
+            if engine.settings().profile().is_some() { 0 } else { whole_below(engine.settings()) };
         Ok(Self { worker, engine, index, whole_below })
     }
 

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::device::Device;
+use super::device::{Device, whole_below};
 use super::event::Glance;
 use super::state::State;
 use crate::base::envelope::{Envelope, Status};
@@ -97,11 +97,23 @@ impl Device {
     fn send_whole(&mut self, peer: Peer, (flags, head): (u16, &[u8]), bytes: &[u8]) -> bool {
         let message = Outgoing::new(Channel::Matched.label(flags), head, bytes);
         if bytes.len() >= self.whole_below {
-            return false;
+            return self.whole_below == 0 && self.send_and_count(peer, flags, head, bytes);
         }
         let mut state = self.fast_path();
         state.messenger.send_quickly(peer, &message)
             || state.send_after_receiving(peer, &message.spill())
+    }
+
+    /// For a profile, which the usual way then need not look for.
+    #[cold]
+    #[inline(never)]
+    fn send_and_count(&mut self, peer: Peer, flags: u16, head: &[u8], bytes: &[u8]) -> bool {
+        let message = Outgoing::new(Channel::Matched.label(flags), head, bytes);
+        let (is_whole, state) =
+            (bytes.len() < whole_below(self.engine.settings()), &mut *self.fast_path());
+        let is_sent = is_whole && state.messenger.send_quickly(peer, &message);
+        state.usage.iter_mut().filter(|_| is_sent).for_each(|usage| usage.add_message(bytes.len()));
+        is_sent
     }
 
     /// Receives a short matched message from a local peer at once, in the usual case. After `Nothing` it

@@ -15,7 +15,8 @@ const HEAVY: u64 = 16 << 20;
 
 /// Messages up to this length cost about what an empty one does.
 const SHORT: u64 = 256;
-const MANY_PER_SECOND: f64 = 50_000.0;
+/// For one rank. So many take a notable share of its time, even within a node.
+const MANY_PER_SECOND: f64 = 500_000.0;
 
 /// From this length on, one copy beats two.
 const LONG: u64 = 64 << 10;
@@ -120,7 +121,7 @@ fn short_messages(job: &Summary) -> Option<String> {
     let short =
         job.sizes.iter().filter(|size| size.up_to <= SHORT).map(|size| size.messages.count as f64);
     let rate = short.sum::<f64>() / job.total(|it| it.computing + it.waiting);
-    (rate >= MANY_PER_SECOND && waits_much(job)).then(|| {
+    (rate >= MANY_PER_SECOND).then(|| {
         format!("Each rank sent {rate:.0} messages a second of {SHORT} B or less. Fewer and longer ones would cost less.")
     })
 }

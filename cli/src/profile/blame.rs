@@ -8,6 +8,9 @@ use bytelane_status::Profile;
 /// Bounds the time for jobs in which all wait for all. Their chains are short.
 const MOST_STEPS: usize = 100_000_000;
 
+/// Otherwise chance differences would use up the blame along a long chain.
+const SLACK: f64 = 1.25;
+
 /// By rank, seconds of other ranks' time. Ranks that wait equally for each other cause none.
 pub fn caused(ranks: &[Profile], size: usize) -> Vec<f64> {
     let [mut blamed, mut longest, mut kept] = [(); 3].map(|()| vec![0.0; size]);
@@ -18,7 +21,7 @@ pub fn caused(ranks: &[Profile], size: usize) -> Vec<f64> {
     let mut own_share = vec![1.0; size];
     for rank in ranks {
         let at = rank.identity.rank as usize;
-        own_share[at] = 1.0 - (rank.waiting() / longest[at]).min(1.0);
+        own_share[at] = 1.0 - (rank.waiting() * SLACK / longest[at]).min(1.0);
     }
     let waits = ranks.iter().map(|it| it.waited_for.len()).sum::<usize>();
     for _ in 0..ranks.len().min(MOST_STEPS / (waits + size)).max(1) {
@@ -56,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_chain_of_waits_is_due_to_its_start() {
-        assert_eq!(in_ring(&[4.0, 4.0, 0.0, 4.0, 4.0]), [0.0, 0.0, 16.0, 0.0, 0.0]);
+        assert_eq!(in_ring(&[3.75, 4.25, 0.0, 4.25, 3.75]), [0.0, 0.0, 16.0, 0.0, 0.0]);
         assert_eq!(in_ring(&[4.0; 5]), [0.0; 5]);
     }
 }

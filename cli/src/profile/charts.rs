@@ -14,7 +14,7 @@ const WAITING: &str = "#f2b155";
 const SHADES: [&str; 6] = ["#dbe9f6", "#b0d0ea", "#7fb2dc", "#4f90c8", "#2b6cb0", "#153e75"];
 
 /// The room for the labels of the axes.
-const LEFT: f64 = 60.0;
+const LEFT: f64 = 46.0;
 const EDGE: f64 = 24.0;
 
 /// Consecutive ranks that share a bar, a row or a column.
@@ -28,7 +28,11 @@ struct Bins {
 impl Bins {
     fn new(size: u32, most: u32, length: f64) -> Self {
         let ranks_in_each = size.div_ceil(most);
-        Self { size, ranks_in_each, pixels: length / f64::from(size.div_ceil(ranks_in_each)) }
+        Self {
+            size,
+            ranks_in_each,
+            pixels: (length / f64::from(size.div_ceil(ranks_in_each))).floor(),
+        }
     }
 
     fn of(self, rank: u32) -> u32 {
@@ -37,6 +41,10 @@ impl Bins {
 
     fn start(self, bin: u32) -> f64 {
         f64::from(bin) * self.pixels
+    }
+
+    fn length(self) -> f64 {
+        self.start(self.size.div_ceil(self.ranks_in_each))
     }
 
     fn name(self, bin: u32) -> String {
@@ -54,7 +62,7 @@ impl Bins {
 }
 
 pub fn time_per_rank(job: &Summary) -> String {
-    let (width, height) = (890.0f64.min(200.0 * f64::from(job.size)), 180.0);
+    let (width, height) = (1024.0f64.min(200.0 * f64::from(job.size)), 180.0);
     let (bins, mut svg, floor) =
         (Bins::new(job.size, 256, width), Svg::default(), EDGE + 12.0 + height);
     let (scale, gap) = (height / job.seconds.max(f64::MIN_POSITIVE), (bins.pixels / 8.0).floor());
@@ -93,7 +101,7 @@ pub fn time_per_rank(job: &Summary) -> String {
             &format!("Each bar is the rank that computed longest of {}.", bins.ranks_in_each),
         );
     }
-    svg.finish(LEFT + width + 10.0, floor + EDGE, "Time computing and waiting, by rank")
+    svg.finish(LEFT + bins.length() + 10.0, floor + EDGE, "Time computing and waiting, by rank")
 }
 
 /// `amounts` are by row and column. `verb` joins a row's ranks to a column's in a sentence.
@@ -103,8 +111,8 @@ pub fn heat_map(
     verb: &str,
     show: impl Fn(f64) -> String,
 ) -> String {
-    let side = 384.0f64.min(64.0 * f64::from(size));
-    let (bins, mut svg, top) = (Bins::new(size, 128, side), Svg::default(), 2.0 * EDGE - 6.0);
+    let bins = Bins::new(size, 128, 384.0f64.min(64.0 * f64::from(size)));
+    let (side, mut svg, top) = (bins.length(), Svg::default(), 2.0 * EDGE - 6.0);
     let mut cells = BTreeMap::<_, f64>::new();
     amounts.for_each(|(row, column, amount)| {
         *cells.entry((bins.of(row), bins.of(column))).or_default() += amount

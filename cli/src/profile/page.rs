@@ -11,7 +11,7 @@ use super::summary::Summary;
 /// Of a table that could have one for each rank or communicator.
 const MOST_ROWS: usize = 10;
 
-const LONGEST_BAR: f64 = 140.0;
+const LONGEST_BAR: f64 = 110.0;
 
 pub fn render(job: &Summary) -> String {
     let name = escape(&job.program);
@@ -146,8 +146,13 @@ fn paths(job: &Summary) -> String {
 }
 
 fn advice(job: &Summary) -> String {
-    let items =
-        String::from_iter(job.advice.iter().map(|text| format!("<li>{}</li>\n", escape(text))));
+    let mark = |(at, part): (usize, &str)| {
+        if at % 2 == 1 { format!("<code>{}</code>", escape(part)) } else { escape(part) }
+    };
+    let item = |text: &String| {
+        format!("<li>{}</li>\n", String::from_iter((0..).zip(text.split('`')).map(mark)))
+    };
+    let items = String::from_iter(job.advice.iter().map(item));
     let body = if items.is_empty() {
         paragraph("", "The figures suggest no change.")
     } else {

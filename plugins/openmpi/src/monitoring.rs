@@ -17,7 +17,7 @@ use crate::{finalize, pml, version};
 /// A wait is shown after so many polls in vain: some tens of microseconds, or with a profile under one.
 const USUAL_PATIENCE: u32 = 4096;
 const PATIENCE_WHEN_YIELDING: u32 = 16;
-const PATIENCE_FOR_PROFILE: u32 = 4;
+const PATIENCE_FOR_PROFILE: u32 = 32;
 
 /// Relaxed: it is set during `MPI_Init`.
 static PATIENCE: AtomicU32 = AtomicU32::new(USUAL_PATIENCE);
@@ -44,11 +44,16 @@ pub(crate) fn start() {
     let monitor = engine.start_monitor(job_size(), Box::new(OpenMpi), pml::is_serving());
     // SAFETY: the flag is a plain one, and the callback lasts as long as the process.
     unsafe {
+        let patience = match (monitor.is_profiled(), opal_progress_yield_when_idle) {
+            (false, false) => USUAL_PATIENCE,
+            (false, true) => PATIENCE_WHEN_YIELDING,
+            (true, false) => PATIENCE_FOR_PROFILE,
+            // Each poll may give a time slice away.
+            (true, true) => 0,
+        };
+        PATIENCE.store(patience, Ordering::Relaxed);
         if monitor.is_profiled() {
-            PATIENCE.store(PATIENCE_FOR_PROFILE, Ordering::Relaxed);
             opal_progress_register_lp(Some(watch_for_finalize));
-        } else if opal_progress_yield_when_idle {
-            PATIENCE.store(PATIENCE_WHEN_YIELDING, Ordering::Relaxed);
         }
     }
     if monitor.is_profiled() || engine.settings().report() {
@@ -94,6 +99,6 @@ impl Watch {
         if will_sleep || waiter.is_due(now) {
             waiter.look(now, describe);
         }
-        self.polls_left = PATIENCE_FOR_PROFILE;
+        self.polls_left = PATIENCE.load(Ordering::Relaxed).min(PATIENCE_FOR_PROFILE);
     }
 }

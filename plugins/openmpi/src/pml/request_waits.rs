@@ -125,7 +125,12 @@ unsafe fn poll(mut requests: &[*mut ompi_request_t], needs_all: bool) -> Watch {
             }
             let describe = |list: &mut Vec<_>| {
                 let pending = requests.iter().filter(|it| is_active(it) && !is_complete(**it));
-                let most = if needs_all { Waiter::MOST_NEEDS } else { usize::MAX };
+                let most = match needs_all {
+                    // A profile counts only the first.
+                    true if polls < POLLS_PER_SURVEY && !uses_threads() => 1,
+                    true => Waiter::MOST_NEEDS,
+                    false => usize::MAX,
+                };
                 list.extend(pending.take(most).map(|&request| needs::of_request(request)));
             };
             if polls == POLLS_BEFORE_SLEEP && uses_threads() {
