@@ -16,8 +16,10 @@ use crate::{finalize, pml, version};
 
 /// A wait is shown after so many polls in vain: some tens of microseconds, or with a profile under one.
 const USUAL_PATIENCE: u32 = 4096;
-const PATIENCE_WHEN_YIELDING: u32 = 16;
 const PATIENCE_FOR_PROFILE: u32 = 32;
+
+/// A poll that gives the core away counts as so many.
+const YIELDING_POLL: u32 = 256;
 
 /// Relaxed: it is set during `MPI_Init`.
 static PATIENCE: AtomicU32 = AtomicU32::new(USUAL_PATIENCE);
@@ -42,19 +44,10 @@ pub(crate) fn start() {
         return;
     }
     let monitor = engine.start_monitor(job_size(), Box::new(OpenMpi), pml::is_serving());
-    // SAFETY: the flag is a plain one, and the callback lasts as long as the process.
-    unsafe {
-        let patience = match (monitor.is_profiled(), opal_progress_yield_when_idle) {
-            (false, false) => USUAL_PATIENCE,
-            (false, true) => PATIENCE_WHEN_YIELDING,
-            (true, false) => PATIENCE_FOR_PROFILE,
-            // Each poll may give a time slice away.
-            (true, true) => 0,
-        };
-        PATIENCE.store(patience, Ordering::Relaxed);
-        if monitor.is_profiled() {
-            opal_progress_register_lp(Some(watch_for_finalize));
-        }
+    if monitor.is_profiled() {
+        PATIENCE.store(PATIENCE_FOR_PROFILE, Ordering::Relaxed);
+        // SAFETY: the callback lasts as long as the process.
+        unsafe { opal_progress_register_lp(Some(watch_for_finalize)) };
     }
     if monitor.is_profiled() || engine.settings().report() {
         version::record_before_abort();
@@ -84,7 +77,9 @@ impl Watch {
     /// Follows a poll in vain. `describe` lists what the wait needs. No lane may be locked.
     #[inline(always)]
     pub(crate) fn tick(&mut self, describe: impl FnOnce(&mut Vec<Need>)) {
-        match self.polls_left.checked_sub(1) {
+        // SAFETY: it is a plain flag.
+        let weight = if unsafe { opal_progress_yield_when_idle } { YIELDING_POLL } else { 1 };
+        match self.polls_left.checked_sub(weight) {
             Some(left) => self.polls_left = left,
             None => self.show(false, describe),
         }
@@ -99,6 +94,6 @@ impl Watch {
         if will_sleep || waiter.is_due(now) {
             waiter.look(now, describe);
         }
-        self.polls_left = PATIENCE.load(Ordering::Relaxed).min(PATIENCE_FOR_PROFILE);
+        self.polls_left = PATIENCE_FOR_PROFILE;
     }
 }
