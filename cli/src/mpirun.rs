@@ -1,7 +1,8 @@
 //! Finds Open MPI's launcher.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, anyhow};
 use which::which;
@@ -26,4 +27,9 @@ fn first_on_path() -> which::Result<PathBuf> {
     let marker = which("ompi_info").unwrap_or_default();
     which(marker.with_file_name("mpirun.openmpi"))
         .or_else(|_| which(marker.with_file_name("mpirun")))
+}
+
+pub fn is_version_4(mpirun: &Path) -> bool {
+    let output = Command::new(mpirun).arg("--version").output();
+    output.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains(") 4."))
 }

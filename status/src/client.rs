@@ -34,6 +34,11 @@ impl RunningJob {
         Ok(jobs.into_iter().map(|(id, local_ranks)| Self { id, local_ranks }).collect())
     }
 
+    /// Those of its ranks on this node, if it is this user's.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.local_ranks.iter().filter_map(|&rank| Call::pid_of(self.id, rank).ok())
+    }
+
     /// It takes under three seconds. None if the job has ended, or is another user's.
     pub fn status(&self) -> Option<Status> {
         let (start, mut states) = (Instant::now(), BTreeMap::new());

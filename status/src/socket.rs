@@ -75,14 +75,20 @@ impl Call {
         stream.set_nonblocking(false).map(|()| Self(stream))
     }
 
+    fn connect(job: u64, rank: u32) -> io::Result<Self> {
+        let socket = new_socket()?;
+        net::connect(&socket, &address(job, rank)?)?;
+        Self::new(socket)
+    }
+
+    /// The kernel tells it even of a rank that is stopped.
+    pub(crate) fn pid_of(job: u64, rank: u32) -> io::Result<u32> {
+        Ok(peer(&Self::connect(job, rank)?.0)?.pid as u32)
+    }
+
     /// The error is `Gone` if the rank is not on this node.
     pub(crate) fn start(job: u64, rank: u32, request: &Request) -> Result<Self, State> {
-        let connect = || -> io::Result<Self> {
-            let socket = new_socket()?;
-            net::connect(&socket, &address(job, rank)?)?;
-            Self::new(socket)
-        };
-        let call = connect().map_err(|error| match error.kind() {
+        let call = Self::connect(job, rank).map_err(|error| match error.kind() {
             ErrorKind::ConnectionRefused | ErrorKind::PermissionDenied => State::Gone,
             _ => State::Stopped,
         })?;

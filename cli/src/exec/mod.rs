@@ -54,9 +54,9 @@ pub fn run(options: &Options) -> Result<()> {
     command.arg0(name).args(arguments);
     // mpirun has named this program, and `MPI_INFO_ENV` would say so.
     if env::var_os("OMPI_COMMAND").is_some() {
-        command
-            .env("OMPI_COMMAND", Path::new(name).file_name().unwrap_or(name))
-            .env_remove("OMPI_ARGV");
+        // Open MPI 5 leaves the folder in.
+        let short = Path::new(name).file_name().filter(|_| env::var_os("PRTE_LAUNCHED").is_none());
+        command.env("OMPI_COMMAND", short.unwrap_or(name)).env_remove("OMPI_ARGV");
         command
             .envs((!arguments.is_empty()).then(|| ("OMPI_ARGV", arguments.join(OsStr::new(" ")))));
     }

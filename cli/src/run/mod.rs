@@ -99,7 +99,7 @@ fn exec_line(
     let wish = options.iter().find(|option| *option != NO_PLACEMENT);
     // mpirun has its own message and status for a program that is missing, though other nodes may have it.
     let is_missing = |it: &Application| wish.is_none() && find(it, &it.command[0]).is_none();
-    if applications.iter().any(|it| is_direct(it) || is_missing(it)) {
+    if applications.iter().any(|it| is_direct(it, mpirun) || is_missing(it)) {
         if let Some(option) = wish {
             bail!(
                 "{option:?} needs `bytelane exec` in front of the program, where mpirun must see that itself; drop it"
@@ -135,10 +135,13 @@ fn exec_line(
     Ok(options)
 }
 
-/// mpirun gives Java its class path.
-fn is_direct(application: &Application) -> bool {
+/// mpirun gives Java its class path. Version 5 puts the `--path` in front of any program's name.
+fn is_direct(application: &Application, launcher: &Command) -> bool {
     let is_java = |program| Path::new(program).file_name().is_some_and(|name| name == "java");
-    application.command.first().is_none_or(is_java) || application.value(DIRECT_OPTIONS).is_some()
+    application.command.first().is_none_or(is_java)
+        || application.value(DIRECT_OPTIONS).is_some()
+        || (application.value("path").is_some()
+            && !mpirun::is_version_4(launcher.get_program().as_ref()))
 }
 
 fn find(application: &Application, name: &OsStr) -> Option<PathBuf> {

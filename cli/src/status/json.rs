@@ -16,7 +16,7 @@ fn job(job: &Job) -> Value {
     let ranks = job.status.ranks.iter().zip(job.status.awaited());
     json!({
         "id": job.id,
-        "program": job.program(),
+        "program": job.status.ranks.iter().find(|it| it.has_answered()).map(|it| &it.identity.program),
         "verdict": job.status.verdict,
         "ranks": Vec::from_iter(ranks.map(|(snapshot, awaited)| rank(snapshot, &awaited))),
     })

@@ -4,11 +4,12 @@ mod json;
 mod text;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use bytelane_status::{Identity, RunningJob, Status};
+use bytelane_status::{RunningJob, Status};
 
 const BETWEEN_SHOWINGS: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -61,38 +62,31 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// All are asked at once, since each may take seconds.
 fn ask(wish: Option<&str>) -> Result<Vec<Job>> {
-    let running = RunningJob::list().context("cannot list this node's sockets; mount /proc")?;
-    let mut jobs = thread::scope(|threads| {
-        let ask =
-            |job: &RunningJob| Some(Job { id: format!("{:x}", job.id), status: job.status()? });
-        let answers = Vec::from_iter(running.iter().map(|job| threads.spawn(move || ask(job))));
-        Vec::from_iter(answers.into_iter().filter_map(|answer| answer.join().ok()?))
-    });
-    // A pid may be the start of another job's id.
+    let mut running = RunningJob::list().context("cannot list this node's sockets; mount /proc")?;
+    let id = |job: &RunningJob| format!("{:x}", job.id);
     if let Some(wish) = wish {
-        let is_named = |job: &Job| job.answering().any(|rank| is_called(rank, wish));
-        match jobs.iter().any(is_named) {
-            true => jobs.retain(is_named),
-            false => jobs.retain(|job| job.id.starts_with(&wish.to_lowercase())),
-        }
+        let (named, others): (Vec<_>, _) =
+            running.into_iter().partition(|job| job.pids().any(|pid| is_called(pid, wish)));
+        // A pid may be the start of another job's id.
+        running = match named.is_empty() {
+            true => {
+                others.into_iter().filter(|job| id(job).starts_with(&wish.to_lowercase())).collect()
+            }
+            false => named,
+        };
     }
-    Ok(jobs)
+    Ok(thread::scope(|threads| {
+        let ask = |job: &RunningJob| Some(Job { id: id(job), status: job.status()? });
+        let answers = Vec::from_iter(running.iter().map(|job| threads.spawn(move || ask(job))));
+        answers.into_iter().filter_map(|answer| answer.join().ok()?).collect()
+    }))
 }
 
-fn is_called(rank: &Identity, wish: &str) -> bool {
-    let facts = fs::read_to_string(format!("/proc/{}/status", rank.pid)).unwrap_or_default();
+fn is_called(pid: u32, wish: &str) -> bool {
+    let facts = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let parent = facts.lines().find_map(|line| line.strip_prefix("PPid:")).map(str::trim);
-    wish.rsplit('/').next() == Some(&rank.program)
-        || wish == rank.pid.to_string()
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    program.file_name().is_some_and(|name| Some(name) == Path::new(wish).file_name())
+        || wish == pid.to_string()
         || parent == Some(wish)
-}
-
-impl Job {
-    fn answering(&self) -> impl Iterator<Item = &Identity> {
-        self.status.ranks.iter().filter(|rank| rank.has_answered()).map(|rank| &rank.identity)
-    }
-
-    fn program(&self) -> Option<&str> {
-        self.answering().next().map(|rank| &*rank.program)
-    }
 }

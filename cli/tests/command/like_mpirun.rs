@@ -110,7 +110,7 @@ fn a_list_of_variables_stands_wherever_it_is() {
 #[test]
 fn settings_reach_another_host_beside_such_a_list() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
-    let home = Home::new("exec env -i PATH=$PATH on \"$@\"");
+    let home = Home::new("exec env -i PATH=$PATH HOME=$HOME on \"$@\"");
     let mut command = bytelane_run("-n 2 --mca mca_base_env_list COLOUR=green --mca plm_rsh_agent");
     command.arg(home.0.path().join("bin/app")).args([
         "sh",

@@ -93,7 +93,7 @@ fn a_dead_rank_fails_the_collective_and_is_named() {
     let Some(job) = habit("death", 4) else { return };
     // The launcher would otherwise end the job before any rank notices.
     let job = job.through_script(r#""$@" || { [ $? = 137 ] && sleep 15; }"#);
-    let outcome = job.time_limit(Duration::from_secs(12)).run();
+    let outcome = job.env("BYTELANE_PEER_TIMEOUT", "2s").time_limit(Duration::from_secs(12)).run();
     assert!(outcome.status.is_some_and(|status| !status.success()), "{outcome}");
     assert!(outcome.stderr.contains("cannot go on: lost rank 3 "), "{outcome}");
 }

@@ -204,7 +204,11 @@ fn stopped_ranks_are_unresponsive(face: Face) {
         let job = stage.await_verdict("unresponsive", &[0, 2]);
         let states = [0, 1, 2, 3].map(|rank| job["ranks"][rank]["state"].as_str().unwrap());
         assert_eq!(states, ["stopped", "waiting", "stopped", "computing"]);
-        stopped.iter().for_each(|rank| rank.signal(Signal::CONT));
+        // With none left to answer on the first host, the job is still found.
+        let rest = [1, 3].map(|rank| stage.rank(rank).unwrap());
+        rest.iter().for_each(|rank| rank.signal(Signal::STOP));
+        wait_until("silence", || stage.status("").contains("this node cannot ask any others"));
+        stopped.iter().chain(&rest).for_each(|rank| rank.signal(Signal::CONT));
         stage.raise_flag("stop");
     });
     outcomes
