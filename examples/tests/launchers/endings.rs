@@ -33,6 +33,8 @@ pub fn one_ranks_failure_ends_the_job(launcher: Launcher) {
             panic!("`run` has returned {ran:?}");
         });
         let Some(outcome) = outcome else { continue };
+        // Slurm's PMI-2 takes no status with an abort, and reports the SIGKILL that it sends.
+        let status = if launcher == Launcher::SrunPmi2 { 137 } else { status };
         assert_eq!(outcome.status.and_then(|it| it.code()), Some(status), "{outcome}");
         let start = format!("bytelane: rank {} of {ranks}, on ", ranks - 1);
         let is_verdict = |line: &str| line.starts_with(&start) && line.contains("the cause");

@@ -52,13 +52,16 @@ fn an_exit_fails_only_a_rank_that_needs_the_peer() {
     };
     let impatient = |how| job(how).env("BYTELANE_PEER_TIMEOUT", "1");
     // ob1 does not say whom it waits for, so there a wait must be shorter than the time-out.
-    let bystanders =
-        if Btl::Bytelane.pml() == "ob1" { job("carry-on") } else { impatient("carry-on") };
+    // Its error handler also has a status of its own.
+    let (bystanders, status) = match Btl::Bytelane.pml() {
+        "ob1" => (job("carry-on"), 255),
+        _ => (impatient("carry-on"), 1),
+    };
     let jobs = [&bystanders.ranks(3), &impatient("recv"), &impatient("probe"), &impatient("send")];
     let [carried_on, needy @ ..] = Job::run_together(jobs, || ());
     assert!(carried_on.stdout.contains("carried on"), "{carried_on}");
     for outcome in needy {
         let code = outcome.status.and_then(|status| status.code());
-        assert!(code == Some(1) && outcome.stderr.contains("lost rank 1"), "{outcome}");
+        assert!(code == Some(status) && outcome.stderr.contains("lost rank 1"), "{outcome}");
     }
 }

@@ -58,7 +58,7 @@ fn without_a_network_it_says_why_and_leaves_nccl_as_it_was() {
         ("FI_PROVIDER", "absent", SYSTEM_ERROR, "with FI_PROVIDER=absent"),
         ("BYTELANE_INTERFACES", "absent0", SYSTEM_ERROR, "BYTELANE_INTERFACES=absent0"),
         ("BYTELANE_FABRIC", "off", INVALID_USAGE, "the fabric setting is off"),
-        ("BYTELANE_NCCL_LATENCY", "75", INVALID_USAGE, "a time with its unit"),
+        ("BYTELANE_NCCL_LATENCY", "soon", INVALID_USAGE, "0 or more microseconds"),
     ] {
         job(1).env(name, value).each_rank(|_| {
             let mut net = Net::load(11);

@@ -9,11 +9,6 @@ pub enum Face {
 }
 
 impl Face {
-    /// Under ob1, only operations are seen, and no waits.
-    pub fn shows_waits(self) -> bool {
-        self == Self::Native || Btl::Bytelane.pml() == "bytelane"
-    }
-
     /// Two ranks of a C program or of its twin, which print the report.
     pub fn job(self, program: &str) -> Job {
         let job = match self {

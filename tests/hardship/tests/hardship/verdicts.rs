@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use bytelane_tests::{Job, Outcome, TwoHosts, installed_command};
+use bytelane_tests::{Btl, Job, Outcome, TwoHosts, installed_command, skip};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -63,14 +63,17 @@ impl Stage {
 }
 
 /// Runs it on one host and on two.
-fn watch(face: Face, job: impl Fn(&Stage) -> Job, meanwhile: impl Fn(&Stage)) -> Vec<Outcome> {
+fn watch(job: impl Fn(&Stage) -> Job, meanwhile: impl Fn(&Stage)) -> Vec<Outcome> {
+    if Btl::Bytelane.pml() != "bytelane" {
+        skip("ob1 shows no waits");
+        return Vec::new();
+    }
     let places = [Some(None), TwoHosts::or_skip().map(Some)].into_iter().flatten();
     let run = |hosts: Option<TwoHosts>| {
         let stage = Stage::new();
         let job =
             job(&stage).ranks(RANKS).through_script(ASKER).env("BYTELANE_STALL_NOTICE", "300ms");
         let job = job.env("COMMAND", installed_command().unwrap().to_str().unwrap());
-        let job = if face.shows_waits() { job } else { job.pml("bytelane") };
         during(&hosts.into_iter().fold(job, Job::across), || meanwhile(&stage))
     };
     places.map(run).collect()
@@ -78,7 +81,6 @@ fn watch(face: Face, job: impl Fn(&Stage) -> Job, meanwhile: impl Fn(&Stage)) ->
 
 fn watch_waits(face: Face, kind: &str, meanwhile: impl Fn(&Stage)) -> Vec<Outcome> {
     watch(
-        face,
         |stage| stage.job(face, "waits").arg(kind),
         |stage| {
             stage.await_waiters(RANKS);
@@ -219,7 +221,6 @@ fn stopped_ranks_are_unresponsive(face: Face) {
 /// Its ranks are stopped by turns, so that waits are long and messages lie on their way.
 fn a_slow_job_is_never_a_deadlock(face: Face) {
     let outcomes = watch(
-        face,
         |stage| stage.steady(face),
         |stage| {
             stage.await_flag("under-way");
