@@ -57,6 +57,14 @@ fn two_hosts_divide_the_ranks() {
 }
 
 #[test]
+fn two_hosts_share_no_memory_files_with_other_jobs() {
+    let Some(hosts) = TwoHosts::or_skip() else { return };
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let look = format!("$(test -e {} && echo seen || echo unseen)", file.path().display());
+    assert_eq!(echoed_by_ranks(|job| job.across(hosts), &look), ["0 unseen", "1 unseen"]);
+}
+
+#[test]
 fn bound_ranks_on_two_hosts_have_different_cores() {
     let Some(hosts) = TwoHosts::or_skip() else { return };
     let cpus = "$(grep Cpus_allowed_list /proc/self/status)";
