@@ -15,6 +15,8 @@ TEST_PACKAGES=(
 SLURM_PACKAGES=(slurm-wlm munge)
 # shellcheck disable=SC2034
 SOFT_ROCE_PACKAGES=(qemu-system-x86 busybox-static kmod ibverbs-providers iproute2)
+# shellcheck disable=SC2034
+ARM_PACKAGES=(mmdebstrap debian-archive-keyring)
 
 is_installed() {
     [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ ^installed ]]

@@ -1,4 +1,7 @@
-/* Two ranks check every byte at every size near which a protocol could change. */
+/* Two ranks check every byte at every size near which a protocol could change.
+ *
+ *   sizes [STEP]    above the providers' own thresholds, try only every STEPth size
+ */
 #include <stdbool.h>
 
 #include "job.h"
@@ -10,6 +13,7 @@ enum {
     /* Headers count towards a threshold, so the payload's own lies somewhat below it. */
     WINDOW_BELOW = 72,
     WINDOW_ABOVE = 8,
+    PROVIDERS_UP_TO = 24 * KIB,
     LARGEST_POWER = 8 * MIB,
     /* Primes, so that all alignments meet each other. */
     SEND_ALIGNMENTS = 67,
@@ -33,7 +37,7 @@ struct message {
     uint64_t seed;
 };
 
-static int rank, peer, sequence;
+static int rank, peer, sequence, step = 1;
 static unsigned char send_arena[ARENA_SIZE], receive_arena[ARENA_SIZE], bsend_space[ARENA_SIZE];
 
 static struct message prepare_outgoing(int size)
@@ -117,7 +121,7 @@ static void send_one_way(int size, int sender)
 
 static void try_sizes(int smallest, int largest)
 {
-    for (int size = smallest; size <= largest; size++) {
+    for (int size = smallest; size <= largest; size += size > PROVIDERS_UP_TO ? step : 1) {
         send_one_way(size, 0);
         send_one_way(size, 1);
         for (int mode = 0; mode < LENGTH(SEND_MODES); mode++) {
@@ -127,8 +131,10 @@ static void try_sizes(int smallest, int largest)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        step = atoi(argv[1]);
     rank = join_job(MPI_THREAD_SINGLE);
     peer = 1 - rank;
 

@@ -137,11 +137,20 @@ fn a_future_fails_when_another_rank_has() {
     assert_matches!(ran, Err(Error::Cancelled));
 }
 
-#[test]
-fn what_is_left_behind_runs_clean_under_valgrind() {
+fn assert_clean_under_valgrind(filters: &[&str], tests: usize) {
     let Some(valgrind) = find_or_skip("valgrind", "valgrind") else { return };
     let mut command = Command::new(valgrind);
-    command.args(MEMCHECK).arg(std::env::current_exe().unwrap()).args(["dropped", "forgotten"]);
+    command.args(MEMCHECK).arg(std::env::current_exe().unwrap()).args(filters);
     let outcome = run_with_time_limit(command, Duration::from_secs(300));
-    assert!(outcome.assert_success().stdout.contains(" 8 passed"), "{outcome}");
+    assert!(outcome.assert_success().stdout.contains(&format!(" {tests} passed")), "{outcome}");
+}
+
+#[test]
+fn futures_that_are_left_behind_run_clean_under_valgrind() {
+    assert_clean_under_valgrind(&["futures::a_dropped"], 1);
+}
+
+#[test]
+fn all_else_that_is_left_behind_runs_clean_under_valgrind() {
+    assert_clean_under_valgrind(&["dropped", "forgotten", "--skip=futures::"], 7);
 }

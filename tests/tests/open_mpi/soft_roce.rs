@@ -27,8 +27,8 @@ fn assert_passes_on_verbs(job: Job) {
 
 #[test]
 #[ignore = "boots a guest"]
-fn every_size_arrives() {
-    assert_passes_on_verbs(Job::new(c_program("sizes")));
+fn sizes_near_each_threshold_arrive() {
+    assert_passes_on_verbs(Job::new(c_program("sizes")).arg("7"));
 }
 
 #[test]

@@ -24,6 +24,7 @@ impl Job {
     /// Prints this rank's number and `message`, has the launcher kill every rank, and ends the process.
     ///
     /// The launcher then fails with `status`, or with 1 if that is 0. No destructor runs.
+    /// Slurm's PMI-2 passes no status on.
     pub fn abort(&self, status: u8, message: &str) -> ! {
         self.roster.abort_job(status, message)
     }
