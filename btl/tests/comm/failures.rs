@@ -38,6 +38,23 @@ fn the_first_error_is_the_one_that_is_returned() {
 }
 
 #[test]
+fn a_rank_that_begins_after_the_others_have_failed_ends_too() {
+    let long_send: fn(&Comm) -> Result<()> = |world| world.send(1, TAG, &numbers(0, LONG));
+    for wait in WAITS.into_iter().chain([long_send]) {
+        for changes in [&[][..], NETWORK] {
+            let ran = try_world(3, changes, move |world| match world.rank() {
+                2 => {
+                    thread::sleep(5 * BRIEF);
+                    wait(world)
+                }
+                _ => Err(Error::Invalid("the cause".into())),
+            });
+            assert_matches!(ran, Err(Error::Invalid(message)) if message == "the cause");
+        }
+    }
+}
+
+#[test]
 fn a_panic_in_any_thread_is_resumed() {
     for thread in [0, 2] {
         let run = || {
