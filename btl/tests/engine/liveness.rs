@@ -1,5 +1,7 @@
 //! Silence is not death, and death does not pass for silence.
 
+use std::io::{ErrorKind, Read};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use bytelane::{Address, Error, Peer};
 use bytelane_tests::limited;
 
 use crate::lost_peers::{LONG, TWO_LINKS, call, impatient, leak, lend_a_region, read};
-use crate::node::{Changes, NETWORK, Node};
+use crate::node::{Changes, NETWORK, Node, PATIENCE};
 use crate::outage::{Outage, ip, ran_on_own_network};
 use crate::process::{go_quiet, spawn, two_sides};
 
@@ -21,7 +23,8 @@ on_each_provider!(
     a_call_outlasts_a_short_outage,
     a_sender_that_lacks_credit_does_not_wait_for_a_host_that_has_gone,
     a_call_to_a_dead_peer_fails,
-    a_child_process_does_not_hide_a_death
+    a_child_process_does_not_hide_a_death,
+    a_probe_does_not_outlast_the_engine_that_it_has_reached
 );
 on_each_provider!(verbs too:
     a_stopped_peer_is_waited_for,
@@ -203,4 +206,26 @@ fn a_second_link_that_is_down_at_its_first_use_is_retried() {
         node.completion().result.unwrap();
     };
     two_sides(parent, lend_a_region(TWO_LINKS));
+}
+
+/// Its process lives on, so the kernel closes nothing.
+fn a_probe_does_not_outlast_the_engine_that_it_has_reached(network: Changes) {
+    if ran_on_own_network(network) {
+        return;
+    }
+    limited(move || {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let port = address.port().to_string();
+        let mut leaver = Node::start(&[network, &[("ports", &*port)]].concat());
+        let mut probe = TcpStream::connect(address).unwrap();
+        // Connections are accepted in order.
+        let mut caller = Node::start(network);
+        let peer = caller.connect(&leaver.address());
+        caller.send(peer, b"hello");
+        leaver.receive();
+        drop(leaver);
+        probe.set_read_timeout(Some(PATIENCE)).unwrap();
+        let end = probe.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(0) | Err(ErrorKind::ConnectionReset)), "{end:?}");
+    });
 }

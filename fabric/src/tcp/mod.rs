@@ -11,4 +11,4 @@ mod survey;
 
 pub use self::fork::Address;
 pub use self::probe::{Answer, Listener, Probe};
-pub use self::survey::{Backlog, Survey, close_on_exec};
+pub use self::survey::{Backlog, Survey, close_on_exec, reset_accepted};

@@ -17,6 +17,7 @@ pub(super) struct Socket {
     pub near: SocketAddr,
     /// None unless it is connected.
     pub peer: Option<SocketAddr>,
+    pub is_listening: bool,
     /// Some connection waits to be accepted from it.
     pub has_callers: bool,
     pub has_received: bool,
@@ -62,6 +63,7 @@ impl Socket {
             fd,
             near: name(libc::getsockname)?,
             peer: name(libc::getpeername),
+            is_listening: info.tcpi_state == LISTENING,
             // A listener reports the length of its queue in that field.
             has_callers: info.tcpi_state == LISTENING && info.tcpi_unacked > 0,
             has_received: info.tcpi_bytes_received > 0,

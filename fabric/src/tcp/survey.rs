@@ -110,3 +110,17 @@ pub fn close_on_exec() {
         *not_before = Some(start + 20 * start.elapsed().saturating_sub(CHEAP));
     }
 }
+
+/// Resets what endpoints that have closed had accepted at those addresses.
+///
+/// A provider leaves a connection open if it has carried nothing. To the peer that probes with it, this
+/// process would look stopped for as long as it lives.
+pub fn reset_accepted(closed: &[SocketAddr]) {
+    let mut accepted = Vec::new();
+    socket::each(|socket| accepted.extend(closed.contains(&socket.near).then_some(socket)));
+    if !accepted.is_empty() {
+        // Another endpoint may have taken the port. Its listener is older than all that it has accepted.
+        socket::each(|socket| accepted.retain(|it| !socket.is_listening || it.near != socket.near));
+        accepted.iter().for_each(Socket::reset);
+    }
+}

@@ -16,6 +16,7 @@ use super::findings::Findings;
 use super::heartbeat::Heartbeat;
 use super::offers::Budget;
 use super::port::{Port, SharedPort};
+use super::rail::Rail;
 use super::wire::{Handshake, MAX_FRAME};
 use super::{Fabric, NAME, SIDE_CHANNEL, SideChannel, handshake};
 use crate::base::stalls::StallReporter;
@@ -210,7 +211,12 @@ impl Network {
     /// Disconnects once all that was sent has left, and closes the endpoints.
     pub(crate) fn leave(&self) {
         self.drive(|port| port.lock().disconnect_all());
-        self.open_ports().for_each(|port| port.lock().close());
+        let mut addresses = Vec::new();
+        for mut port in self.open_ports().map(SharedPort::lock) {
+            addresses.extend(port.rails.iter().filter_map(Rail::socket));
+            port.close();
+        }
+        tcp::reset_accepted(&addresses);
     }
 
     /// Waits until the peers have all that was sent.
