@@ -219,9 +219,7 @@ fn a_probe_does_not_outlast_the_engine_that_it_has_reached(network: Changes) {
         let mut leaver = Node::start(&[network, &[("ports", &*port)]].concat());
         let mut probe = TcpStream::connect(address).unwrap();
         // Connections are accepted in order.
-        let mut caller = Node::start(network);
-        let peer = caller.connect(&leaver.address());
-        caller.send(peer, b"hello");
+        let _linked = call(network, &leaver.address());
         leaver.receive();
         drop(leaver);
         probe.set_read_timeout(Some(PATIENCE)).unwrap();
